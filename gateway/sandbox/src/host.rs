@@ -1,0 +1,48 @@
+use std::any::Any;
+use std::pin::Pin;
+
+use wavegate_wave::{Result, TensorType};
+
+pub type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct TensorHandle(pub u32);
+
+#[derive(Clone, Copy, Debug)]
+pub struct WaveHandle(pub u32);
+
+#[derive(Clone, Copy, Debug)]
+pub struct CompletionHandle(pub u32);
+
+/// One job, as its guest sees it. The WIT package documents each call.
+///
+/// The host numbers the handles and bounds how many there are. The component model ensures that
+/// a guest passes back only handles that it holds, and gives each up at most once.
+pub trait Host: Any + Send {
+    /// The descriptor's `args`, as JSON.
+    fn args(&self) -> &str;
+    fn inputs(&mut self) -> Result<Vec<(String, TensorHandle)>>;
+    /// The descriptor's wave; an error in a job that names a module.
+    fn wave(&mut self) -> Result<WaveHandle>;
+    fn output(&mut self, name: String, tensor: TensorHandle) -> Result<()>;
+
+    fn create_tensor(&mut self, ty: TensorType, bytes: &[u8]) -> Result<TensorHandle>;
+    fn stored_tensor(&mut self, name: &str) -> Result<TensorHandle>;
+    fn tensor_type(&self, tensor: TensorHandle) -> &TensorType;
+    fn read_tensor(&mut self, tensor: TensorHandle) -> Pending<'_, Vec<u8>>;
+    fn drop_tensor(&mut self, tensor: TensorHandle);
+
+    fn parse_wave(&mut self, json: String) -> Pending<'_, WaveHandle>;
+    fn stored_wave(&mut self, name: String) -> Pending<'_, WaveHandle>;
+    fn drop_wave(&mut self, wave: WaveHandle);
+
+    /// Validates and queues a wave, without waiting for it.
+    fn submit(
+        &mut self,
+        wave: WaveHandle,
+        inputs: Vec<(String, TensorHandle)>,
+    ) -> Pending<'_, CompletionHandle>;
+    /// Gives up the completion, for the wave's outputs in their declared order.
+    fn wait(&mut self, completion: CompletionHandle) -> Pending<'_, Vec<(String, TensorHandle)>>;
+    fn drop_completion(&mut self, completion: CompletionHandle);
+}

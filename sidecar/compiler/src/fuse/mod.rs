@@ -1,0 +1,1 @@
+//! Groups the primitives of a program into the steps of a plan.

@@ -1,0 +1,1 @@
+//! Places temporary buffers in scratch memory, reusing the space of dead ones.

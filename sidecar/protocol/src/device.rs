@@ -1,0 +1,95 @@
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Candidates;
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum DeviceKind {
+    Cpu,
+    Cuda,
+    Opencl,
+}
+
+/// A device's name, such as `cuda:1`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct DeviceId {
+    pub kind: DeviceKind,
+    pub ordinal: usize,
+}
+
+impl fmt::Display for DeviceId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.kind, self.ordinal)
+    }
+}
+
+impl FromStr for DeviceId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parsed = text.split_once(':').and_then(|(kind, ordinal)| {
+            Some(Self { kind: kind.parse().ok()?, ordinal: ordinal.parse().ok()? })
+        });
+        parsed.ok_or("a device id is like cpu:0, cuda:1 or opencl:0")
+    }
+}
+
+impl TryFrom<String> for DeviceId {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<DeviceId> for String {
+    fn from(id: DeviceId) -> Self {
+        id.to_string()
+    }
+}
+
+/// What a device is and can do, as its driver reports it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeviceInfo {
+    pub id: DeviceId,
+    pub name: String,
+    /// Names the physical memory: `host`, or a GPU's PCI address as `0000:3b:00`. Devices that
+    /// give the same name share one budget.
+    pub memory: String,
+    pub memory_bytes: u64,
+    pub candidates: Candidates,
+    pub enqueue: Enqueue,
+}
+
+/// How kernels on a device can launch others.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Enqueue {
+    pub native: Vec<NativeEnqueue>,
+    pub emulated: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NativeEnqueue {
+    Supported,
+    ReplaceableDefault,
+}

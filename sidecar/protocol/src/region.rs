@@ -1,0 +1,69 @@
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::{MemfdFlags, SealFlags};
+
+/// Memory that two processes map: a sealed memfd, or a stored file that nobody writes.
+#[derive(Debug)]
+pub struct Region {
+    map: MmapRaw,
+}
+
+impl Region {
+    /// A new zeroed memfd of a fixed size, and its mapping.
+    pub fn create(bytes: usize) -> io::Result<(Self, File)> {
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = File::from(rustix::fs::memfd_create("wavegate", flags)?);
+        file.set_len(bytes as u64)?;
+        // A peer that could shrink the file could make this process fault.
+        rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Ok((Self::open(file.as_fd())?, file))
+    }
+
+    /// Maps a whole file for reading and writing.
+    pub fn open(file: BorrowedFd) -> io::Result<Self> {
+        Ok(Self { map: MmapOptions::new().map_raw(&file)? })
+    }
+
+    /// Maps a whole file for reading. Its start is page-aligned.
+    pub fn open_read_only(file: BorrowedFd) -> io::Result<Self> {
+        Ok(Self { map: MmapOptions::new().populate().map_raw_read_only(&file)? })
+    }
+
+    pub fn len(&self) -> usize {
+        self.map.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.map.as_mut_ptr()
+    }
+
+    /// # Safety
+    /// No process may write these bytes while the slice lives.
+    ///
+    /// # Panics
+    /// If the range is not inside the region.
+    pub unsafe fn slice(&self, offset: usize, bytes: usize) -> &[u8] {
+        assert!(offset <= self.len() && bytes <= self.len() - offset);
+        // SAFETY: the range is inside the mapping, and the caller rules out writers.
+        unsafe { std::slice::from_raw_parts(self.as_ptr().add(offset), bytes) }
+    }
+
+    /// # Safety
+    /// The region must be writable, and nothing else may use these bytes while the slice lives.
+    ///
+    /// # Panics
+    /// If the range is not inside the region.
+    #[expect(clippy::mut_from_ref, reason = "owners of disjoint ranges share one region")]
+    pub unsafe fn slice_mut(&self, offset: usize, bytes: usize) -> &mut [u8] {
+        assert!(offset <= self.len() && bytes <= self.len() - offset);
+        // SAFETY: the range is inside the mapping, and the caller has it alone.
+        unsafe { std::slice::from_raw_parts_mut(self.as_ptr().add(offset), bytes) }
+    }
+}

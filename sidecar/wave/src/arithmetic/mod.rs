@@ -1,0 +1,1 @@
+//! What each [`Op`](crate::program::Op) computes on the host.

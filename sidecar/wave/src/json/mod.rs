@@ -1,0 +1,10 @@
+//! JSON as users write it: strict documents with pointed errors, and tensors both ways.
+
+mod decode;
+mod document;
+mod encode;
+mod tensor;
+
+pub use document::{Entries, NameOr, parse};
+pub use encode::write_tensor;
+pub use tensor::{Elements, TensorJson, TensorSource};
