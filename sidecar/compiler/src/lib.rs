@@ -6,5 +6,8 @@
 #![forbid(unsafe_code)]
 
 pub mod fuse;
+pub mod ir;
 pub mod memory;
 pub mod plan;
+pub mod schedule;
+pub mod target;

@@ -1,0 +1,116 @@
+//! The kernel IR: structured statements over typed scalars, run by a line of equal workgroups.
+//!
+//! Equal kernels compile to the same code, so a kernel is its own cache key.
+
+use smallvec::SmallVec;
+use wavegate_wave::program::Op;
+use wavegate_wave::{Dtype, Scalar};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    /// Work-items in each workgroup.
+    pub workgroup: u32,
+    /// Untyped, and each aligned to 16 bytes unless only single elements are moved through it.
+    pub buffers: Vec<Permission>,
+    pub arguments: Vec<Dtype>,
+    /// Workgroup memory, aligned to 16 bytes. It starts with unspecified contents.
+    pub arrays: Vec<Array>,
+    /// The dtype of each [`Variable`].
+    pub variables: Vec<Dtype>,
+    pub body: Vec<Statement>,
+    /// Whether approximate functions are allowed.
+    pub fast_math: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Permission {
+    /// No element that is read through this buffer changes before it is read.
+    Read,
+    ReadWrite,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Array {
+    pub dtype: Dtype,
+    pub elements: u32,
+}
+
+/// A position in [`Kernel::variables`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Variable(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Value {
+    Constant(Scalar),
+    Variable(Variable),
+    /// A position in [`Kernel::arguments`].
+    Argument(u32),
+    /// The work-item's index in its workgroup, as `u32`.
+    Item,
+    /// The workgroup's index in the launch, as `u32`.
+    Group,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Statement {
+    /// Declares a variable, which is seen until the end of the enclosing block.
+    Let(Variable, Expression),
+    Assign(Variable, Value),
+    /// Declares variables of one dtype from consecutive elements. Several make a vector: a power
+    /// of two of them, 16 bytes at most, at an index that is a multiple of their number.
+    Load(SmallVec<[Variable; 4]>, Address),
+    /// Writes consecutive elements, under the rules of [`Statement::Load`].
+    Store(Address, SmallVec<[Value; 4]>),
+    If { condition: Value, then: Vec<Statement>, otherwise: Vec<Statement> },
+    /// Repeats until a [`Statement::Break`].
+    Loop(Vec<Statement>),
+    Break,
+    /// Waits for the whole workgroup, and makes its writes to any memory visible within it.
+    /// Absent from a kernel whose workgroup is one work-item.
+    Barrier,
+}
+
+/// The dtype of an expression is that of the variable it declares.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Expression {
+    Copy(Value),
+    /// With exactly the meaning that [`Op`] documents.
+    Map(Op, SmallVec<[Value; 3]>),
+    /// The same bits as another dtype of the same width.
+    Bitcast(Value),
+    /// The upper half of the product of two `u32`.
+    MultiplyHigh(Value, Value),
+    /// `a * b + c` on floats, rounded once or twice, whichever is faster.
+    MultiplyAdd(Value, Value, Value),
+    /// The value held by the work-item whose index differs from this one's in the bits of the
+    /// mask, which is less than the subgroup size. The whole subgroup takes part.
+    ShuffleXor(Value, u32),
+    /// Adds to a `u32` in memory as one indivisible step, and gives what was there before.
+    AtomicAdd(Address, Value),
+}
+
+/// An element. The index is `u32` or `u64`, and counts elements of the dtype that is moved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    pub memory: Memory,
+    pub index: Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Memory {
+    /// A position in [`Kernel::buffers`].
+    Buffer(u32),
+    /// A position in [`Kernel::arrays`].
+    Array(u32),
+}
+
+impl Kernel {
+    pub fn dtype(&self, value: Value) -> Dtype {
+        match value {
+            Value::Constant(scalar) => scalar.dtype(),
+            Value::Variable(Variable(index)) => self.variables[index as usize],
+            Value::Argument(index) => self.arguments[index as usize],
+            Value::Item | Value::Group => Dtype::U32,
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! What scheduling needs to know of a device, as data.
+
+use wavegate_wave::Dtype;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    /// The most work-items that a workgroup may have: a power of two.
+    pub workgroup: u32,
+    /// How many neighbouring work-items can exchange values by shuffles.
+    pub subgroup: Option<u32>,
+    /// The memory that one workgroup may declare: 32 KiB at least.
+    pub workgroup_bytes: usize,
+    /// Multiprocessors or cores.
+    pub compute_units: usize,
+    /// The most bytes of parameters that a kernel may take.
+    pub parameter_bytes: usize,
+    pub f64: bool,
+    pub libraries: Libraries,
+}
+
+/// The library calls that a schedule may make. The default is none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Libraries {
+    /// The operand dtypes that a library matmul takes.
+    pub matmul: Vec<Dtype>,
+    /// Whether a library matmul can add a bias and apply ReLU.
+    pub matmul_epilogue: bool,
+    /// The scratch memory that each library call is lent.
+    pub workspace_bytes: usize,
+}
+
+impl Target {
+    /// An NVIDIA GPU through CUDA, with no libraries.
+    pub fn cuda(multiprocessors: usize) -> Self {
+        Self {
+            workgroup: 1024,
+            subgroup: Some(32),
+            workgroup_bytes: 48 << 10,
+            compute_units: multiprocessors,
+            parameter_bytes: 4096,
+            f64: true,
+            libraries: Libraries::default(),
+        }
+    }
+
+    /// What OpenCL 1.2 devices have in common, and `f64`, with no libraries.
+    pub fn opencl(compute_units: usize) -> Self {
+        Self {
+            workgroup: 256,
+            subgroup: None,
+            workgroup_bytes: 32 << 10,
+            parameter_bytes: 1024,
+            ..Self::cuda(compute_units)
+        }
+    }
+
+    /// Native code, where a workgroup is one work-item and one task for a core.
+    pub fn cpu(cores: usize) -> Self {
+        Self { workgroup: 1, subgroup: None, parameter_bytes: usize::MAX, ..Self::cuda(cores) }
+    }
+}
