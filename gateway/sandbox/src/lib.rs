@@ -1,6 +1,19 @@
 //! Runs a guest in a fresh wasmtime instance. All of wasmtime is behind this crate, which knows
 //! nothing of HTTP, tenants or devices: a [`Host`] stands for them.
 
+mod bounds;
+mod calls;
+mod engine;
+mod failure;
+mod guest;
 mod host;
+mod log;
+mod memory;
+mod sandbox;
+mod state;
+mod threads;
+mod ticker;
 
+pub use guest::{Guest, compile, engine_version};
 pub use host::{CompletionHandle, Host, Pending, TensorHandle, WaveHandle};
+pub use sandbox::{Limits, Outcome, Sandbox};

@@ -1,0 +1,61 @@
+//! What a store holds for its one job.
+
+use wasmtime::component::ResourceTable;
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+
+use crate::failure::IssuedErrors;
+use crate::log::Log;
+use crate::memory::MemoryBudget;
+use crate::{Host, bounds};
+
+pub struct State {
+    pub host: Box<dyn Host>,
+    pub memory: MemoryBudget,
+    pub errors: IssuedErrors,
+    // Made at first use, so that a guest pays only for what it calls.
+    log: Option<Log>,
+    wasi: Option<Box<Wasi>>,
+}
+
+impl State {
+    pub fn new(host: Box<dyn Host>, memory: MemoryBudget) -> Self {
+        Self { host, memory, errors: IssuedErrors::default(), log: None, wasi: None }
+    }
+
+    pub fn log(&mut self) -> &Log {
+        self.log.get_or_insert_default()
+    }
+
+    pub fn log_text(&self) -> String {
+        self.log.as_ref().map(Log::text).unwrap_or_default()
+    }
+}
+
+impl WasiView for State {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        let wasi = self.wasi.get_or_insert_with(|| Wasi::new(self.log.get_or_insert_default()));
+        WasiCtxView { ctx: &mut wasi.context, table: &mut wasi.resources }
+    }
+}
+
+/// Clocks, random numbers and output to the log. No files, network or environment.
+struct Wasi {
+    context: WasiCtx,
+    resources: ResourceTable,
+}
+
+impl Wasi {
+    fn new(log: &Log) -> Box<Self> {
+        let context = WasiCtx::builder()
+            .stdout(log.clone())
+            .stderr(log.clone())
+            .max_random_size(bounds::RANDOM_BYTES)
+            // By default a guest could open sockets, though not use them.
+            .allow_tcp(false)
+            .allow_udp(false)
+            .build();
+        let mut resources = ResourceTable::new();
+        resources.set_max_capacity(bounds::WASI_RESOURCES);
+        Box::new(Self { context, resources })
+    }
+}
