@@ -46,7 +46,7 @@ fn pool(slots: u32) -> PoolingAllocationConfig {
     pool.total_component_instances(slots)
         .total_core_instances(slots.saturating_mul(bounds::CORE_INSTANCES))
         .total_memories(slots)
-        .total_tables(slots.saturating_mul(bounds::TABLES_PER_SLOT))
+        .total_tables(slots.saturating_mul(bounds::TABLES_PER_SLOT).max(tables))
         .total_stacks(slots)
         .max_core_instances_per_component(bounds::CORE_INSTANCES)
         .max_component_instance_size(bounds::INSTANCE_BYTES)
