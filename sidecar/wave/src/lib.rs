@@ -1,17 +1,34 @@
 //! What a wave is and what it means: tensor types, their JSON, the operators, and the contract
 //! that validation derives. This crate does no I/O and knows no device.
+//!
+//! A wave goes from [`Wave::parse`] through [`Wave::link`] to [`Contract::validate`], which
+//! lowers it to a [`program::Program`].
 #![forbid(unsafe_code)]
 
 pub mod arithmetic;
+mod bind;
+mod builder;
+mod contract;
+mod dimension;
 mod dtype;
 mod error;
+mod graph;
 pub mod json;
 pub mod limits;
+mod link;
+mod lower;
+mod operators;
+mod parse;
 pub mod program;
+mod rows;
 mod scalar;
 mod tensor;
 
+pub use contract::{Contract, Input, Refusal};
 pub use dtype::Dtype;
 pub use error::{Code, Error, Result};
+pub use link::{Library, LinkedWave, Resident};
+pub use parse::Wave;
+pub use rows::Rows;
 pub use scalar::Scalar;
 pub use tensor::{HostTensor, Shape, TensorType};

@@ -1,0 +1,93 @@
+//! The fields of a wave's JSON.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::dimension::Dimension;
+use crate::json::{self, Entries, TensorJson};
+use crate::link::Size;
+use crate::{Code, Dtype, Error, Result, limits};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a wave")]
+pub struct GraphJson<'a> {
+    #[serde(borrow)]
+    pub inputs: Option<&'a RawValue>,
+    #[serde(borrow, default)]
+    pub constants: Entries<'a, TensorJson<'a>>,
+    #[serde(borrow, default)]
+    pub nodes: Vec<NodeJson<'a>>,
+    pub outputs: Vec<String>,
+    pub math: Option<Math>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum Math {
+    Exact,
+    Fast,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a node")]
+pub struct NodeJson<'a> {
+    pub op: String,
+    #[serde(rename = "in", default)]
+    pub inputs: Vec<String>,
+    #[serde(rename = "out")]
+    pub outputs: Vec<String>,
+    #[serde(borrow, default)]
+    pub attrs: Entries<'a, &'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an input's dtype and shape")]
+pub struct Declaration {
+    pub dtype: Option<Dtype>,
+    shape: Option<Vec<serde_json::Value>>,
+}
+
+impl GraphJson<'_> {
+    /// The inputs, which are either an object of declarations or only a list of names.
+    pub fn declarations(&self) -> Result<Vec<(String, Declaration)>> {
+        let text = self.inputs.map_or("[]", RawValue::get);
+        if text.starts_with('[') {
+            let names: Vec<String> = json::parse(text)?;
+            return Ok(names.into_iter().map(|name| (name, Declaration::default())).collect());
+        }
+        let Entries(entries) = json::parse(text)?;
+        Ok(entries.into_iter().map(|(name, declared)| (name.into_owned(), declared)).collect())
+    }
+
+    /// The size of this graph without those nested in it.
+    pub fn size(&self) -> Size {
+        let edges: usize = self.nodes.iter().map(|n| n.inputs.len() + n.outputs.len()).sum();
+        // Binding a declaration takes time in step with its text.
+        let declared = self.inputs.map_or(0, |text| text.get().len() / 4);
+        let names = edges + declared + self.constants.0.len() + self.outputs.len();
+        Size { nodes: self.nodes.len(), names, depth: 0 }
+    }
+}
+
+impl Declaration {
+    pub fn dimensions(&self) -> Result<Option<Vec<Dimension>>> {
+        let Some(shape) = &self.shape else { return Ok(None) };
+        if shape.len() > limits::RANK {
+            let detail = format!("rank {} is above the limit of {}", shape.len(), limits::RANK);
+            return Err(Error::new(Code::RankMismatch, detail).within("shape"));
+        }
+        let dimension = |(axis, written): (usize, &serde_json::Value)| {
+            let text = written.as_str().map_or_else(|| written.to_string(), str::to_owned);
+            let parsed = match written.is_string() || written.is_u64() {
+                true => Dimension::parse(&text),
+                false => {
+                    let text = Error::excerpt(&text);
+                    let detail = format!("a dimension is a count or a string, not {text}");
+                    Err(Error::new(Code::InvalidField, detail))
+                }
+            };
+            parsed.map_err(|error| error.within(axis).within("shape"))
+        };
+        shape.iter().enumerate().map(dimension).collect::<Result<_>>().map(Some)
+    }
+}
