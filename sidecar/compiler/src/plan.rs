@@ -7,6 +7,7 @@ use wavegate_wave::{Dtype, HostTensor, Scalar, Shape};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
+    /// One that fusion has made needless is a temporary with no elements.
     pub buffers: Vec<Buffer>,
     /// Together they write every element of every output. No step is empty.
     pub steps: Vec<Step>,
@@ -55,7 +56,8 @@ pub struct Nest {
     /// In dependency order.
     pub terms: Vec<Term>,
     /// A store whose index has no stride on any column happens once in each row. No two
-    /// stores meet, and no term loads an element that another point of the nest stores.
+    /// stores meet. A buffer that is stored is loaded at the same index or not at all, and a load
+    /// sees it as it was before the step.
     pub stores: Vec<Store>,
 }
 
@@ -167,9 +169,114 @@ pub struct Scatter {
 
 /// Runs `body` while the one `bool` in `running` is true, testing it before each turn. Counting
 /// turns, moving the carried tensors and setting `running` are ordinary steps, before the loop
-/// and in its body.
+/// and in its body, where only the last step sets `running`.
 #[derive(Clone, Debug)]
 pub struct Repeat {
     pub running: BufferId,
     pub body: Vec<Step>,
+}
+
+impl Step {
+    /// The buffers whose earlier contents it needs, some perhaps twice.
+    pub fn reads(&self) -> Vec<BufferId> {
+        match self {
+            Self::Nest(nest) => nest.loads().map(|load| load.buffer).collect(),
+            Self::MatMul(MatMul { left, right, epilogue, .. }) => {
+                epilogue.loads().chain([left, right]).map(|load| load.buffer).collect()
+            }
+            Self::Conv(conv) => vec![conv.input.0, conv.weights.0],
+            Self::Scan(Scan { source, .. }) | Self::Sort(Sort { source, .. }) => vec![*source],
+            Self::Scatter(scatter) => vec![scatter.target, scatter.positions, scatter.updates],
+            Self::Repeat(Repeat { running, body }) => {
+                body.iter().flat_map(Self::reads).chain([*running]).collect()
+            }
+        }
+    }
+
+    /// The buffers that it may change, some perhaps twice.
+    pub fn writes(&self) -> Vec<BufferId> {
+        match self {
+            Self::Nest(nest) | Self::MatMul(MatMul { epilogue: nest, .. }) => {
+                nest.stores.iter().map(|store| store.to.buffer).collect()
+            }
+            Self::Conv(conv) => vec![conv.output.0],
+            Self::Scan(scan) => vec![scan.sums],
+            Self::Sort(sort) => vec![sort.values, sort.origins],
+            Self::Scatter(scatter) => vec![scatter.target],
+            Self::Repeat(repeat) => repeat.body.iter().flat_map(Self::writes).collect(),
+        }
+    }
+}
+
+impl Nest {
+    /// The extents of the rows' axes, then of the columns'.
+    pub fn axes(&self) -> Shape {
+        self.rows.iter().chain(&self.columns).copied().collect()
+    }
+
+    pub fn row_count(&self) -> usize {
+        self.rows.iter().product()
+    }
+
+    pub fn column_count(&self) -> usize {
+        self.columns.iter().product()
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = &Access> {
+        self.terms.iter().filter_map(|term| match &term.kind {
+            TermKind::Load(access) => Some(access),
+            _ => None,
+        })
+    }
+
+    /// When each term can be computed.
+    pub fn stages(&self) -> Vec<Stage> {
+        let mut stages: Vec<Stage> = Vec::with_capacity(self.terms.len());
+        for Term { kind, .. } in &self.terms {
+            let sources = kind.sources();
+            let sources = || sources.iter().map(|source| stages[source.0]);
+            let reductions = sources().map(|stage| stage.reductions).max().unwrap_or(0);
+            let varies = kind.index().is_some_and(|index| self.follows_columns(index))
+                || sources().any(|stage| stage.varies);
+            stages.push(match kind {
+                TermKind::Reduce(..) => Stage { reductions: reductions + 1, varies: false },
+                _ => Stage { reductions, varies: varies || *kind == TermKind::Product },
+            });
+        }
+        stages
+    }
+
+    /// Whether an index has a stride on any column.
+    pub fn follows_columns(&self, index: &Index) -> bool {
+        index.strides[self.rows.len()..].iter().any(|&stride| stride != 0)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stage {
+    /// The passes over the columns that must end first.
+    pub reductions: usize,
+    /// Whether it can differ between the columns of a row.
+    pub varies: bool,
+}
+
+impl TermKind {
+    pub fn index(&self) -> Option<&Index> {
+        match self {
+            Self::Index(index) | Self::Load(Access { index, .. }) => Some(index),
+            _ => None,
+        }
+    }
+
+    /// The terms that it names.
+    pub fn sources(&self) -> SmallVec<[TermId; 3]> {
+        match self {
+            Self::Constant(_) | Self::Product => SmallVec::new(),
+            Self::Index(index) | Self::Load(Access { index, .. }) => {
+                index.terms.iter().map(|&(term, _)| term).collect()
+            }
+            Self::Map(_, args) => args.clone(),
+            Self::Reduce(_, source) => smallvec::smallvec![*source],
+        }
+    }
 }
