@@ -28,6 +28,7 @@ pub use contract::{Contract, Input, Refusal};
 pub use dtype::Dtype;
 pub use error::{Code, Error, Result};
 pub use link::{Library, LinkedWave, Resident};
+pub use operators::operator_reference;
 pub use parse::Wave;
 pub use rows::Rows;
 pub use scalar::Scalar;

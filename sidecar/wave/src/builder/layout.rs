@@ -2,7 +2,7 @@
 
 use super::{Tensor, check_same_dtype, shape_mismatch};
 use crate::program::{Affine, Coordinate, Prim};
-use crate::{Dtype, Result, Shape, TensorType};
+use crate::{Code, Dtype, Error, Result, Shape, TensorType};
 
 /// Where on one axis of its source a gather reads.
 #[derive(Clone)]
@@ -90,6 +90,15 @@ impl<'b> Tensor<'b> {
     pub fn take(self, axis: usize, indices: Self) -> Result<Self> {
         let (own, picked) = (self.shape(), indices.shape());
         let shape = [&own[..axis], &picked, &own[axis + 1..]].concat();
+        // One constant index needs no gather.
+        if let Some(index) = indices.uniform().filter(|_| self.elements() > 0) {
+            let offset = index.to_i128().clamp(0, own[axis] as i128 - 1) as i64;
+            let front = (0..axis).map(along).chain([Affine { offset, ..Affine::default() }]);
+            return self.view(
+                &shape,
+                front.chain((axis + picked.len()..shape.len()).map(along)).collect(),
+            );
+        }
         let spread = indices.view(&shape, (axis..axis + picked.len()).map(along).collect())?;
         let place = |a: usize| match a.cmp(&axis) {
             std::cmp::Ordering::Less => Place::Affine(along(a)),
@@ -154,6 +163,13 @@ impl<'b> Tensor<'b> {
         self.reshape(&shape)
     }
 
+    /// Adds axes of extent 1 up to `rank`, so that this tensor's own start at `first`.
+    pub fn align(self, first: usize, rank: usize) -> Result<Self> {
+        let mut shape = Shape::from_elem(1, rank);
+        shape[first..first + self.rank()].copy_from_slice(&self.shape());
+        self.reshape(&shape)
+    }
+
     /// Drops `axes`, whose extents are 1.
     pub fn squeeze(self, axes: &[usize]) -> Result<Self> {
         let kept = (0..self.rank()).filter(|axis| !axes.contains(axis));
@@ -161,11 +177,16 @@ impl<'b> Tensor<'b> {
     }
 
     /// Gives `axis` a new extent, with the elements moved up by `before` and `filler` around them.
-    pub fn pad(self, axis: usize, before: i64, extent: usize, filler: Self) -> Result<Self> {
+    pub fn pad_with(self, axis: usize, before: i64, extent: usize, filler: Self) -> Result<Self> {
         let shape = with_extent(&self.shape(), axis, extent);
         let at = self.builder.iota(&shape, axis)?.sub(before)?;
         let inside = at.at_least(0)?.and(at.less(self.extent(axis) as i64)?)?;
         inside.select(self.gather_along(axis, at)?, filler)
+    }
+
+    /// Pads with zeros.
+    pub fn pad(self, axis: usize, before: i64, extent: usize) -> Result<Self> {
+        self.pad_with(axis, before, extent, self.builder.full(self.dtype(), &[], 0.0)?)
     }
 
     /// Joins at least one tensor, as a balanced tree of pairs.
@@ -175,9 +196,10 @@ impl<'b> Tensor<'b> {
         }
         let (front, back) = parts.split_at(parts.len() / 2);
         let (front, back) = (Self::concat(front, axis)?, Self::concat(back, axis)?);
-        if front.rank() != back.rank() {
-            let (a, b) = (front.rank(), back.rank());
-            return Err(shape_mismatch(format!("ranks {a} and {b} cannot be joined")));
+        check_same_dtype(front.dtype(), back.dtype())?;
+        if front.rank() != back.rank() || axis >= front.rank() {
+            let detail = "tensors of different ranks cannot be joined";
+            return Err(Error::new(Code::RankMismatch, detail));
         }
         if let Some(at) =
             (0..front.rank()).find(|&a| a != axis && front.extent(a) != back.extent(a))

@@ -49,6 +49,12 @@ impl<'b> Tensor<'b> {
         Self::map(Op::Cast, &[self], dtype)
     }
 
+    /// Integers as `i64`. One that is too large stays too large to be an index.
+    pub fn saturate_to_i64(self) -> Result<Self> {
+        let fitting = if self.dtype() == Dtype::U64 { self.min(i64::MAX)? } else { self };
+        fitting.cast(Dtype::I64)
+    }
+
     /// In the dtype that arithmetic is done in.
     pub fn widen(self) -> Result<Self> {
         self.cast(self.dtype().widened())

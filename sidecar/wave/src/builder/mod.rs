@@ -137,6 +137,11 @@ impl Builder {
         self.push(Prim::Iota { axis }, Dtype::I64, shape)
     }
 
+    /// Each element's row-major position.
+    pub fn positions(&self, shape: &[usize]) -> Result<Tensor<'_>> {
+        self.iota(&[TensorType::of_any_rank(Dtype::I64, shape)?.elements()], 0)?.reshape(shape)
+    }
+
     /// Counts elements that are about to be computed on the host.
     pub fn spend(&self, elements: usize) -> Result<()> {
         self.host_elements.set(self.host_elements.get().saturating_add(elements));
@@ -219,13 +224,15 @@ impl<'b> Tensor<'b> {
     }
 
     /// The elements of a literal, or the one element of a fill.
-    pub fn constant_elements(self) -> Option<Vec<Scalar>> {
-        self.inspect(|node| match &node.prim {
+    pub fn constant_elements(self) -> Result<Option<Vec<Scalar>>> {
+        let elements = self.inspect(|node| match &node.prim {
             Prim::Fill(_) if node.ty.elements() == 0 => Some(Vec::new()),
             Prim::Fill(element) => Some(vec![*element]),
             Prim::Literal(tensor) => Some(tensor.scalars().collect()),
             _ => None,
-        })
+        });
+        self.builder.spend(elements.as_ref().map_or(0, Vec::len))?;
+        Ok(elements)
     }
 
     /// Fails the run with `error` if any of these `bool`s is true.

@@ -17,7 +17,7 @@ pub const OPERATORS: &[Operator] = &[
     .with(&[float("alpha", 0.01)]),
     operator("PRelu", Number, "`X`, times `slope` where it is negative.", |n| {
         let x = n.input(0);
-        where_negative(x, x.mul(n.input(1).broadcast(&x.shape())?)?)
+        where_negative(x, x.mul(n.broadcast(1, &x.shape())?)?)
     })
     .takes(&[data("X"), data("slope")]),
     operator("Elu", Float, "`X`, or `alpha * (exp(X) - 1)` where it is negative.", |n| {

@@ -8,7 +8,7 @@ use crate::{Code, Dtype, Error, Result};
 
 pub const OPERATORS: &[Operator] = &[
     operator_of_many("If", Any, "The outputs of one of two waves, by a condition known on the host.", branch)
-        .takes(&[port("condition", Bool)])
+        .takes(&[port("condition", Bool).on_host()])
         .gives(&[port("outputs", Any).repeated()])
         .with(&[required("then_branch", Kind::Graph), required("else_branch", Kind::Graph)]),
     operator_of_many("Call", Any, "Inlines the stored wave `wave`.", |n| n.inline("wave", &n.inputs()))
@@ -35,13 +35,10 @@ fn branch<'b>(n: &Site<'_, 'b>) -> Result<Vec<Tensor<'b>>> {
 }
 
 fn repeat<'b>(n: &Site<'_, 'b>) -> Result<Vec<Tensor<'b>>> {
-    let mut max_turns = n.scalar(0)?;
-    if max_turns.dtype() == Dtype::U64 {
-        max_turns = max_turns.min(i64::MAX)?;
-    }
+    let max_turns = n.scalar(0)?.saturate_to_i64()?;
     let declared = n.graph("body").inputs.first().and_then(|index| index.dtype);
     let index_dtype = declared.filter(|dtype| dtype.is_integer()).unwrap_or(Dtype::I64);
-    n.builder().repeat(max_turns.cast(Dtype::I64)?, &n.inputs()[1..], |turn, carried| {
+    n.builder().repeat(max_turns, &n.inputs()[1..], |turn, carried| {
         let mut next = n.inline("body", &[&[turn.cast(index_dtype)?], carried].concat())?;
         check_body_outputs(&next, carried)
             .map_err(|e| e.within("outputs").within("body").within("attrs"))?;

@@ -64,12 +64,14 @@ pub struct Port {
     pub is_optional: bool,
     /// Stands for any number of tensors. Only a last port does.
     pub repeats: bool,
+    /// Its value decides a shape.
+    pub is_on_host: bool,
 }
 
 /// A port of the operator's own dtype. Such an output is cast to it, so a lowering may leave its
 /// result widened.
 pub const fn data(name: &'static str) -> Port {
-    Port { name, class: None, is_optional: false, repeats: false }
+    Port { name, class: None, is_optional: false, repeats: false, is_on_host: false }
 }
 
 /// A port with a dtype of its own.
@@ -84,6 +86,10 @@ impl Port {
 
     pub const fn repeated(self) -> Self {
         Self { repeats: true, ..self }
+    }
+
+    pub const fn on_host(self) -> Self {
+        Self { is_on_host: true, ..self }
     }
 }
 
@@ -110,6 +116,9 @@ pub enum Kind {
     Graph,
     WaveName,
 }
+
+/// See [`Site::working_dtype`].
+pub const STASH_TYPE: Attribute = optional("stash_type", Kind::Dtype);
 
 pub const fn optional(name: &'static str, kind: Kind) -> Attribute {
     Attribute { name, kind, required: false }
@@ -203,6 +212,10 @@ impl Operator {
             most => format!("{least} to {most} {noun}s"),
         };
         Err(Error::new(Code::WrongArity, format!("{} has {range}, not {count}", self.name)))
+    }
+
+    pub fn input_port(&self, index: usize) -> Port {
+        port_at(self.inputs, index)
     }
 
     /// One tensor for each output that the node names.

@@ -48,7 +48,7 @@ fn gemm<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
         if factor == 1.0 { Ok(x) } else { x.mul(factor) }
     };
     let product = scale(matrix(0, "transA")?.matmul(matrix(1, "transB")?)?, alpha)?;
-    let addend = n.optional(2).map(|c| c.broadcast(&product.shape())).transpose()?;
+    let addend = n.optional(2).map(|_| n.broadcast(2, &product.shape())).transpose()?;
     match addend.filter(|_| beta != 0.0) {
         Some(addend) => product.add(scale(addend, beta)?),
         None => Ok(product),

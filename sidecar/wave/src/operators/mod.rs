@@ -1,32 +1,54 @@
 //! The table of operators. Each is one entry, whose lowering is also its shape rule.
 
 mod activation;
+mod attention;
 mod control;
+mod convolution;
+mod creation;
+mod einsum;
 mod elementwise;
 mod entry;
+mod fourier;
+mod indexing;
 mod linear;
+mod normalization;
+mod pooling;
+mod random;
 mod reduction;
+mod reference;
+mod resize;
 mod shape;
 mod site;
+mod slicing;
+mod window;
 
 use std::sync::LazyLock;
 
 pub use self::entry::{Kind, Operator};
+pub use self::reference::operator_reference;
 pub use self::site::Site;
 use crate::{Code, Error, Result};
 
-static FAMILIES: &[(&str, &[Operator])] = &[
-    ("Elementwise", elementwise::OPERATORS),
-    ("Activations", activation::OPERATORS),
-    ("Reductions and sorting", reduction::OPERATORS),
-    ("Products", linear::OPERATORS),
-    ("Shapes", shape::OPERATORS),
-    ("Control flow", control::OPERATORS),
+static FAMILIES: &[(&str, &[&[Operator]])] = &[
+    ("Elementwise", &[elementwise::OPERATORS]),
+    ("Activations", &[activation::OPERATORS]),
+    ("Normalization", &[normalization::OPERATORS]),
+    ("Reductions and sorting", &[reduction::OPERATORS]),
+    ("Products", &[linear::OPERATORS, einsum::OPERATORS, attention::OPERATORS]),
+    (
+        "Images and signals",
+        &[convolution::OPERATORS, pooling::OPERATORS, resize::OPERATORS, fourier::OPERATORS],
+    ),
+    ("New tensors", &[creation::OPERATORS, random::OPERATORS]),
+    ("Shapes", &[shape::OPERATORS, slicing::OPERATORS]),
+    ("Indexing", &[indexing::OPERATORS]),
+    ("Control flow", &[control::OPERATORS]),
 ];
 
 /// Sorted by name.
 static TABLE: LazyLock<Vec<&Operator>> = LazyLock::new(|| {
-    let mut table: Vec<_> = FAMILIES.iter().flat_map(|(_, operators)| *operators).collect();
+    let mut table: Vec<_> =
+        FAMILIES.iter().flat_map(|(_, tables)| *tables).copied().flatten().collect();
     table.sort_by_key(|operator| operator.name);
     table
 });

@@ -9,7 +9,7 @@ use crate::builder::{Tensor, shape_mismatch};
 use crate::program::{Combine, Op};
 use crate::{Dtype, Result};
 
-const REDUCED: &[Port] = &[data("data"), port("axes", Integer).optional()];
+const REDUCED: &[Port] = &[data("data"), port("axes", Integer).optional().on_host()];
 /// Before opset 18 the axes were an attribute, and people still write them so.
 const REDUCING: &[Attribute] =
     &[flag("keepdims", true), flag("noop_with_empty_axes", false), optional("axes", Kind::Ints)];
@@ -50,7 +50,7 @@ pub const OPERATORS: &[Operator] = &[
         .gives(&[port("indices", Integer)])
         .with(FINDING),
     operator("CumSum", Number, "The running sum along `axis`.", running_sum)
-        .takes(&[data("X"), port("axis", Integer)])
+        .takes(&[data("X"), port("axis", Integer).on_host()])
         .with(&[flag("exclusive", false), flag("reverse", false)]),
     operator_of_many(
         "TopK",
@@ -58,7 +58,7 @@ pub const OPERATORS: &[Operator] = &[
         "The `K` largest or smallest, in order; ties go to the lower index.",
         top,
     )
-    .takes(&[data("X"), port("K", Integer)])
+    .takes(&[data("X"), port("K", Integer).on_host()])
     .gives(SORTED)
     .with(&[int("axis", -1), flag("largest", true), flag("sorted", true)]),
     operator_of_many(
@@ -138,7 +138,7 @@ fn running_sum<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
     };
     let mut sums = orient(x)?.running_sum(axis)?;
     if n.flag("exclusive") {
-        sums = sums.pad(axis, 1, length, n.builder().full(sums.dtype(), &[], 0.0)?)?;
+        sums = sums.pad(axis, 1, length)?;
     }
     orient(sums)
 }

@@ -21,14 +21,14 @@ pub const OPERATORS: &[Operator] = &[
         "The same elements in `shape`, where -1 is inferred and 0 copies an extent.",
         reshape,
     )
-    .takes(&[data("data"), port("shape", Integer)])
+    .takes(&[data("data"), port("shape", Integer).on_host()])
     .with(&[flag("allowzero", false)]),
     operator("Flatten", Any, "A matrix whose rows are the axes before `axis`.", flatten)
         .with(&[int("axis", 1)]),
     operator("Squeeze", Any, "Drops `axes`, or else every axis of extent 1.", squeeze)
-        .takes(&[data("data"), port("axes", Integer).optional()]),
+        .takes(&[data("data"), port("axes", Integer).optional().on_host()]),
     operator("Unsqueeze", Any, "Adds axes of extent 1, which are the result's `axes`.", unsqueeze)
-        .takes(&[data("data"), port("axes", Integer)]),
+        .takes(&[data("data"), port("axes", Integer).on_host()]),
     operator(
         "Transpose",
         Any,
@@ -39,9 +39,9 @@ pub const OPERATORS: &[Operator] = &[
     operator("Expand", Any, "Broadcasts with `shape`.", |n| {
         n.input(0).broadcast(&common_shape(&n.input(0).shape(), &n.host_shape(1)?)?)
     })
-    .takes(&[data("X"), port("shape", Integer)]),
+    .takes(&[data("X"), port("shape", Integer).on_host()]),
     operator("Tile", Any, "Repeats the whole tensor along each axis.", tile)
-        .takes(&[data("X"), port("repeats", Integer)]),
+        .takes(&[data("X"), port("repeats", Integer).on_host()]),
 ];
 
 fn shape<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {

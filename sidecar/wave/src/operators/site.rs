@@ -3,11 +3,11 @@
 //! Asking for an input or attribute in a way that the operator's entry does not allow is a bug
 //! in the lowering, and panics.
 
-use super::Kind;
+use super::entry::{Kind, Port};
 use crate::builder::{Builder, Tensor};
 use crate::graph::{Graph, Node, Setting};
 use crate::lower::Frame;
-use crate::{Code, Dtype, Error, Result, Scalar, Shape, limits};
+use crate::{Code, Dtype, Error, HostTensor, Result, Scalar, Shape, limits};
 
 pub struct Site<'s, 'b> {
     frame: &'s Frame<'b>,
@@ -56,26 +56,69 @@ impl<'s, 'b> Site<'s, 'b> {
             return Ok(input);
         }
         let wanted = match ranks.into_inner() {
-            (least, limits::RANK) => format!("{least} or more"),
             (least, most) if least == most => least.to_string(),
+            (least, limits::RANK) => format!("{least} or more"),
             (least, most) => format!("{least} to {most}"),
         };
-        let detail = format!("input {index} must have rank {wanted}, not {}", input.rank());
-        Err(at_input(index, Error::new(Code::RankMismatch, detail)))
+        Err(self.misfit(
+            index,
+            Code::RankMismatch,
+            format!("have rank {wanted}, not {}", input.rank()),
+        ))
+    }
+
+    /// An input that must have this shape.
+    pub fn shaped(&self, index: usize, shape: &[usize]) -> Result<Tensor<'b>> {
+        let input = self.ranked(index, shape.len()..=shape.len())?;
+        if *input.shape() != *shape {
+            return Err(self.misfit(
+                index,
+                Code::ShapeMismatch,
+                format!("have the shape {shape:?}"),
+            ));
+        }
+        Ok(input)
+    }
+
+    pub fn broadcast(&self, index: usize, shape: &[usize]) -> Result<Tensor<'b>> {
+        self.input(index).broadcast(shape).map_err(|error| at_input(index, error))
+    }
+
+    /// An input that must have so many elements.
+    pub fn counted(&self, index: usize, count: usize) -> Result<Tensor<'b>> {
+        let given = self.input(index).elements();
+        if given != count {
+            let noun = if count == 1 { "element" } else { "elements" };
+            return Err(self.misfit(
+                index,
+                Code::ShapeMismatch,
+                format!("have {count} {noun}, not {given}"),
+            ));
+        }
+        Ok(self.input(index))
     }
 
     /// An input of one element, as rank 0.
     pub fn scalar(&self, index: usize) -> Result<Tensor<'b>> {
-        let count = self.input(index).elements();
-        if count != 1 {
-            let detail = format!("input {index} must have one element, not {count}");
-            return Err(at_input(index, Error::new(Code::ShapeMismatch, detail)));
-        }
-        self.input(index).reshape(&[])
+        self.counted(index, 1)?.reshape(&[])
+    }
+
+    fn port(&self, index: usize) -> Port {
+        super::get(self.node.operator).input_port(index)
+    }
+
+    fn misfit(&self, index: usize, code: Code, demand: String) -> Error {
+        at_input(index, Error::new(code, format!("{} must {demand}", self.port(index).name)))
+    }
+
+    fn on_host(&self, index: usize) -> Result<HostTensor> {
+        debug_assert!(self.port(index).is_on_host, "the entry must mark this input");
+        self.input(index).on_host().map_err(|error| at_input(index, error))
     }
 
     pub fn host_scalar(&self, index: usize) -> Result<Scalar> {
-        Ok(self.scalar(index)?.on_host().map_err(|error| at_input(index, error))?.get(0))
+        self.counted(index, 1)?;
+        Ok(self.on_host(index)?.get(0))
     }
 
     pub fn host_int(&self, index: usize) -> Result<i64> {
@@ -84,9 +127,10 @@ impl<'s, 'b> Site<'s, 'b> {
 
     /// The elements of a list or a single number.
     pub fn host_list(&self, index: usize) -> Result<Vec<Scalar>> {
-        let list = self.ranked(index, 0..=1)?;
-        self.builder().spend(list.elements())?;
-        Ok(list.on_host().map_err(|error| at_input(index, error))?.scalars().collect())
+        self.ranked(index, 0..=1)?;
+        let list = self.on_host(index)?;
+        self.builder().spend(list.ty().elements())?;
+        Ok(list.scalars().collect())
     }
 
     pub fn host_ints(&self, index: usize) -> Result<Vec<i64>> {
@@ -176,6 +220,22 @@ impl<'s, 'b> Site<'s, 'b> {
             Setting::Dtype(dtype) => *dtype,
             _ => unreachable!("{name} is not a dtype"),
         })
+    }
+
+    pub fn float_dtype(&self, name: &str) -> Result<Option<Dtype>> {
+        match self.dtype(name) {
+            Some(dtype) if !dtype.is_float() => {
+                Err(invalid_attribute(name, "must be a float dtype"))
+            }
+            dtype => Ok(dtype),
+        }
+    }
+
+    /// The dtype to compute the first input in, which an attribute can raise but not lower.
+    pub fn working_dtype(&self, name: &str) -> Result<Dtype> {
+        let own = self.input(0).dtype().widened();
+        let is_raised = self.float_dtype(name)? == Some(Dtype::F64) && own.is_float();
+        Ok(if is_raised { Dtype::F64 } else { own })
     }
 
     pub fn tensor(&self, name: &str) -> Result<Option<Tensor<'b>>> {
