@@ -28,24 +28,29 @@ fn main() {
         let workers: Vec<_> =
             (0..workers).map(|_| thread::spawn(move || work(in_flight))).collect();
         let times: Vec<_> = workers.into_iter().map(|worker| worker.join().unwrap()).collect();
-        println!("CPU time a job on each worker, with {in_flight} in flight: {times:.2?}");
+        println!("{in_flight} in flight; each worker's (all, guest) time a job: {times:.2?}");
     }
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn work(in_flight: u32) -> Duration {
+async fn work(in_flight: u32) -> (Duration, Duration) {
     let sandbox = Arc::new(Sandbox::new(256).unwrap());
     let limits =
         Limits { deadline: Instant::now() + Duration::from_secs(600), memory_bytes: 1 << 20 };
     let clients = (0..in_flight).map(|_| {
         let (sandbox, x) = (sandbox.clone(), vector(&[1.0]));
         async move {
+            let mut guest_ns = 0;
             for _ in 0..JOBS / in_flight {
                 let host = Mock { inputs: vec![("x".into(), x.clone())], ..Mock::default() };
-                sandbox.run(sandbox.runner(), host, limits).await.result.unwrap();
+                let outcome = sandbox.run(sandbox.runner(), host, limits).await;
+                outcome.result.unwrap();
+                guest_ns += outcome.guest_ns;
             }
+            Duration::from_nanos(guest_ns)
         }
     });
-    clients.collect::<JoinSet<_>>().join_all().await;
-    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap() / JOBS
+    let guest: Duration = clients.collect::<JoinSet<_>>().join_all().await.into_iter().sum();
+    let all = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
+    (all / JOBS, guest / JOBS)
 }

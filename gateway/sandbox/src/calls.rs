@@ -56,48 +56,49 @@ impl tensors::HostTensor for State {
     ) -> Reply<Resource<TensorHandle>> {
         let created = tensor_type(dtype.into(), &shape).and_then(|ty| {
             ty.check_bytes(&bytes)?;
-            self.host.create_tensor(ty, &bytes)
+            self.host().create_tensor(ty, &bytes)
         });
         Ok(Resource::new_own(self.reply(created)?.0))
     }
 
     fn stored(&mut self, name: String) -> Reply<Resource<TensorHandle>> {
-        let tensor = self.host.stored_tensor(&name);
+        let tensor = self.host().stored_tensor(&name);
         Ok(Resource::new_own(self.reply(tensor)?.0))
     }
 
     fn dtype(&mut self, tensor: Resource<TensorHandle>) -> tensors::Dtype {
-        self.host.tensor_type(TensorHandle(tensor.rep())).dtype().into()
+        self.host().tensor_type(TensorHandle(tensor.rep())).dtype().into()
     }
 
     fn shape(&mut self, tensor: Resource<TensorHandle>) -> Vec<u64> {
-        let ty = self.host.tensor_type(TensorHandle(tensor.rep()));
+        let ty = self.host().tensor_type(TensorHandle(tensor.rep()));
         ty.shape().iter().map(|&dim| dim as u64).collect()
     }
 
     async fn read(&mut self, tensor: Resource<TensorHandle>) -> Reply<Vec<u8>> {
         let tensor = TensorHandle(tensor.rep());
-        let bytes = match self.memory.make_room_for(self.host.tensor_type(tensor)).await {
-            Ok(()) => self.host.read_tensor(tensor).await,
+        let ty = self.host().tensor_type(tensor).clone();
+        let bytes = match self.memory.make_room_for(&ty).await {
+            Ok(()) => self.host().read_tensor(tensor).await,
             Err(error) => Err(error),
         };
         self.reply(bytes)
     }
 
     fn drop(&mut self, tensor: Resource<TensorHandle>) -> wasmtime::Result<()> {
-        self.host.drop_tensor(TensorHandle(tensor.rep()));
+        self.host().drop_tensor(TensorHandle(tensor.rep()));
         Ok(())
     }
 }
 
 impl waves::HostWave for State {
     async fn parse(&mut self, json: String) -> Reply<Resource<WaveHandle>> {
-        let wave = self.host.parse_wave(json).await;
+        let wave = self.host().parse_wave(json).await;
         Ok(Resource::new_own(self.reply(wave)?.0))
     }
 
     async fn stored(&mut self, name: String) -> Reply<Resource<WaveHandle>> {
-        let wave = self.host.stored_wave(name).await;
+        let wave = self.host().stored_wave(name).await;
         Ok(Resource::new_own(self.reply(wave)?.0))
     }
 
@@ -107,45 +108,45 @@ impl waves::HostWave for State {
         inputs: Named,
     ) -> Reply<Resource<CompletionHandle>> {
         let inputs = inputs.into_iter().map(|(name, tensor)| (name, TensorHandle(tensor.rep())));
-        let completion = self.host.submit(WaveHandle(wave.rep()), inputs.collect()).await;
+        let completion = self.host().submit(WaveHandle(wave.rep()), inputs.collect()).await;
         Ok(Resource::new_own(self.reply(completion)?.0))
     }
 
     fn drop(&mut self, wave: Resource<WaveHandle>) -> wasmtime::Result<()> {
-        self.host.drop_wave(WaveHandle(wave.rep()));
+        self.host().drop_wave(WaveHandle(wave.rep()));
         Ok(())
     }
 }
 
 impl waves::HostCompletion for State {
     async fn wait(&mut self, completion: Resource<CompletionHandle>) -> Reply<Named> {
-        let outputs = self.host.wait(CompletionHandle(completion.rep())).await;
+        let outputs = self.host().wait(CompletionHandle(completion.rep())).await;
         self.reply_named(outputs)
     }
 
     fn drop(&mut self, completion: Resource<CompletionHandle>) -> wasmtime::Result<()> {
-        self.host.drop_completion(CompletionHandle(completion.rep()));
+        self.host().drop_completion(CompletionHandle(completion.rep()));
         Ok(())
     }
 }
 
 impl job::Host for State {
     fn args(&mut self) -> String {
-        self.host.args().to_owned()
+        self.host().args().to_owned()
     }
 
     fn inputs(&mut self) -> Reply<Named> {
-        let inputs = self.host.inputs();
+        let inputs = self.host().inputs();
         self.reply_named(inputs)
     }
 
     fn given_wave(&mut self) -> Reply<Resource<WaveHandle>> {
-        let wave = self.host.wave();
+        let wave = self.host().wave();
         Ok(Resource::new_own(self.reply(wave)?.0))
     }
 
     fn output(&mut self, name: String, tensor: Resource<TensorHandle>) -> Reply<()> {
-        let added = self.host.output(name, TensorHandle(tensor.rep()));
+        let added = self.host().output(name, TensorHandle(tensor.rep()));
         self.reply(added)
     }
 

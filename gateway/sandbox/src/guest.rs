@@ -31,7 +31,6 @@ pub(crate) struct Linked {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Origin {
-    /// The runner. Its work is bounded by a wave's ports, so nothing needs to interrupt it.
     BuiltIn,
     Tenant,
 }

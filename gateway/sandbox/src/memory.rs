@@ -7,16 +7,19 @@ use crate::bounds;
 use crate::threads::Departure;
 
 pub struct MemoryBudget {
-    limit_bytes: usize,
+    pub limit_bytes: usize,
     used_bytes: usize,
-    departure: Departure,
+    /// For a guest that is to leave its worker when it gets large.
+    pub departure: Option<Departure>,
+}
+
+impl Default for MemoryBudget {
+    fn default() -> Self {
+        Self { limit_bytes: usize::MAX, used_bytes: 0, departure: None }
+    }
 }
 
 impl MemoryBudget {
-    pub fn new(limit_bytes: usize, departure: Departure) -> Self {
-        Self { limit_bytes, used_bytes: 0, departure }
-    }
-
     /// Comes before the host fetches a tensor for the guest, which may never be able to hold it.
     pub async fn make_room_for(&self, ty: &TensorType) -> Result<()> {
         if ty.bytes() > self.limit_bytes {
@@ -38,8 +41,10 @@ impl MemoryBudget {
     }
 
     async fn leave_worker_for(&self, bytes: usize) {
-        if bytes > bounds::WORKER_MEMORY_BYTES {
-            self.departure.leave().await;
+        if bytes > bounds::WORKER_MEMORY_BYTES
+            && let Some(departure) = &self.departure
+        {
+            departure.leave().await;
         }
     }
 

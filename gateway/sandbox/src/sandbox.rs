@@ -1,16 +1,17 @@
 use std::any::Any;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout_at;
+use wasmtime::Engine;
 use wasmtime::component::Linker;
-use wasmtime::{Engine, Store, UpdateDeadline};
 use wavegate_wave::{Code, Error, Result};
 
 use crate::guest::{self, Guest, Origin};
-use crate::memory::MemoryBudget;
+use crate::instance::Instance;
+use crate::runner::{Runner, STANDBY_SLOTS};
 use crate::state::State;
 use crate::threads::{Departure, Run};
 use crate::ticker::Ticker;
@@ -31,7 +32,7 @@ pub struct Outcome<H> {
     pub host: H,
     /// The guest's result, which is valid JSON.
     pub result: Result<Option<String>>,
-    /// Time spent in the instance, from its making to its end, less the time that it waited.
+    /// Time spent in the guest and its host calls, less the time that it waited.
     pub guest_ns: u64,
     pub log: String,
 }
@@ -41,7 +42,7 @@ pub struct Sandbox {
     engine: Engine,
     slots: Arc<Semaphore>,
     ticker: Arc<Ticker>,
-    runner: Guest,
+    runner: Runner,
     /// Has all of WASI in it, so it is built when the first tenant's guest is loaded.
     linker: OnceLock<Linker<State>>,
 }
@@ -60,11 +61,11 @@ impl Sandbox {
     fn start(slots: usize) -> wasmtime::Result<Self> {
         // A component fills a slot for each of its memories, and the largest must fit.
         let slots = u32::try_from(slots)?.max(bounds::MEMORIES);
-        let engine = Engine::new(&engine::config(slots))?;
+        let engine = Engine::new(&engine::config(slots.saturating_add(STANDBY_SLOTS)))?;
         Ok(Self {
             slots: Arc::new(Semaphore::new(slots as usize)),
             ticker: Arc::new(Ticker::start(engine.clone())?),
-            runner: Guest::runner(&engine)?,
+            runner: Runner::new(&engine)?,
             linker: OnceLock::new(),
             engine,
         })
@@ -72,7 +73,7 @@ impl Sandbox {
 
     /// The built-in guest, which runs the job's wave on the job's inputs.
     pub fn runner(&self) -> &Guest {
-        &self.runner
+        &self.runner.guest
     }
 
     /// Maps a file that holds the output of [`crate::compile`].
@@ -115,9 +116,10 @@ impl Sandbox {
             let result = Err(failure::deadline_exceeded("it waited for a sandbox"));
             return Outcome { host, result, guest_ns: 0, log: String::new() };
         };
-        let departure = Departure::default();
-        let (outcome, busy) =
-            self.begin(guest, host, limits, slots, departure.clone()).finish(&departure).await;
+        let (outcome, busy) = match guest.0.origin {
+            Origin::BuiltIn => self.runner.run(host, limits).await,
+            Origin::Tenant => self.run_tenants(guest.clone(), host, limits, slots).await,
+        };
         Outcome { guest_ns: busy.as_nanos() as u64, ..outcome }
     }
 
@@ -128,62 +130,22 @@ impl Sandbox {
         timeout_at(deadline.into(), self.slots.clone().acquire_many_owned(count)).await.ok()?.ok()
     }
 
-    fn begin(
+    async fn run_tenants(
         &self,
-        guest: &Guest,
+        guest: Guest,
         host: Box<dyn Host>,
         limits: Limits,
         slots: OwnedSemaphorePermit,
-        departure: Departure,
-    ) -> Run<Outcome<Box<dyn Host>>> {
-        let state = State::new(host, MemoryBudget::new(limits.memory_bytes, departure));
-        let mut store = Store::new(&self.engine, state);
-        store.limiter_async(|state| &mut state.memory);
-        store.set_hostcall_fuel(limits.memory_bytes);
-        let ticker = match guest.0.origin {
-            Origin::BuiltIn => {
-                store.set_epoch_deadline(u64::MAX / 2);
-                None
-            }
-            Origin::Tenant => {
-                yield_at_each_tick(&mut store, limits.deadline);
-                Some(self.ticker.clone())
-            }
+    ) -> (Outcome<Box<dyn Host>>, Duration) {
+        let departure = Departure::default();
+        let mut instance = Instance::new(&self.engine);
+        instance.interrupt(limits.deadline, departure.clone());
+        let run = async move {
+            // Dropped in reverse order: the slots are free only when the instance is gone.
+            let _slots = slots;
+            let mut instance = instance;
+            instance.run(&guest, host, limits).await
         };
-        let instance = Instance { store, _slots: slots };
-        Run::new(instance.run(guest.clone(), limits.deadline), ticker)
-    }
-}
-
-fn yield_at_each_tick(store: &mut Store<State>, deadline: Instant) {
-    store.set_epoch_deadline(1);
-    store.epoch_deadline_callback(move |_| match Instant::now() < deadline {
-        true => Ok(UpdateDeadline::Yield(1)),
-        false => Err(failure::deadline_exceeded("its guest was computing").into()),
-    });
-}
-
-struct Instance {
-    store: Store<State>,
-    // Declared last: the slots are free only when the store is gone.
-    _slots: OwnedSemaphorePermit,
-}
-
-impl Instance {
-    async fn run(mut self, guest: Guest, deadline: Instant) -> Outcome<Box<dyn Host>> {
-        let call = async {
-            let exports = guest.0.instance.instantiate_async(&mut self.store).await?;
-            exports.call_run(&mut self.store).await
-        };
-        let ending = timeout_at(deadline.into(), call).await;
-        let state = self.store.into_data();
-        let log = state.log_text();
-        let result = match ending {
-            Ok(Ok(Ok(json))) => json.map(failure::check_result).transpose(),
-            Ok(Ok(Err(returned))) => Err(state.errors.redeem(&returned)),
-            Ok(Err(cause)) => Err(failure::stopped(&cause, &log)),
-            Err(_elapsed) => Err(failure::deadline_exceeded("it waited")),
-        };
-        Outcome { host: state.host, result, guest_ns: 0, log }
+        Run::new(run, self.ticker.clone()).finish(&departure).await
     }
 }

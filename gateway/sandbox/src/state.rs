@@ -8,8 +8,10 @@ use crate::log::Log;
 use crate::memory::MemoryBudget;
 use crate::{Host, bounds};
 
+#[derive(Default)]
 pub struct State {
-    pub host: Box<dyn Host>,
+    /// There from [`Self::begin`] to [`Self::end`], which is whenever the guest can call it.
+    host: Option<Box<dyn Host>>,
     pub memory: MemoryBudget,
     pub errors: IssuedErrors,
     // Made at first use, so that a guest pays only for what it calls.
@@ -18,16 +20,23 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(host: Box<dyn Host>, memory: MemoryBudget) -> Self {
-        Self { host, memory, errors: IssuedErrors::default(), log: None, wasi: None }
+    pub fn begin(&mut self, host: Box<dyn Host>, memory_bytes: usize) {
+        self.host = Some(host);
+        self.memory.limit_bytes = memory_bytes;
+    }
+
+    /// Gives back the host, with the log's text.
+    pub fn end(&mut self) -> (Box<dyn Host>, String) {
+        let log = self.log.as_ref().map(Log::text).unwrap_or_default();
+        (self.host.take().expect("the job has begun"), log)
+    }
+
+    pub fn host(&mut self) -> &mut dyn Host {
+        self.host.as_deref_mut().expect("the job has begun")
     }
 
     pub fn log(&mut self) -> &Log {
         self.log.get_or_insert_default()
-    }
-
-    pub fn log_text(&self) -> String {
-        self.log.as_ref().map(Log::text).unwrap_or_default()
     }
 }
 

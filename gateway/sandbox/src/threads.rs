@@ -1,5 +1,5 @@
-//! Where a guest runs: on the worker at first, which is quickest for the many short jobs, and on
-//! threads shared by all workers once it proves long or large.
+//! Where a tenant's guest runs: on the worker at first, which is quickest for the many short jobs,
+//! and on threads shared by all workers once it proves long or large.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -42,16 +42,12 @@ impl Departure {
 /// A guest's run, which counts the time that it spends computing.
 pub struct Run<T> {
     future: Pin<Box<dyn Future<Output = T> + Send>>,
-    /// `None` for a guest that is known to be brief. It is neither interrupted nor moved.
-    ticker: Option<Arc<Ticker>>,
+    ticker: Arc<Ticker>,
     busy: Duration,
 }
 
 impl<T: Send + 'static> Run<T> {
-    pub fn new(
-        future: impl Future<Output = T> + Send + 'static,
-        ticker: Option<Arc<Ticker>>,
-    ) -> Self {
+    pub fn new(future: impl Future<Output = T> + Send + 'static, ticker: Arc<Ticker>) -> Self {
         Self { future: Box::pin(future), ticker, busy: Duration::ZERO }
     }
 
@@ -73,15 +69,12 @@ impl<T: Send + 'static> Run<T> {
     }
 
     fn must_leave(&self, departure: &Departure) -> bool {
-        self.ticker.is_some() && (self.busy >= bounds::WORKER_TIME || departure.0.load(Relaxed))
+        self.busy >= bounds::WORKER_TIME || departure.0.load(Relaxed)
     }
 
     fn poll(&mut self, context: &mut Context) -> Poll<(T, Duration)> {
         let started = Instant::now();
-        let progress = match &self.ticker {
-            Some(ticker) => ticker.during(|| self.future.as_mut().poll(context)),
-            None => self.future.as_mut().poll(context),
-        };
+        let progress = self.ticker.during(|| self.future.as_mut().poll(context));
         self.busy += started.elapsed();
         progress.map(|value| (value, self.busy))
     }
