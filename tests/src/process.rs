@@ -1,0 +1,56 @@
+//! Watches the processes that a test's server starts.
+
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+/// Only a hang takes this long, even on a crowded machine or under a sanitizer.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Waits for something that must come about, however slow the machine is.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A server that a test has started, or one of its children.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Process(pub(crate) u32);
+
+impl Process {
+    pub fn children(self) -> Vec<Self> {
+        let entries = fs::read_dir("/proc").unwrap().flatten();
+        let all = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Self);
+        all.filter(|process| process.parent() == Some(self)).collect()
+    }
+
+    pub fn is_running(self) -> bool {
+        self.parent().is_some()
+    }
+
+    /// The table of what it has mapped, which names the libraries that it has loaded.
+    pub fn mappings(self) -> String {
+        fs::read_to_string(format!("/proc/{}/maps", self.0)).unwrap()
+    }
+
+    pub fn kill(self) {
+        self.signal(Signal::KILL);
+    }
+
+    pub(crate) fn signal(self, signal: Signal) {
+        kill_process(Pid::from_raw(self.0.cast_signed()).unwrap(), signal).unwrap();
+    }
+
+    /// `None` once it has ended, whether or not it has been reaped.
+    fn parent(self) -> Option<Self> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0)).ok()?;
+        let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+        let (state, parent) = (fields.next()?, fields.next()?);
+        (state != "Z").then_some(Self(parent.parse().ok()?))
+    }
+}
