@@ -1,0 +1,108 @@
+//! Servers and sidecars that stop, gently or not. Each test has a server of its own.
+
+use serde_json::json;
+use wavegate_tests::{Process, Server, Setup, devices, eventually};
+
+use crate::descriptor::{assert_unharmed, declared, endless, ints, stored, unary, with, y};
+use crate::model::{Scorer, assert_close};
+use crate::wire::{LONG_MS, Posted};
+
+fn sidecars(server: &Server) -> Vec<Process> {
+    let sidecars = server.process().children();
+    assert!(!sidecars.is_empty(), "the server has no sidecar");
+    sidecars
+}
+
+fn assert_all_end(processes: &[Process]) {
+    eventually("no sidecar is left", || !processes.iter().any(|process| process.is_running()));
+}
+
+#[test]
+fn what_was_acknowledged_survives_a_stop_and_a_kill() {
+    let mut server = Server::start(Setup::without_drivers());
+    let (admin, mut tenant) = (server.admin(), server.tenant_with(json!({"stored_bytes": 9000})));
+    for (value, gently) in [(1, true), (2, false)] {
+        let tag = tenant.put("/v1/tensors/put", &ints(&[value])).ok().header("etag").to_owned();
+        tenant.put("/v1/waves/negate", &declared("Neg")).ok();
+        tenant.put("/v1/tensors/deleted", &ints(&[0])).ok();
+        tenant.delete("/v1/tensors/deleted").ok();
+        let job = json!({"wave": "negate", "inputs": {"x": stored("put")}});
+        tenant.run(&with(&job, json!({"keep": {"y": "kept"}})));
+        tenant.run(&with(&job, json!({"store": {"y": "written"}})));
+        let stored_bytes = tenant.usage("stored_bytes");
+
+        let sidecars = sidecars(&server);
+        match gently {
+            true => assert!(server.terminate().success(), "{}", server.log()),
+            false => server.kill(),
+        }
+        assert_all_end(&sidecars);
+        server.restart();
+        tenant = server.client(Some(tenant.token()));
+
+        assert_eq!(server.admin().token(), admin.token());
+        assert_eq!(tenant.get("/v1/tensors/put").expect(200).header("etag"), tag);
+        assert_eq!(tenant.get("/v1/tensors/written").expect(200).json(), ints(&[-value]));
+        assert_eq!(y(&tenant, &job), ints(&[-value]));
+        tenant.get("/v1/tensors/deleted").refused(404, "not-found");
+        tenant.get("/v1/tensors/kept").refused(404, "not-found");
+        assert_eq!(tenant.usage("stored_bytes"), stored_bytes);
+        tenant.put("/v1/tensors/large", &ints(&[0; 3000])).refused(429, "quota-exceeded");
+    }
+}
+
+#[test]
+fn a_killed_sidecar_is_replaced_and_takes_only_kept_tensors_with_it() {
+    let server = Server::start(Setup::default());
+    let tenant = server.tenant();
+    let (score, expected) = Scorer::store(&tenant, 1).job(1, 2);
+    let keep = |name: &str| with(&unary("Neg", ints(&[3; 2000])), json!({"keep": {"y": name}}));
+    for device in devices() {
+        assert_close(&y(&tenant, &device.pin(&score)), &expected);
+        tenant.run(&device.pin(&keep(device.kind())));
+    }
+    sidecars(&server).into_iter().for_each(Process::kill);
+
+    for device in devices() {
+        assert_close(&y(&tenant, &device.pin(&score)), &expected);
+        let (name, reuse) = (device.kind(), device.pin(&unary("Neg", stored(device.kind()))));
+        tenant.job(&reuse).refused(422, "tensor-lost").naming(name);
+        assert_unharmed(&tenant, device);
+        tenant.run(&device.pin(&keep(name)));
+        assert_eq!(y(&tenant, &reuse), ints(&[3; 2000]));
+    }
+}
+
+#[test]
+fn a_job_whose_sidecar_dies_runs_again_but_only_once() {
+    let server = Server::start(Setup::without_drivers());
+    let tenant = server.tenant();
+    let job = Posted::new(&server, &tenant, &endless(LONG_MS));
+    for _ in 0..2 {
+        eventually("the loop runs", || tenant.usage("reserved_bytes") > 0);
+        let first = sidecars(&server);
+        first.iter().for_each(|sidecar| sidecar.kill());
+        eventually("a new sidecar starts", || {
+            server.process().children().iter().any(|child| !first.contains(child))
+        });
+    }
+    assert_eq!(job.status(), 503);
+    eventually("nothing is reserved", || tenant.usage("reserved_bytes") == 0);
+    assert_eq!(y(&tenant, &unary("Neg", ints(&[1]))), ints(&[-1]));
+}
+
+#[test]
+fn no_sidecar_outlives_its_gateway_even_in_the_middle_of_a_wave() {
+    let mut server = Server::start(Setup::default());
+    let busy = |device| Posted::endless(&server, &server.tenant(), device);
+    let _loops: Vec<_> = devices().iter().map(busy).collect();
+    let sidecars = sidecars(&server);
+    server.kill();
+    assert_all_end(&sidecars);
+}
+
+#[test]
+fn only_sidecars_load_drivers() {
+    let gateway = Server::shared().process().mappings();
+    assert!(!gateway.contains("libcuda") && !gateway.contains("libOpenCL"), "{gateway}");
+}

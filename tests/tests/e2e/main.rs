@@ -1,0 +1,25 @@
+//! End-to-end tests: the real binary, over HTTP and its command line, on every device present.
+
+// What the tests are written with.
+mod descriptor;
+mod model;
+mod wire;
+
+mod answers;
+mod auth;
+mod batching;
+mod candidates;
+mod cli;
+mod contract;
+mod crashes;
+mod examples;
+mod explain;
+mod limits;
+mod modules;
+mod npy;
+mod outputs;
+mod quotas;
+mod repeat;
+mod requests;
+mod stored;
+mod tensors;

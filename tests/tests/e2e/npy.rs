@@ -1,0 +1,112 @@
+//! NumPy's file format, up and down. The files here are written and read by hand.
+
+use serde_json::json;
+use wavegate_tests::{Client, Reply, Server};
+
+use crate::descriptor::tensor;
+use crate::tensors::Sample;
+
+const MAGIC: &[u8] = b"\x93NUMPY\x01\x00";
+
+/// A file of format 1.0. `shape` is a Python tuple.
+pub fn file(descr: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+    with_header(
+        &format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': {shape}, }}"),
+        data,
+    )
+}
+
+fn with_header(header: &str, data: &[u8]) -> Vec<u8> {
+    let header = format!("{header:<117}\n");
+    [MAGIC, &(header.len() as u16).to_le_bytes(), header.as_bytes(), data].concat()
+}
+
+/// NumPy has no `bf16`.
+fn descr(dtype: &str) -> Option<String> {
+    match dtype {
+        "bf16" => None,
+        "bool" => Some("|b1".into()),
+        "i8" | "u8" => Some(format!("|{}1", &dtype[..1])),
+        _ => Some(format!("<{}{}", &dtype[..1], dtype[1..].parse::<u32>().unwrap() / 8)),
+    }
+}
+
+fn upload(client: &Client, file: &[u8]) -> Reply {
+    client.request("PUT", "/v1/tensors/t").body("application/x-npy", file)
+}
+
+/// The header without its spaces, and the data.
+fn download(client: &Client) -> (String, Vec<u8>) {
+    let request = client.request("GET", "/v1/tensors/t").header("accept", "application/x-npy");
+    let reply = request.send().expect(200);
+    assert_eq!(reply.header("content-type"), "application/x-npy");
+    let rest = reply.body.strip_prefix(MAGIC).unwrap();
+    let (header, data) = rest[2..].split_at(u16::from_le_bytes([rest[0], rest[1]]).into());
+    (str::from_utf8(header).unwrap().replace(' ', ""), data.to_vec())
+}
+
+#[test]
+fn every_dtype_crosses_between_npy_and_json() {
+    let tenant = Server::shared().tenant();
+    for sample in Sample::of_each_dtype(3, 60) {
+        let Some(descr) = descr(sample.dtype) else { continue };
+        upload(&tenant, &file(&descr, "(3, 20)", &sample.bytes)).ok();
+        let read = tenant.get("/v1/tensors/t").expect(200).json();
+        assert_eq!(read["shape"], json!([3, 20]));
+        sample.assert_is(&read);
+
+        tenant.put("/v1/tensors/t", &tensor(sample.dtype, &[60], json!(sample.data))).ok();
+        let (header, data) = download(&tenant);
+        assert!(header.contains(&format!("'{descr}'")) && header.contains("(60,)"), "{header}");
+        assert_eq!(data, sample.bytes);
+    }
+}
+
+#[test]
+fn scalars_empty_and_large_tensors_come_back_as_they_went() {
+    let tenant = Server::shared().tenant();
+    for (shape, bytes) in [("()", 1), ("(0,)", 0), ("(9000001,)", 9_000_001)] {
+        let mut data = vec![0; bytes];
+        fastrand::Rng::with_seed(4).fill(&mut data);
+        upload(&tenant, &file("|u1", shape, &data)).ok();
+        let (header, read) = download(&tenant);
+        assert!(header.contains(shape) && read == data, "{header}");
+    }
+}
+
+#[test]
+fn other_layouts_are_converted_or_refused_but_never_misread() {
+    let tenant = Server::shared().tenant();
+    let by_columns = "{'descr': '<i2', 'fortran_order': True, 'shape': (2, 2), }";
+    let files = [
+        file(">i2", "(2, 2)", &[0, 1, 0, 2, 0, 3, 0, 4]),
+        with_header(by_columns, &[1, 0, 3, 0, 2, 0, 4, 0]),
+    ];
+    for file in files {
+        if upload(&tenant, &file).status != 422 {
+            let read = tenant.get("/v1/tensors/t").expect(200).json();
+            assert_eq!(read, tensor("i16", &[2, 2], json!([1, 2, 3, 4])));
+        }
+    }
+}
+
+#[test]
+fn a_damaged_file_is_refused_and_stores_nothing() {
+    let tenant = Server::shared().tenant();
+    let sound = file("<f4", "(2,)", &[0; 8]);
+    let mut damaged = vec![
+        file("<f4", "(2,)", &[0; 9]),
+        file("|b1", "(2,)", &[1, 2]),
+        file("|O", "(1,)", &[0; 8]),
+        file("<c8", "(1,)", &[0; 8]),
+        file("<f4", "(-1,)", &[]),
+        file("<f4", "(4294967296, 4294967296)", &[]),
+        file("<f4", &format!("{}{}", "(".repeat(1500), ")".repeat(1500)), &[]),
+    ];
+    damaged.extend((0..sound.len()).step_by(7).map(|length| sound[..length].to_vec()));
+    for file in damaged {
+        let reply = upload(&tenant, &file);
+        assert!(matches!(reply.status, 400 | 422), "{} got {reply}", file.escape_ascii());
+    }
+    tenant.get("/v1/tensors/t").refused(404, "not-found");
+}

@@ -1,0 +1,50 @@
+//! Requests written by hand, for what an HTTP client will not do: stop halfway, or not wait.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+
+use serde_json::Value;
+use wavegate_tests::{Client, Device, PATIENCE, Server, eventually};
+
+use crate::descriptor::endless;
+
+/// The most that the default quota allows, which is longer than any test waits.
+pub const LONG_MS: u64 = 300_000;
+
+/// A job's request on a connection of its own, which closes when this is dropped.
+pub struct Posted(TcpStream);
+
+impl Posted {
+    /// Sends `body`, which may be only the start of the `length` bytes that it announces.
+    pub fn partly(server: &Server, client: &Client, length: usize, body: &str) -> Self {
+        let address = server.url().trim_start_matches("http://");
+        let mut stream = TcpStream::connect(address).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let request = format!(
+            "POST /v1/jobs HTTP/1.1\r\nhost: {address}\r\nauthorization: Bearer {}\r\n\
+             content-type: application/json\r\ncontent-length: {length}\r\n\r\n{body}",
+            client.token(),
+        );
+        stream.write_all(request.as_bytes()).unwrap();
+        Self(stream)
+    }
+
+    pub fn new(server: &Server, client: &Client, descriptor: &Value) -> Self {
+        let body = descriptor.to_string();
+        Self::partly(server, client, body.len(), &body)
+    }
+
+    /// Starts a loop that outlasts the test, and waits until the device has taken it.
+    pub fn endless(server: &Server, client: &Client, device: &Device) -> Self {
+        let posted = Self::new(server, client, &device.pin(&endless(LONG_MS)));
+        eventually("the loop runs", || client.usage("reserved_bytes") > 0);
+        posted
+    }
+
+    /// Waits for the reply.
+    pub fn status(self) -> u16 {
+        let mut line = String::new();
+        BufReader::new(self.0).read_line(&mut line).unwrap();
+        line.split(' ').nth(1).expect("the connection closed with no reply").parse().unwrap()
+    }
+}
