@@ -1,0 +1,1 @@
+"""Measures Wavegate beside its peers. `bench/run` starts it."""

@@ -1,0 +1,1 @@
+"""What Wavegate is compared with. The harness imports only `servers` and `worker` itself."""

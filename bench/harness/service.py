@@ -1,0 +1,79 @@
+"""Wavegate, as a user meets it."""
+
+import json
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from harness import waves
+from harness.client import HOST, Client, Json, encode
+from harness.processes import Process, Processes
+from harness.timing import Array, Timing, clock
+
+JOBS = "/v1/jobs"
+# Room for the largest tensors and for every connection. The rest is as it comes.
+QUOTA = {"memory_bytes": 16 << 30, "stored_bytes": 16 << 30, "concurrent_jobs": 1024}
+
+
+def bearer(port: int, token: str) -> Client:
+    return Client(port, {"Authorization": f"Bearer {token}"})
+
+
+@dataclass(frozen=True)
+class Tenant:
+    client: Client
+    device: str
+
+    def upload(self, name: str, npy: Path) -> None:
+        self.client.send("PUT", f"/v1/tensors/{name}", npy.read_bytes(), "application/x-npy")
+
+    def job(self, wave: Json, **inputs: str) -> Json:
+        """A job on the named tensors."""
+        refs = {port: {"ref": name} for port, name in inputs.items()}
+        return {"wave": wave, "inputs": refs, "device": self.device}
+
+    def run(self, job: Json) -> Json:
+        return self.client.send("POST", JOBS, encode(job))
+
+    def draw(self, name: str, shape: Sequence[int], dtype: str, low: float, seed: int) -> None:
+        """Keeps a tensor on the device that is uniform between `low` and `low + 1`."""
+        self.run(self.job(waves.uniform(shape, dtype, low, seed)) | {"keep": {"y": name}})
+
+    def sample(self, name: str, indices: Mapping[int, list[int]]) -> Array:
+        """The part of a tensor at the indices given for each axis."""
+        output = self.run(self.job(waves.gather(indices), x=name))["outputs"]["y"]
+        return np.array(output["data"], np.float64).reshape(output["shape"])
+
+    def time(self, job: Json) -> tuple[Timing, Json]:
+        """The job's times over HTTP, and what `explain` says of it afterwards."""
+        with self.client.repeater(JOBS, encode(job)) as post:
+            timing = clock(post)
+            usage = json.loads(post())["usage"]
+        return timing, self.run(job | {"explain": True})["trace"]["waves"][0] | usage
+
+
+@dataclass(frozen=True)
+class Service:
+    process: Process
+    operator: Client
+
+    def tenant(self, name: str, device: str) -> Tenant:
+        request = encode({"name": name, "quota": QUOTA})
+        token = self.operator.send("POST", "/v1/admin/tenants", request)["token"]
+        return Tenant(bearer(self.operator.port, token), device)
+
+
+def serve(processes: Processes, binary: Path, folder: Path, arguments: Sequence[str]) -> Service:
+    token = secrets.token_hex(32)
+    process = processes.start(
+        "wavegate",
+        [binary, "serve", "--listen", f"{HOST}:0", "--data", folder / "data", *arguments],
+        {"WAVEGATE_ADMIN_TOKEN": token},
+    )
+    while not (ready := re.search(r"listening on http://\S+:(\d+)\n", process.output())):
+        process.wait_a_moment()
+    return Service(process, bearer(int(ready[1]), token))

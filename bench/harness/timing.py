@@ -1,0 +1,47 @@
+"""Times one call at a time. Wavegate and the in-process peers are held to this one method."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Long enough for clocks to rise, and for work in the background to end.
+WARM_SECONDS = 0.4
+MEASURE_SECONDS = 0.15
+LEAST_CALLS = 5
+
+Array = NDArray[np.floating]
+
+
+@dataclass(frozen=True)
+class Timing:
+    first_us: float
+    median_us: float
+
+
+# With parts of the inputs and the result, for the workload to check.
+Sampled = tuple[Timing, list[Array]]
+
+
+def clock(call: Callable[[], object]) -> Timing:
+    """`call` must return only when its work is done."""
+    first = _repeat(call, 0, 1)
+    _repeat(call, WARM_SECONDS, 1)
+    return Timing(first[0], statistics.median(_repeat(call, MEASURE_SECONDS, LEAST_CALLS)))
+
+
+def _repeat(call: Callable[[], object], seconds: float, least_calls: int) -> list[float]:
+    times_us: list[float] = []
+    end = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or len(times_us) < least_calls:
+        call()
+        times_us.append((time.perf_counter() - start) * 1e6)
+    return times_us
+
+
+def spread(length: int, count: int) -> list[int]:
+    """Indices to sample, from the first to the last."""
+    return [index * (length - 1) // (count - 1) for index in range(count)]
