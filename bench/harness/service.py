@@ -16,7 +16,7 @@ from harness.timing import Array, Timing, clock
 
 JOBS = "/v1/jobs"
 # Room for the largest tensors and for every connection. The rest is as it comes.
-QUOTA = {"memory_bytes": 16 << 30, "stored_bytes": 16 << 30, "concurrent_jobs": 1024}
+QUOTA = {"memory_bytes": 32 << 30, "stored_bytes": 16 << 30, "concurrent_jobs": 1024}
 
 
 def bearer(port: int, token: str) -> Client:

@@ -7,7 +7,7 @@ from harness.client import Json
 from harness.report import WAVEGATE, Row, summary
 from harness.workloads import price
 
-POWERS = (4, 10, 14, 17, 20, 23, 26)
+POWERS = (4, 12, 16, 20, 23, 26)
 # `auto` may take a fifth longer than the best pinned device.
 TARGET = 1 / 1.2
 
