@@ -1,17 +1,61 @@
-//! The opencl provider.
+//! The OpenCL provider. The ICD loader and CLBlast are found at run time.
+
+mod adapter;
+mod backend;
+mod clblast;
+mod command_buffer;
+mod encode;
+mod event;
+mod kernel;
+mod loader;
+mod memory;
+mod runner;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use wavegate_device::Device;
+use ocl::core as cl;
+use wavegate_device::{Device, DeviceError};
 use wavegate_protocol::DeviceInfo;
+use wavegate_provider::Provider;
+
+use adapter::Adapter;
+pub use memory::allocated_bytes;
 
 /// The devices present, or why there are none and what to install. Makes no context.
 pub fn describe() -> Result<Vec<DeviceInfo>, String> {
-    Err("this build has no opencl provider".into())
+    let adapters = Adapter::all()?.into_iter().enumerate();
+    Ok(adapters.map(|(ordinal, adapter)| adapter.info(ordinal, &adapter.features())).collect())
 }
 
 /// Opens one of the described devices. Compiled kernels are kept under `cache`.
-pub fn open(_ordinal: usize, _cache: &Path) -> Result<Arc<dyn Device>, String> {
-    Err("this build has no opencl provider".into())
+pub fn open(ordinal: usize, cache: &Path) -> Result<Arc<dyn Device>, String> {
+    let adapter = Adapter::all()?.get(ordinal).copied();
+    let adapter = adapter.ok_or_else(|| format!("there is no opencl:{ordinal}"))?;
+    let opencl = backend::OpenCl::open(ordinal, adapter, &cache.join("opencl"));
+    let provider = Provider::new(opencl.map_err(|error| error.to_string())?);
+    // A CPU device would compile on the cores that run waves, so it builds what it comes to need.
+    if !adapter.is_cpu() {
+        let provider = provider.clone();
+        std::thread::spawn(move || {
+            if let Err(error) = provider.load_ready_built() {
+                tracing::warn!(%error, "cannot load the ready-built kernels");
+            }
+        });
+    }
+    Ok(provider)
+}
+
+fn check(call: &str, status: i32) -> Result<(), DeviceError> {
+    match status {
+        0 => Ok(()),
+        _ => Err(DeviceError::NotSubmitted(format!("{call} failed with OpenCL status {status}"))),
+    }
+}
+
+fn failed(error: cl::Error) -> DeviceError {
+    // `ocl`'s own text for a status is a page long.
+    let cause =
+        error.api_status().map_or_else(|| error.to_string(), |status| format!("{status:?}"));
+    DeviceError::NotSubmitted(format!("OpenCL failed with {cause}"))
 }

@@ -1,0 +1,23 @@
+//! What CUDA and OpenCL have in common: choosing routes, caching kernels, laying out a frame, and
+//! walking a run's segments. A [`Backend`] adds the driver calls, and [`Provider`] makes a device
+//! of it.
+#![forbid(unsafe_code)]
+
+mod backend;
+mod disk;
+mod executable;
+mod frame;
+mod kernels;
+mod layout;
+mod offer;
+mod route;
+mod segment;
+
+pub use backend::{
+    Backend, Block, Ended, Features, FrameMemory, Graphs, Rates, Runner, Upload, indeterminate,
+};
+pub use disk::DiskCache;
+pub use executable::{Executable, Step};
+pub use layout::{Layout, Location};
+pub use offer::{Provider, Scheduled, schedules};
+pub use segment::Segment;

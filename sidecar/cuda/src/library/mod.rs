@@ -1,0 +1,151 @@
+//! Calls to cuBLASLt and cuDNN, which are used where they are installed.
+
+mod conv;
+mod matmul;
+
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
+use wavegate_compiler::schedule::{Command, Place};
+use wavegate_compiler::target::Libraries as TargetLibraries;
+use wavegate_device::{DeviceError, Result};
+use wavegate_provider::Features;
+
+use crate::driver::{Context, Stream};
+use crate::graph::Graph;
+
+/// Stands for every buffer in a rehearsal, which is recorded but never run.
+const STAND_IN_ADDRESS: u64 = 1 << 40;
+
+/// Gives each place its device address.
+pub type Addresses<'a> = &'a dyn Fn(Place) -> u64;
+
+pub struct Libraries {
+    blas: Option<matmul::Blas>,
+    /// A cuDNN handle serves one thread at a time, and preparing may hold one for long. So there
+    /// is one for runs, and one for preparing.
+    dnn: Option<[conv::Dnn; 2]>,
+    rehearsals: Mutex<Stream>,
+}
+
+pub enum Call {
+    MatMul(matmul::MatMul),
+    Conv(conv::Conv),
+}
+
+/// Whether cuBLASLt and cuDNN are installed.
+fn installed() -> (bool, bool) {
+    static INSTALLED: OnceLock<(bool, bool)> = OnceLock::new();
+    // SAFETY: loading the libraries runs only their initialisers.
+    *INSTALLED.get_or_init(|| unsafe {
+        (cudarc::cublaslt::sys::is_culib_present(), cudarc::cudnn::sys::is_culib_present())
+    })
+}
+
+/// Adds what the installed libraries offer.
+pub fn add_features(features: &mut Features) {
+    let (blas, dnn) = installed();
+    if blas {
+        features.target.libraries.matmul = matmul::DTYPES.into();
+        features.target.libraries.matmul_epilogue = true;
+    }
+    if dnn {
+        features.convolves = Some(conv::serves);
+    }
+}
+
+pub fn workspace_bytes(call: &Command) -> usize {
+    match call {
+        Command::MatMul(product) => matmul::workspace_bytes(product),
+        Command::Conv(conv) => conv::workspace_bytes(conv),
+        Command::Launch(_) | Command::Repeat(_) => 0,
+    }
+}
+
+impl Libraries {
+    /// A library that is installed but does not start is left out of `features`.
+    pub fn open(context: Context, features: &mut Features) -> Result<Self> {
+        context.enter()?;
+        let warn = |error: &DeviceError| tracing::warn!(%error, "a CUDA library will not be used");
+        let (blas, dnn) = installed();
+        let blas = blas.then(matmul::Blas::new).and_then(|blas| blas.inspect_err(warn).ok());
+        let dnn = dnn.then(|| Ok([conv::Dnn::new()?, conv::Dnn::new()?]));
+        let dnn = dnn.and_then(|dnn| dnn.inspect_err(warn).ok());
+        if blas.is_none() {
+            features.target.libraries = TargetLibraries::default();
+        }
+        features.convolves = features.convolves.filter(|_| dnn.is_some());
+        Ok(Self { blas, dnn, rehearsals: Mutex::new(context.stream(false)?) })
+    }
+
+    /// Chooses a call's algorithm and rehearses it: a library loads a kernel at its first launch,
+    /// which waits for the whole device and so must not happen in a run.
+    pub fn prepare(&'static self, command: &Command) -> Result<Call> {
+        let stand_in = |place: Place| STAND_IN_ADDRESS + place.offset as u64;
+        let stream = self.rehearsals.lock();
+        match (command, &self.blas, &self.dnn) {
+            (Command::MatMul(product), Some(blas), _) => {
+                let call = blas.choose(product, &stand_in)?;
+                // SAFETY: the graph never runs.
+                let launch = || unsafe { call.launch(*stream, &stand_in, STAND_IN_ADDRESS) };
+                Graph::record(*stream, launch)?;
+                Ok(Call::MatMul(call))
+            }
+            (Command::Conv(conv), _, Some([running, preparing])) => {
+                let call = preparing.choose(conv, running)?;
+                // SAFETY: the graph never runs.
+                let launch =
+                    || unsafe { preparing.launch(&call, *stream, &stand_in, STAND_IN_ADDRESS) };
+                Graph::record(*stream, launch)?;
+                Ok(Call::Conv(call))
+            }
+            _ => Err(DeviceError::NotSubmitted("no library makes this call".into())),
+        }
+    }
+}
+
+impl Call {
+    pub fn places(&self) -> Vec<Place> {
+        match self {
+            Self::MatMul(call) => call.places(),
+            Self::Conv(call) => call.places(),
+        }
+    }
+
+    /// # Safety
+    /// The call's places, and [`workspace_bytes`] at `workspace`, must outlive its run.
+    pub unsafe fn launch(&self, stream: Stream, at: Addresses, workspace: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::MatMul(call) => call.launch(stream, at, workspace),
+                Self::Conv(call) => call.runs_on.launch(call, stream, at, workspace),
+            }
+        }
+    }
+}
+
+/// A library's descriptor, destroyed with this.
+struct Owned<T, Status>(*mut T, unsafe fn(*mut T) -> Status);
+
+// SAFETY: descriptors are plain host data, which is changed only under a lock.
+unsafe impl<T, Status> Send for Owned<T, Status> {}
+// SAFETY: as above.
+unsafe impl<T, Status> Sync for Owned<T, Status> {}
+
+impl<T, Status> Drop for Owned<T, Status> {
+    fn drop(&mut self) {
+        // SAFETY: the function is this descriptor's destructor, and it is not used again.
+        unsafe { (self.1)(self.0) };
+    }
+}
+
+fn failed(library: &str, status: impl std::fmt::Debug) -> DeviceError {
+    DeviceError::NotSubmitted(format!("{library} failed with {status:?}"))
+}
+
+/// A scale factor as the libraries take it: `f64` for `f64` tensors, and otherwise `f32` in the
+/// low bytes.
+fn factor(value: f32, dtype: wavegate_wave::Dtype) -> u64 {
+    wavegate_wave::Scalar::from_f64(dtype.widened(), value.into()).bits()
+}

@@ -1,0 +1,138 @@
+//! Device memory, and bulk copies between it and pageable host memory.
+
+use std::thread;
+
+use cudarc::driver::sys::{self, CUmemPool_attribute as PoolAttribute};
+use parking_lot::Mutex;
+use wavegate_device::{Memory, Result};
+use wavegate_provider::Block;
+
+use crate::driver::{Card, Context, Stream, call, log_failure, written};
+use crate::mapped::{Mapped, MappedPool};
+
+/// A bulk copy goes a piece at a time, so that a wave's own copy never waits long behind it.
+const PIECE_BYTES: usize = 2 << 20;
+/// One core cannot copy into pinned memory as fast as the bus takes it.
+const COPY_THREADS: usize = 4;
+
+pub struct Heap {
+    context: Context,
+    pub mapped: MappedPool,
+    /// Only allocates and frees, so it is always idle.
+    ordering: Stream,
+    transfers: Stream,
+}
+
+pub struct Allocation {
+    heap: &'static Heap,
+    address: u64,
+    bytes: usize,
+}
+
+impl Heap {
+    pub fn new(card: Card, context: Context) -> Result<Self> {
+        context.enter()?;
+        // Giving memory back to the system is slow, and getting it again slower.
+        let (threshold, mut keep_all) =
+            (PoolAttribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
+        // SAFETY: this attribute is a `u64`.
+        unsafe {
+            call!(cuMemPoolSetAttribute(card.pool()?, threshold, (&raw mut keep_all).cast()))?
+        };
+        let (ordering, transfers) = (context.stream(false)?, context.stream(false)?);
+        Ok(Self { context, mapped: MappedPool::new(context)?, ordering, transfers })
+    }
+
+    pub fn allocate(&'static self, bytes: usize) -> Result<Allocation> {
+        self.context.enter()?;
+        let stream = self.ordering.raw();
+        // SAFETY: the call writes the address.
+        let address = unsafe { written(|at| call!(cuMemAllocAsync(at, bytes.max(1), stream)))? };
+        let allocation = Allocation { heap: self, address, bytes };
+        // Other streams may use it only once this one has got this far.
+        self.ordering.wait()?;
+        Ok(allocation)
+    }
+
+    pub fn load(&'static self, bytes: &[u8]) -> Result<Allocation> {
+        let allocation = self.allocate(bytes.len())?;
+        self.in_pieces(bytes.chunks(PIECE_BYTES), |offset, piece, pinned| {
+            pinned.bytes_mut()[..piece.len()].copy_from_slice(piece);
+            // SAFETY: the piece lies inside the allocation.
+            unsafe { self.transfer(allocation.address + offset, pinned.address(), piece.len()) }
+        })?;
+        Ok(allocation)
+    }
+
+    /// Shares out pieces among threads, each of which has a pinned buffer to pass them through.
+    fn in_pieces<Piece>(
+        &'static self,
+        pieces: impl ExactSizeIterator<Item = Piece> + Send,
+        copy: impl Fn(u64, Piece, &mut Mapped) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let helpers = 1..pieces.len().min(COPY_THREADS);
+        let pieces = Mutex::new((0..).step_by(PIECE_BYTES).zip(pieces));
+        let work = || {
+            self.context.enter()?;
+            let mut pinned = self.mapped.take(PIECE_BYTES)?;
+            std::iter::from_fn(|| pieces.lock().next())
+                .try_for_each(|(offset, piece)| copy(offset, piece, &mut pinned))
+        };
+        thread::scope(|scope| {
+            let helpers: Vec<_> = helpers.map(|_| scope.spawn(work)).collect();
+            let own = work();
+            let joined =
+                helpers.into_iter().map(|helper| helper.join().expect("copies do not panic"));
+            joined.fold(own, Result::and)
+        })
+    }
+
+    /// # Safety
+    /// Both ranges must be valid.
+    unsafe fn transfer(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the ranges are valid until this returns, and by then the copy has run.
+        unsafe { self.transfers.copy(to, from, bytes)? };
+        self.transfers.wait()
+    }
+}
+
+/// The bytes that are allocated from a card's pool now, by the driver's count.
+pub fn allocated_bytes(card: Card) -> Result<u64> {
+    let (pool, used) = (card.pool()?, PoolAttribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
+    // SAFETY: this attribute is a `u64`.
+    unsafe { written(|bytes: *mut u64| call!(cuMemPoolGetAttribute(pool, used, bytes.cast()))) }
+}
+
+impl Allocation {
+    pub fn address(&self) -> sys::CUdeviceptr {
+        self.address
+    }
+}
+
+impl Block for Allocation {
+    fn read_at(&self, start: usize, into: &mut [u8]) -> Result<()> {
+        assert!(start + into.len() <= self.bytes, "a read goes past its tensor");
+        let start = self.address + start as u64;
+        self.heap.in_pieces(into.chunks_mut(PIECE_BYTES), |offset, piece, pinned| {
+            // SAFETY: the piece lies inside the allocation, and fits the pinned buffer.
+            unsafe { self.heap.transfer(pinned.address(), start + offset, piece.len())? };
+            piece.copy_from_slice(&pinned.bytes()[..piece.len()]);
+            Ok(())
+        })
+    }
+}
+
+impl Memory for Allocation {
+    fn read(&self, into: &mut [u8]) -> Result<()> {
+        self.read_at(0, into)
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let Heap { context, ordering, .. } = self.heap;
+        // SAFETY: whoever binds memory keeps it alive until the run has completed.
+        let free = |()| unsafe { call!(cuMemFreeAsync(self.address, ordering.raw())) };
+        log_failure(context.enter().and_then(free));
+    }
+}

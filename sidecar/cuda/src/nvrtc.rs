@@ -1,0 +1,75 @@
+//! Compiles CUDA C++ to machine code. This needs NVRTC, but no GPU and no driver.
+
+use std::ffi::CString;
+use std::sync::OnceLock;
+
+use cudarc::nvrtc::result::{self as nvrtc, NvrtcError};
+use cudarc::nvrtc::sys;
+
+#[derive(Clone, Debug)]
+pub struct Nvrtc {
+    options: Vec<String>,
+}
+
+/// A program, and the source that it borrows.
+struct Program {
+    handle: sys::nvrtcProgram,
+    _source: CString,
+}
+
+impl Nvrtc {
+    pub(crate) fn find() -> Result<(), String> {
+        static PRESENT: OnceLock<bool> = OnceLock::new();
+        // SAFETY: loading NVRTC runs only its initialisers.
+        if !PRESENT.get_or_init(|| unsafe { sys::is_culib_present() }) {
+            return Err("libnvrtc.so.13 was not found: install the CUDA toolkit, or PyPI's \
+                        nvidia-cuda-nvrtc, and put its lib folder on LD_LIBRARY_PATH"
+                .into());
+        }
+        Ok(())
+    }
+
+    /// A compiler for one compute capability, such as 90.
+    pub fn new(architecture: u32) -> Result<Self, String> {
+        Self::find()?;
+        Ok(Self { options: vec![format!("--gpu-architecture=sm_{architecture}")] })
+    }
+
+    /// Everything besides the source that decides a binary.
+    pub fn identity(&self) -> String {
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: the library is there, and the call writes the two numbers.
+        unsafe { sys::nvrtcVersion(&mut major, &mut minor) };
+        format!("NVRTC {major}.{minor} {}", self.options.join(" "))
+    }
+
+    /// A cubin, or the compiler's log.
+    pub fn compile(&self, source: &str) -> Result<Vec<u8>, String> {
+        let failed = |error: NvrtcError| format!("NVRTC failed with {:?}", error.0);
+        let source = CString::new(source).map_err(|error| error.to_string())?;
+        let handle = nvrtc::create_program(&source, None).map_err(failed)?;
+        let program = Program { handle, _source: source };
+        // SAFETY: the program lives to the end of the block, and the buffer has the size asked for.
+        unsafe {
+            if let Err(error) = nvrtc::compile_program(program.handle, &self.options) {
+                let log = nvrtc::get_program_log(program.handle).map_err(failed)?;
+                let log = std::ffi::CStr::from_ptr(log.as_ptr()).to_string_lossy();
+                return Err(format!("{}: {log}", failed(error)));
+            }
+            let mut bytes = 0;
+            sys::nvrtcGetCUBINSize(program.handle, &mut bytes).result().map_err(failed)?;
+            let mut cubin = vec![0u8; bytes];
+            sys::nvrtcGetCUBIN(program.handle, cubin.as_mut_ptr().cast())
+                .result()
+                .map_err(failed)?;
+            Ok(cubin)
+        }
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // SAFETY: the handle is not used again. The call fails only for an invalid one.
+        let _ = unsafe { sys::nvrtcDestroyProgram(&mut self.handle) };
+    }
+}

@@ -1,0 +1,99 @@
+//! A segment's graph, kept in step with the addresses that its frame is bound to.
+
+use std::sync::Arc;
+
+use wavegate_compiler::schedule::Place;
+use wavegate_device::Result;
+use wavegate_protocol::GraphUpdate;
+use wavegate_provider::{Executable, Location, Step};
+
+use crate::backend::Cuda;
+use crate::encode::Bound;
+use crate::graph::{Node, Replay};
+
+pub struct Recording {
+    pub replay: Replay,
+    /// Each step's node, where it is known to have exactly one.
+    nodes: Vec<Option<Node>>,
+    /// The resident addresses that the graph holds; `None` if it holds another frame's memory.
+    residents: Option<Vec<u64>>,
+    /// What it was instantiated from and last updated to, whose kernels must stay loaded.
+    executables: [Arc<Executable<Cuda>>; 2],
+}
+
+impl Recording {
+    /// Marks it as made for another frame.
+    pub fn donate(&mut self) {
+        self.residents = None;
+    }
+
+    /// Makes `held` a graph of the segment as it is bound now, and says how updating the one that
+    /// was there went. After an error there is none, so no stale graph can run.
+    pub fn refresh(
+        held: &mut Option<Self>,
+        bound: &Bound,
+        segment: usize,
+    ) -> Result<Option<GraphUpdate>> {
+        if held.as_ref().is_some_and(|old| old.residents.as_ref() == Some(&bound.residents)) {
+            return Ok(None);
+        }
+        let mut old = held.take();
+        if let Some(moved) = old.as_ref().and_then(|old| old.moved_launches(bound, segment)) {
+            let old = old.expect("it has launches");
+            *held = Some(old.patched(bound, &moved)?);
+            return Ok((!moved.is_empty()).then_some(GraphUpdate::Success));
+        }
+
+        let (graph, nodes) = bound.record(segment)?;
+        let update = old.as_mut().map(|old| old.replay.update(&graph)).transpose()?;
+        *held = Some(match old {
+            Some(old) if update == Some(GraphUpdate::Success) => old.updated(bound, nodes),
+            _ => Self {
+                replay: graph.instantiate(bound.gpu.context)?,
+                nodes,
+                residents: Some(bound.residents.clone()),
+                executables: [bound.executable.clone(), bound.executable.clone()],
+            },
+        });
+        Ok(update)
+    }
+
+    /// The steps that use a tensor that has moved, if each is a node that can be changed alone.
+    fn moved_launches(&self, bound: &Bound, segment: usize) -> Option<Vec<(usize, Node)>> {
+        let (before, executable) = (self.residents.as_ref()?, &bound.executable);
+        let moved = |&place: &Place| match executable.layout.locate(place) {
+            Location::Resident { slot, .. } => before[slot] != bound.residents[slot],
+            Location::Frame { .. } => false,
+        };
+        let steps = executable.segments[segment].steps.clone().zip(&self.nodes);
+        let stale = steps.filter(|&(step, _)| match &executable.steps[step] {
+            Step::Launch(launch, _) => launch.buffers.iter().any(moved),
+            Step::Call { call, .. } => call.places().iter().any(moved),
+        });
+        stale.map(|(step, node)| Some((step, (*node)?))).collect()
+    }
+
+    fn patched(mut self, bound: &Bound, moved: &[(usize, Node)]) -> Result<Self> {
+        for &(step, node) in moved {
+            if let Step::Launch(launch, function) = &bound.executable.steps[step] {
+                // SAFETY: the node is this step's in the original graph.
+                unsafe { self.replay.replace(node, &bound.invocation(launch, function))? };
+            }
+        }
+        self.residents.get_or_insert_default().clone_from(&bound.residents);
+        Ok(self)
+    }
+
+    /// After an update from a whole new graph, whose steps have `nodes`.
+    fn updated(mut self, bound: &Bound, nodes: Vec<Option<Node>>) -> Self {
+        // The driver pairs nodes by position. That is step by step unless the steps are others
+        // than before and some are library calls, which make any number of nodes.
+        let one_each = self.nodes.iter().chain(&nodes).all(Option::is_some);
+        if self.residents.is_none() && !(one_each && self.nodes.len() == nodes.len()) {
+            self.nodes = vec![None; nodes.len()];
+        }
+        self.residents = Some(bound.residents.clone());
+        self.executables[1] = bound.executable.clone();
+        self
+    }
+}

@@ -1,0 +1,138 @@
+//! Puts a frame's steps on a queue, one by one or as recorded command buffers.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::ops::Range;
+use std::sync::Arc;
+
+use ocl::core::{self as cl, CommandQueue};
+use ocl::ffi::cl_mem;
+use wavegate_compiler::schedule::Place;
+use wavegate_device::Result;
+use wavegate_provider::{Executable, FrameMemory, Location, Step};
+
+use crate::backend::{OpenCl, Shared};
+use crate::command_buffer::CommandBuffer;
+use crate::event::{NO_EVENT, NO_WAITS};
+use crate::kernel::Invocation;
+use crate::memory::Allocation;
+use crate::{clblast, failed};
+
+/// A buffer that someone else keeps alive while it is in use.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Handle {
+    address: usize,
+    serial: u64,
+}
+
+impl Handle {
+    pub fn of(allocation: &Allocation) -> Self {
+        let buffer = allocation.buffer();
+        Self { address: buffer.memory.as_ptr().expose_provenance(), serial: buffer.serial }
+    }
+
+    pub fn raw(self) -> cl_mem {
+        std::ptr::with_exposed_provenance_mut(self.address)
+    }
+}
+
+/// A frame's executable, and the memory object of everything that it uses.
+pub struct Bound {
+    pub executable: Arc<Executable<OpenCl>>,
+    pub block: Handle,
+    workspace: Handle,
+    /// By slot.
+    residents: Vec<Handle>,
+}
+
+/// A segment, and some positions in its sequence of steps.
+pub type Stretch = (usize, Range<usize>);
+
+pub struct Encoder {
+    shared: &'static Shared,
+    pub bound: Bound,
+    /// All made for the memory that is bound now.
+    recordings: HashMap<Stretch, CommandBuffer>,
+}
+
+impl Bound {
+    pub fn address(&self, place: Place) -> (cl_mem, usize) {
+        match self.executable.layout.locate(place) {
+            Location::Frame { offset } => (self.block.raw(), offset),
+            Location::Resident { slot, offset } => (self.residents[slot].raw(), offset),
+        }
+    }
+
+    /// Library calls go straight to the queue, and are in no executable that is recorded.
+    fn walk(
+        &self,
+        (segment, positions): &Stretch,
+        queue: &CommandQueue,
+        mut kernel: impl FnMut(Invocation) -> Result<()>,
+    ) -> Result<()> {
+        let at = |place| self.address(place);
+        let steps = self.executable.segments[*segment].sequence();
+        // SAFETY: every place is in the frame's own memory or in memory bound to it, and both
+        // outlive the run. The workspace is as large as any call asked for.
+        steps.take(positions.end).skip(positions.start).try_for_each(|step| unsafe {
+            match &self.executable.steps[step] {
+                Step::Launch(launch, function) => function.invoke(launch, &at, &mut kernel),
+                Step::Call { call, .. } => clblast::launch(call, queue, &at, self.workspace.raw()),
+            }
+        })
+    }
+}
+
+impl Encoder {
+    pub fn new(
+        shared: &'static Shared,
+        executable: Arc<Executable<OpenCl>>,
+        memory: &FrameMemory<Allocation>,
+    ) -> Self {
+        let bound = Bound {
+            block: Handle::of(&memory.block),
+            workspace: Handle::of(&memory.workspace),
+            residents: vec![Handle::default(); executable.layout.slots()],
+            executable,
+        };
+        Self { shared, bound, recordings: HashMap::new() }
+    }
+
+    pub fn bind(&mut self, slot: usize, handle: Handle) {
+        if std::mem::replace(&mut self.bound.residents[slot], handle) != handle {
+            self.recordings.clear();
+        }
+    }
+
+    /// The stretch's command buffer, unless its steps are launched one by one.
+    pub fn record(&mut self, stretch: &Stretch) -> Result<Option<&mut CommandBuffer>> {
+        let Self { shared, bound, recordings } = self;
+        let wanted = bound.executable.graph && !stretch.1.is_empty();
+        let Some(extension) = shared.command_buffers.as_ref().filter(|_| wanted) else {
+            return Ok(None);
+        };
+        Ok(Some(match recordings.entry(stretch.clone()) {
+            Entry::Occupied(held) => held.into_mut(),
+            Entry::Vacant(absent) => {
+                absent.insert(extension.record(&shared.lanes[0], |buffer| {
+                    bound.walk(stretch, &shared.lanes[0], |invocation| buffer.add(invocation))
+                })?)
+            }
+        }))
+    }
+
+    pub fn enqueue(&mut self, stretch: &Stretch, queue: &CommandQueue) -> Result<()> {
+        if let Some(recording) = self.record(stretch)? {
+            // SAFETY: it names only the frame's memory and what is bound to it now.
+            return unsafe { recording.replay(queue) };
+        }
+        self.bound.walk(stretch, queue, |Invocation { kernel, items, workgroup }| {
+            let (items, workgroup) = (&[items, 1, 1], Some([workgroup, 1, 1]));
+            // SAFETY: the schedule keeps every access inside its buffer.
+            unsafe {
+                cl::enqueue_kernel(queue, kernel, 1, None, items, workgroup, NO_WAITS, NO_EVENT)
+            }
+            .map_err(failed)
+        })
+    }
+}

@@ -1,0 +1,107 @@
+//! Building kernels through the disk cache, and giving them their arguments.
+
+use std::ffi::CString;
+use std::path::Path;
+
+use ocl::core::{self as cl, Context, Program, ProgramInfo, ProgramInfoResult};
+use ocl::ffi::{cl_mem, clSetKernelArg};
+use parking_lot::Mutex;
+use wavegate_compiler::ir::Kernel;
+use wavegate_compiler::schedule::{Launch, Place};
+use wavegate_compiler::write;
+use wavegate_device::Result;
+use wavegate_provider::DiskCache;
+
+use crate::adapter::Adapter;
+use crate::{check, failed};
+
+/// Gives each place its memory object, and its offset there in bytes.
+pub type Addresses<'a> = &'a dyn Fn(Place) -> (cl_mem, usize);
+
+pub struct Compiler {
+    context: &'static Context,
+    adapter: Adapter,
+    options: CString,
+    disk: DiskCache,
+}
+
+pub struct Function {
+    /// Holds its arguments, so one launch at a time is prepared.
+    handle: Mutex<cl::Kernel>,
+    workgroup: usize,
+}
+
+/// A kernel whose arguments are set, and its grid.
+pub struct Invocation<'a> {
+    pub kernel: &'a cl::Kernel,
+    pub items: usize,
+    pub workgroup: usize,
+}
+
+impl Compiler {
+    pub fn new(context: &'static Context, adapter: Adapter, cache: &Path) -> Self {
+        let options = CString::new(adapter.build_options()).expect("options are plain text");
+        Self { context, adapter, options, disk: DiskCache::new(cache, &adapter.identity()) }
+    }
+
+    pub fn compile(&self, kernel: &Kernel) -> Result<Function> {
+        let source = write::source(kernel, write::Dialect::OpenCl);
+        let cached = self.disk.get(&source).and_then(|binary| self.load(&binary).ok());
+        let program = cached.map_or_else(|| self.build_source(&source), Ok).map_err(failed)?;
+        let handle = Mutex::new(cl::create_kernel(&program, write::ENTRY).map_err(failed)?);
+        Ok(Function { handle, workgroup: kernel.workgroup as usize })
+    }
+
+    fn load(&self, binary: &[u8]) -> cl::Result<Program> {
+        self.build(cl::create_program_with_binary(self.context, &[self.adapter.handle], &[binary])?)
+    }
+
+    fn build_source(&self, source: &str) -> cl::Result<Program> {
+        let program = cl::create_program_with_source(self.context, &[CString::new(source)?])?;
+        let program = self.build(program)?;
+        if std::env::var_os("WG_NO_BIN").is_none()
+            && let ProgramInfoResult::Binaries(binaries) =
+                cl::get_program_info(&program, ProgramInfo::Binaries)?
+        {
+            binaries.iter().for_each(|binary| self.disk.put(source, binary));
+        }
+        Ok(program)
+    }
+
+    fn build(&self, program: Program) -> cl::Result<Program> {
+        cl::build_program(&program, Some(&[self.adapter.handle]), &self.options, None, None)?;
+        Ok(program)
+    }
+}
+
+impl Function {
+    /// Sets a launch's arguments, and keeps them until `enqueue` has passed them on.
+    ///
+    /// # Safety
+    /// `at` must give live memory objects.
+    pub unsafe fn invoke(
+        &self,
+        launch: &Launch,
+        at: Addresses,
+        enqueue: impl FnOnce(Invocation) -> Result<()>,
+    ) -> Result<()> {
+        let kernel = self.handle.lock();
+        let buffers = launch.buffers.iter().flat_map(|&place| {
+            let (memory, offset) = at(place);
+            [
+                (memory.expose_provenance() as u64, size_of::<cl_mem>()),
+                (offset as u64, size_of::<u64>()),
+            ]
+        });
+        let scalars = launch.arguments.iter().map(|scalar| (scalar.bits(), scalar.dtype().bytes()));
+        for (position, (bits, bytes)) in (0..).zip(buffers.chain(scalars)) {
+            let value = bits.to_le_bytes();
+            // SAFETY: the driver copies the value's low bytes, and the caller vouches for handles.
+            check("clSetKernelArg", unsafe {
+                clSetKernelArg(kernel.as_ptr(), position, bytes, value.as_ptr().cast())
+            })?;
+        }
+        let items = launch.groups as usize * self.workgroup;
+        enqueue(Invocation { kernel: &kernel, items, workgroup: self.workgroup })
+    }
+}

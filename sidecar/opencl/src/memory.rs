@@ -1,0 +1,207 @@
+//! Device buffers, and the pinned host memory that copies without blocking.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, Sender};
+
+use ocl::core::{self as cl, CommandQueue, Context, MapFlags, Mem, MemFlags};
+use parking_lot::Mutex;
+use wavegate_device::{DeviceError, Memory, Result};
+use wavegate_provider::Block;
+
+use crate::event::{NO_EVENT, NO_WAITS};
+use crate::failed;
+
+/// A bulk copy goes a piece at a time, so that a wave's own copy never waits long behind it.
+const PIECE_BYTES: usize = 8 << 20;
+/// Freed buffers are kept for reuse up to this many, and up to one part in this many of the device.
+const SPARE_BUFFERS: usize = 64;
+const SPARE_SHARE: u64 = 64;
+
+static ALLOCATED_BYTES: AtomicU64 = AtomicU64::new(0);
+
+/// The memory that tensors and frames hold now, on all of this process's OpenCL devices.
+pub fn allocated_bytes() -> u64 {
+    ALLOCATED_BYTES.load(Ordering::Relaxed)
+}
+
+pub struct Heap {
+    context: &'static Context,
+    transfers: CommandQueue,
+    serials: AtomicU64,
+    /// Oldest first.
+    spare: Mutex<VecDeque<Buffer>>,
+    spare_bytes: usize,
+    /// Releasing a buffer may wait for the whole device, so a thread of its own does that.
+    releases: Sender<Buffer>,
+    spare_pinned: Mutex<Vec<Mapping>>,
+}
+
+pub struct Buffer {
+    pub memory: Mem,
+    /// Unlike a handle, never used again for another buffer.
+    pub serial: u64,
+    bytes: usize,
+}
+
+pub struct Allocation {
+    heap: &'static Heap,
+    /// `None` only while it is dropped.
+    buffer: Option<Buffer>,
+}
+
+/// A host buffer that stays mapped until the process ends. Its size is a power of two.
+struct Mapping {
+    _memory: Mem,
+    bytes: &'static mut [u8],
+}
+
+/// It starts with unspecified contents.
+pub struct Pinned {
+    heap: &'static Heap,
+    /// `None` only while it is dropped.
+    mapping: Option<Mapping>,
+}
+
+impl Heap {
+    pub fn new(
+        context: &'static Context,
+        transfers: CommandQueue,
+        device_bytes: u64,
+    ) -> Result<Self> {
+        let (releases, released) = mpsc::channel();
+        let releaser = std::thread::Builder::new().name("release".into());
+        releaser.spawn(move || released.into_iter().for_each(drop)).map_err(|error| {
+            DeviceError::NotSubmitted(format!("cannot start a thread to free memory: {error}"))
+        })?;
+        Ok(Self {
+            context,
+            transfers,
+            serials: AtomicU64::new(1),
+            spare: Mutex::default(),
+            spare_bytes: (device_bytes / SPARE_SHARE) as usize,
+            releases,
+            spare_pinned: Mutex::default(),
+        })
+    }
+
+    pub fn allocate(&'static self, bytes: usize) -> Result<Allocation> {
+        let bytes = bytes.max(1);
+        let spare = {
+            let mut spare = self.spare.lock();
+            spare.iter().rposition(|spare| spare.bytes == bytes).and_then(|at| spare.remove(at))
+        };
+        let buffer = match spare {
+            Some(buffer) => buffer,
+            None => Buffer {
+                memory: self.create(MemFlags::READ_WRITE, bytes)?,
+                serial: self.serials.fetch_add(1, Ordering::Relaxed),
+                bytes,
+            },
+        };
+        ALLOCATED_BYTES.fetch_add(bytes as u64, Ordering::Relaxed);
+        Ok(Allocation { heap: self, buffer: Some(buffer) })
+    }
+
+    pub fn load(&'static self, bytes: &[u8]) -> Result<Allocation> {
+        let allocation = self.allocate(bytes.len())?;
+        let (queue, to) = (&self.transfers, &allocation.buffer().memory);
+        for (offset, piece) in (0..).step_by(PIECE_BYTES).zip(bytes.chunks(PIECE_BYTES)) {
+            // SAFETY: the call blocks until it has done with the piece.
+            unsafe { cl::enqueue_write_buffer(queue, to, true, offset, piece, NO_WAITS, NO_EVENT) }
+                .map_err(failed)?;
+        }
+        // A blocking write may return before other queues can see it.
+        cl::finish(queue).map_err(failed)?;
+        Ok(allocation)
+    }
+
+    pub fn pinned(&'static self, bytes: usize) -> Result<Pinned> {
+        let bytes = bytes.next_power_of_two();
+        let spare =
+            self.spare_pinned.lock().extract_if(.., |spare| spare.bytes.len() == bytes).next();
+        Ok(Pinned { heap: self, mapping: Some(spare.map_or_else(|| self.map(bytes), Ok)?) })
+    }
+
+    fn map(&self, bytes: usize) -> Result<Mapping> {
+        let memory = self.create(MemFlags::ALLOC_HOST_PTR, bytes)?;
+        let (queue, flags) = (&self.transfers, MapFlags::READ | MapFlags::WRITE);
+        // SAFETY: the buffer is never unmapped or released, and no command names it.
+        let bytes = unsafe {
+            let mapped = cl::enqueue_map_buffer::<u8, _, _, _>(
+                queue, &memory, true, flags, 0, bytes, NO_WAITS, NO_EVENT,
+            );
+            let start = mapped.map_err(failed)?.as_mut_ptr();
+            start.write_bytes(0, bytes);
+            std::slice::from_raw_parts_mut(start, bytes)
+        };
+        Ok(Mapping { _memory: memory, bytes })
+    }
+
+    fn create(&self, flags: MemFlags, bytes: usize) -> Result<Mem> {
+        // SAFETY: no host memory is lent.
+        unsafe { cl::create_buffer::<_, u8>(self.context, flags, bytes, None) }.map_err(failed)
+    }
+
+    fn recycle(&self, buffer: Buffer) {
+        ALLOCATED_BYTES.fetch_sub(buffer.bytes as u64, Ordering::Relaxed);
+        let release = |buffer| self.releases.send(buffer).expect("the thread outlives its sender");
+        if buffer.bytes > self.spare_bytes {
+            return release(buffer);
+        }
+        let mut spare = self.spare.lock();
+        spare.push_back(buffer);
+        while spare.len() > SPARE_BUFFERS
+            || spare.iter().map(|spare| spare.bytes).sum::<usize>() > self.spare_bytes
+        {
+            spare.pop_front().into_iter().for_each(release);
+        }
+    }
+}
+
+impl Allocation {
+    pub fn buffer(&self) -> &Buffer {
+        self.buffer.as_ref().expect("it has not been dropped")
+    }
+}
+
+impl Block for Allocation {
+    fn read_at(&self, start: usize, into: &mut [u8]) -> Result<()> {
+        let (queue, from) = (&self.heap.transfers, &self.buffer().memory);
+        (start..).step_by(PIECE_BYTES).zip(into.chunks_mut(PIECE_BYTES)).try_for_each(
+            |(at, piece)| {
+                // SAFETY: the call blocks until it has filled the piece.
+                unsafe { cl::enqueue_read_buffer(queue, from, true, at, piece, NO_WAITS, NO_EVENT) }
+                    .map_err(failed)
+            },
+        )
+    }
+}
+
+impl Memory for Allocation {
+    fn read(&self, into: &mut [u8]) -> Result<()> {
+        self.read_at(0, into)
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        self.buffer.take().into_iter().for_each(|buffer| self.heap.recycle(buffer));
+    }
+}
+
+impl Pinned {
+    pub fn bytes(&self) -> &[u8] {
+        self.mapping.as_ref().expect("it has not been dropped").bytes
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        self.mapping.as_mut().expect("it has not been dropped").bytes
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        self.heap.spare_pinned.lock().extend(self.mapping.take());
+    }
+}

@@ -1,0 +1,119 @@
+//! Compiled kernels on disk, named by what they were compiled from.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+
+const DISK_CACHE_BYTES: u64 = 256 << 20;
+
+/// Several processes may share one folder. A cache that cannot be read or written only costs time.
+pub struct DiskCache {
+    folder: PathBuf,
+    compiler: blake3::Hash,
+    limit_bytes: u64,
+    /// The folder's size at the last sweep, plus what this process has written since.
+    held_bytes: Mutex<Option<u64>>,
+}
+
+impl DiskCache {
+    /// `compiler` names everything but the source that decides a binary: version, device, options.
+    pub fn new(folder: &Path, compiler: &str) -> Self {
+        Self {
+            folder: folder.to_owned(),
+            compiler: blake3::hash(compiler.as_bytes()),
+            limit_bytes: DISK_CACHE_BYTES,
+            held_bytes: Mutex::new(None),
+        }
+    }
+
+    pub fn get(&self, source: &str) -> Option<Vec<u8>> {
+        let path = self.path(source);
+        let contents = fs::read(&path).ok()?;
+        // Drivers trust a binary, so one that a crash left torn must not reach them.
+        let (checksum, binary) = contents.split_first_chunk()?;
+        if blake3::hash(binary) != blake3::Hash::from_bytes(*checksum) {
+            return None;
+        }
+        // The time only orders evictions.
+        let _ = File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
+        Some(binary.to_vec())
+    }
+
+    pub fn put(&self, source: &str, binary: &[u8]) {
+        if let Err(error) = self.write(source, binary) {
+            tracing::warn!(%error, folder = %self.folder.display(), "cannot cache a kernel");
+        }
+    }
+
+    fn path(&self, source: &str) -> PathBuf {
+        let name = blake3::keyed_hash(self.compiler.as_bytes(), source.as_bytes());
+        self.folder.join(name.to_hex().as_str())
+    }
+
+    fn write(&self, source: &str, binary: &[u8]) -> io::Result<()> {
+        fs::create_dir_all(&self.folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+        file.write_all(blake3::hash(binary).as_bytes())?;
+        file.write_all(binary)?;
+        let written = file.persist(self.path(source))?.metadata()?.len();
+        let mut held = self.held_bytes.lock();
+        *held = Some(match *held {
+            Some(bytes) if bytes + written <= self.limit_bytes => bytes + written,
+            _ => self.sweep()?,
+        });
+        Ok(())
+    }
+
+    /// Removes the least recently used files until a quarter of the limit is free, and gives the
+    /// bytes that remain.
+    fn sweep(&self) -> io::Result<u64> {
+        let entries = fs::read_dir(&self.folder)?.filter_map(|entry| {
+            let entry = entry.ok()?;
+            let metadata = entry.metadata().ok()?;
+            Some((metadata.modified().ok()?, metadata.len(), entry.path()))
+        });
+        let mut files: Vec<_> = entries.collect();
+        files.sort();
+        let mut held: u64 = files.iter().map(|(_, bytes, _)| bytes).sum();
+        for (_, bytes, path) in files {
+            if held <= self.limit_bytes / 4 * 3 {
+                break;
+            }
+            // Another process may have removed it first.
+            let _ = fs::remove_file(path);
+            held -= bytes;
+        }
+        Ok(held)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_binary_is_found_only_whole_and_by_its_own_compiler() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = DiskCache::new(folder.path(), "one");
+        cache.put("source", b"binary");
+        assert_eq!(cache.get("source").unwrap(), b"binary");
+        assert_eq!(DiskCache::new(folder.path(), "another").get("source"), None);
+
+        File::options().write(true).open(cache.path("source")).unwrap().set_len(35).unwrap();
+        assert_eq!(cache.get("source"), None);
+    }
+
+    #[test]
+    fn the_folder_stays_within_its_limit() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = DiskCache { limit_bytes: 10_000, ..DiskCache::new(folder.path(), "") };
+        for source in 0..50 {
+            cache.put(&source.to_string(), &[0; 968]);
+            let files = fs::read_dir(folder.path()).unwrap().count();
+            assert!((1..=10).contains(&files), "{files} files of 1,000 bytes");
+        }
+    }
+}

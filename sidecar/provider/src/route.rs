@@ -1,0 +1,107 @@
+//! One schedule, run either as graphs or a launch at a time.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use wavegate_compiler::schedule::{Command, Schedule};
+use wavegate_device::{Frame, Result, Route};
+use wavegate_protocol::{Candidate, Candidates};
+
+use crate::frame::SegmentedFrame;
+use crate::kernels::KernelCache;
+use crate::{Backend, Executable, Layout, Step, segment};
+
+/// What a driver is assumed to keep on the device for each launch in a graph.
+const GRAPH_BYTES_PER_LAUNCH: u64 = 2 << 10;
+
+/// A schedule that the device can run, and the memory that it takes.
+pub struct Admitted {
+    /// `provider-operation` or `provider-fusion`.
+    pub tier: Candidate,
+    pub schedule: Schedule,
+    pub layout: Layout,
+    pub calls: usize,
+    pub workspace_bytes: usize,
+}
+
+pub struct ScheduleRoute<B: Backend> {
+    pub backend: Arc<B>,
+    pub kernels: Arc<KernelCache<B>>,
+    pub admitted: Arc<Admitted>,
+    pub graph: bool,
+    pub executable: OnceLock<Arc<Executable<B>>>,
+}
+
+impl<B: Backend> ScheduleRoute<B> {
+    fn busy(&self) -> Duration {
+        let Admitted { schedule, calls, .. } = &*self.admitted;
+        self.backend.features().rates.busy(schedule.work, *calls, self.graph)
+    }
+
+    fn executable(&self) -> Result<&Arc<Executable<B>>> {
+        if let Some(executable) = self.executable.get() {
+            return Ok(executable);
+        }
+        let Admitted { schedule, layout, .. } = &*self.admitted;
+        let kernels = self.kernels.get_all(&self.backend, &schedule.kernels)?;
+        let steps = segment::leaves(&schedule.commands).into_iter().map(|command| {
+            let label = match command {
+                Command::Launch(launch) => {
+                    return Ok(Step::Launch(launch.clone(), kernels[launch.kernel].clone()));
+                }
+                Command::Conv(_) => "library convolution",
+                _ => "library matmul",
+            };
+            Ok(Step::Call { label, call: self.backend.prepare(command)? })
+        });
+        let steps: Vec<_> = steps.collect::<Result<_>>()?;
+        let step_time = self.busy().div_f64(steps.len().max(1) as f64);
+        let executable = Executable {
+            steps,
+            segments: segment::cut(&schedule.commands, step_time),
+            layout: layout.clone(),
+            graph: self.graph,
+            literals: schedule.literals.clone(),
+        };
+        Ok(self.executable.get_or_init(|| Arc::new(executable)))
+    }
+}
+
+impl<B: Backend> Route for ScheduleRoute<B> {
+    fn candidates(&self) -> Candidates {
+        let library = (self.admitted.calls > 0).then_some(Candidate::ProviderLibrary);
+        let graph = self.graph.then_some(Candidate::ProviderGraph);
+        [self.admitted.tier].into_iter().chain(library).chain(graph).collect()
+    }
+
+    fn estimate(&self) -> Duration {
+        let rates = &self.backend.features().rates;
+        let staging_ns = self.admitted.layout.staged_bytes() as f64 / rates.staged_bytes_per_ns;
+        rates.run + self.busy() + Duration::from_nanos(staging_ns as u64)
+    }
+
+    fn preparation(&self) -> Duration {
+        if self.executable.get().is_some() {
+            return Duration::ZERO;
+        }
+        let rates = &self.backend.features().rates;
+        let missing = self.kernels.missing(&self.admitted.schedule.kernels);
+        rates.compile.mul_f64(missing as f64)
+            + rates.prepare_call.mul_f64(self.admitted.calls as f64)
+    }
+
+    fn frame_bytes(&self) -> u64 {
+        let Admitted { schedule, layout, workspace_bytes, .. } = &*self.admitted;
+        let recorded = if self.graph { schedule.work.launches } else { 0 };
+        (layout.bytes + workspace_bytes) as u64 + recorded * GRAPH_BYTES_PER_LAUNCH
+    }
+
+    fn build(&self) -> Result<()> {
+        self.executable().map(drop)
+    }
+
+    fn frame(&self, donor: Option<Box<dyn Frame>>) -> Result<Box<dyn Frame>> {
+        let (executable, workspace) = (self.executable()?.clone(), self.admitted.workspace_bytes);
+        Ok(Box::new(SegmentedFrame::new(&*self.backend, executable, workspace, donor)?))
+    }
+}
