@@ -73,6 +73,8 @@ forward! {
     clSetKernelArg(kernel: Ptr, position: u32, bytes: usize, value: Ptr) -> i32;
     clSetEventCallback(event: Ptr, state: i32, notify: Ptr, data: Ptr) -> i32;
 
+    clRetainContext(context: Ptr) -> i32;
+    clRetainProgram(program: Ptr) -> i32;
     clReleaseContext(context: Ptr) -> i32;
     clReleaseCommandQueue(queue: Ptr) -> i32;
     clReleaseMemObject(memory: Ptr) -> i32;
