@@ -3,7 +3,7 @@
 
 use smallvec::SmallVec;
 use wavegate_wave::program::{Combine, Op, Window};
-use wavegate_wave::{Dtype, HostTensor, Scalar, Shape};
+use wavegate_wave::{Dtype, HostTensor, Scalar, Shape, TensorType};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -137,6 +137,13 @@ pub struct Lines {
     pub outer: usize,
     pub length: usize,
     pub inner: usize,
+}
+
+impl Lines {
+    pub fn along(ty: &TensorType, axis: usize) -> Self {
+        let (shape, inner) = (ty.shape(), ty.strides()[axis]);
+        Self { outer: shape[..axis].iter().product(), length: shape[axis], inner }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -1,1 +1,76 @@
+//! The CPU as a device.
+//!
+//! Each candidate is an [`route::Executable`]: `interpreter` runs a program as it stands, and the
+//! others run what fusion makes of it. They share one kind of frame, and the work in `lines`.
 
+mod frame;
+mod host;
+mod interpreter;
+mod lanes;
+mod layout;
+mod lines;
+mod memory;
+mod route;
+mod run;
+mod span;
+mod total;
+
+use std::sync::Arc;
+
+use wavegate_device::{Device, Memory, Offer, Result, Staging};
+use wavegate_protocol::{Candidate, DeviceId, DeviceInfo, DeviceKind, Enqueue, Region};
+use wavegate_wave::program::Program;
+
+use crate::lanes::Lanes;
+use crate::memory::{Block, Resident};
+use crate::route::{CpuRoute, Draft, Ports};
+
+const CANDIDATES: [Candidate; 1] = [Candidate::SharedRuntime];
+
+pub fn describe() -> DeviceInfo {
+    DeviceInfo {
+        id: DeviceId { kind: DeviceKind::Cpu, ordinal: 0 },
+        name: host::name(),
+        memory: "host".into(),
+        memory_bytes: host::memory_bytes(),
+        candidates: CANDIDATES.into_iter().collect(),
+        enqueue: Enqueue::default(),
+    }
+}
+
+pub fn open() -> Arc<dyn Device> {
+    Arc::new(Cpu { info: describe(), lanes: Arc::new(Lanes::new(host::cores())) })
+}
+
+struct Cpu {
+    info: DeviceInfo,
+    lanes: Arc<Lanes>,
+}
+
+impl Device for Cpu {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn load(&self, bytes: Region) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(Resident::Loaded(bytes)))
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
+        Ok(Arc::new(Resident::Computed(Block::new(bytes)?)))
+    }
+
+    fn routes(&self, program: &Program, staging: &Staging) -> Offer {
+        let ports = Arc::new(Ports::new(program, staging));
+        let mut offer = Offer::default();
+        let mut consider = |candidate, draft: Result<Draft, String>| match draft {
+            Ok(draft) => {
+                let route = CpuRoute::new(candidate, draft, ports.clone(), self.lanes.clone());
+                offer.routes.push(Arc::new(route));
+            }
+            Err(reason) => offer.refused.push((candidate, reason)),
+        };
+        consider(Candidate::SharedRuntime, Ok(interpreter::draft(program)));
+        offer
+    }
+}

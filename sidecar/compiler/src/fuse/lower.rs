@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use smallvec::{SmallVec, smallvec};
 use wavegate_wave::program::{Carry, Combine, Op, Prim, Value};
-use wavegate_wave::{Dtype, Scalar, Shape, TensorType, limits};
+use wavegate_wave::{Dtype, Scalar, Shape, limits};
 
 use super::axes;
 use super::buffers::Buffers;
@@ -80,12 +80,12 @@ impl Lowering<'_> {
                 window: window.clone(),
             }),
             Prim::Scan { source, axis } => Step::Scan(Scan {
-                lines: lines(graph.ty(source), axis),
+                lines: Lines::along(graph.ty(source), axis),
                 source: self.buffers.dense(source),
                 sums: target,
             }),
             Prim::Sort { source, axis, descending } => Step::Sort(Sort {
-                lines: lines(graph.ty(source), axis),
+                lines: Lines::along(graph.ty(source), axis),
                 keep: graph.ty(value).shape()[axis],
                 descending,
                 source: self.buffers.dense(source),
@@ -292,9 +292,4 @@ fn dense(buffer: BufferId, shape: &[usize]) -> Access {
     let inner = |axis: usize| shape[axis + 1..].iter().product::<usize>() as i64;
     let strides = (0..shape.len()).map(|axis| if shape[axis] > 1 { inner(axis) } else { 0 });
     Access { buffer, index: Index { strides: strides.collect(), ..Index::default() } }
-}
-
-fn lines(ty: &TensorType, axis: usize) -> Lines {
-    let shape = ty.shape();
-    Lines { outer: shape[..axis].iter().product(), length: shape[axis], inner: ty.strides()[axis] }
 }

@@ -1,0 +1,12 @@
+//! The primitives that go through whole dense buffers in order, and so are never fused.
+
+pub mod scan;
+pub mod scatter;
+pub mod sort;
+
+use wavegate_compiler::plan::Lines;
+
+/// The position of the first element of a line, when lines have `length` elements.
+fn first(lines: Lines, length: usize, line: usize) -> usize {
+    line / lines.inner * length * lines.inner + line % lines.inner
+}

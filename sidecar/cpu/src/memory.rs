@@ -1,0 +1,122 @@
+//! The device's memory, which is the host's.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use parking_lot::Mutex;
+use wavegate_device::{DeviceError, Memory, Result};
+use wavegate_protocol::Region;
+
+use crate::span::Span;
+
+/// A block of this size or more is a mapping of its own.
+const MAPPED_BYTES: usize = 256 << 10;
+/// Freed mappings are kept, within these bounds, since touching fresh pages costs more than most
+/// of the work that is done on them.
+const SPARE_MAPPINGS: usize = 16;
+const SPARE_BYTES: usize = 256 << 20;
+/// Unmapping this much is left to another thread.
+const SLOW_UNMAP_BYTES: usize = 16 << 20;
+
+/// Oldest first.
+static SPARE: Mutex<VecDeque<MmapRaw>> = Mutex::new(VecDeque::new());
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct CacheLine(#[expect(dead_code, reason = "it is used through a span")] [u8; 64]);
+
+/// Memory that starts on a cache line. It may hold what an earlier block did, so only what has
+/// been written since may be given out.
+pub struct Block {
+    span: Span,
+    _lines: Vec<CacheLine>,
+    mapping: Option<MmapRaw>,
+}
+
+impl Block {
+    pub fn new(bytes: usize) -> Result<Self> {
+        if bytes < MAPPED_BYTES {
+            return Ok(Self::on_heap(bytes));
+        }
+        let mapping = take_spare(bytes).map_or_else(|| map(bytes), Ok)?;
+        let span = Span::new(mapping.as_mut_ptr(), bytes);
+        Ok(Self { span, _lines: Vec::new(), mapping: Some(mapping) })
+    }
+
+    pub fn on_heap(bytes: usize) -> Self {
+        let mut lines = vec![CacheLine([0; 64]); bytes.div_ceil(size_of::<CacheLine>())];
+        Self { span: Span::new(lines.as_mut_ptr().cast(), bytes), _lines: lines, mapping: None }
+    }
+
+    pub fn span(&self) -> Span {
+        self.span
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: whoever uses the span holds on to the block meanwhile.
+        unsafe { self.span.write(0..self.span.bytes()) }
+    }
+}
+
+fn take_spare(bytes: usize) -> Option<MmapRaw> {
+    let mut spare = SPARE.lock();
+    let position = spare.iter().rposition(|mapping| mapping.len() == bytes)?;
+    spare.remove(position)
+}
+
+fn map(bytes: usize) -> Result<MmapRaw> {
+    let failed = |error| DeviceError::NotSubmitted(format!("cannot map {bytes} bytes: {error}"));
+    let mapping = MmapOptions::new().len(bytes).map_anon().map_err(failed)?;
+    // Only a hint, which a kernel without huge pages refuses.
+    _ = mapping.advise(Advice::HugePage);
+    Ok(mapping.into())
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        let Some(mapping) = self.mapping.take() else { return };
+        let mut spare = SPARE.lock();
+        spare.push_back(mapping);
+        let mut evicted = Vec::new();
+        while spare.len() > SPARE_MAPPINGS
+            || spare.iter().map(MmapRaw::len).sum::<usize>() > SPARE_BYTES
+        {
+            evicted.extend(spare.pop_front());
+        }
+        drop(spare);
+        if evicted.iter().any(|mapping| mapping.len() >= SLOW_UNMAP_BYTES) {
+            // If no thread can start, the closure is dropped here, which unmaps them too.
+            _ = std::thread::Builder::new().spawn(move || drop(evicted));
+        }
+    }
+}
+
+pub enum Resident {
+    /// The gateway's own mapping, which is read-only.
+    Loaded(Region),
+    Computed(Block),
+}
+
+impl Resident {
+    pub fn of(memory: &Arc<dyn Memory>) -> Result<&Self> {
+        let foreign = || DeviceError::NotSubmitted("a tensor belongs to another device".into());
+        (&**memory as &dyn Any).downcast_ref().ok_or_else(foreign)
+    }
+
+    pub fn span(&self) -> Span {
+        match self {
+            Self::Loaded(region) => Span::new(region.as_ptr(), region.len()),
+            Self::Computed(block) => block.span(),
+        }
+    }
+}
+
+impl Memory for Resident {
+    fn read(&self, into: &mut [u8]) -> Result<()> {
+        // SAFETY: the trait promises that no run which writes them is in flight.
+        into.copy_from_slice(unsafe { self.span().read(0..into.len()) });
+        Ok(())
+    }
+}
