@@ -1,12 +1,28 @@
 //! Everything that the gateway and a sidecar share: their messages, and the memory, rings and
 //! socket that carry them.
+//!
+//! The socket carries what is rare or comes with a file: [`Request`]s and their replies. Each
+//! gateway worker has an [`Arena`] for tensor bytes and, to each sidecar, a pair of rings for
+//! what happens in every job: [`Order`]s and [`Completion`]s.
 
+mod arena;
 mod candidate;
 mod device;
+mod doorbell;
+mod frame;
+mod message;
 mod region;
+pub mod ring;
+pub mod socket;
 mod trace;
 
+pub use arena::{Arena, Lease};
 pub use candidate::{Candidate, Candidates};
 pub use device::{DeviceId, DeviceInfo, DeviceKind, Enqueue, NativeEnqueue};
-pub use region::Region;
-pub use trace::{DeviceTime, GraphUpdate, KernelTime};
+pub use doorbell::Doorbell;
+pub use message::{
+    Answer, Completion, Envelope, Order, PlanId, PlanSpec, Quote, Report, Request, Setup, Share,
+    Slot, Submission, TensorId,
+};
+pub use region::{Frozen, Region};
+pub use trace::{Considered, DeviceTime, GraphUpdate, HostStages, KernelTime, Trace};

@@ -67,3 +67,42 @@ impl Region {
         unsafe { std::slice::from_raw_parts_mut(self.as_ptr().add(offset), bytes) }
     }
 }
+
+/// A mapped file that is never written again: a stored tensor, or a memfd that has been filled.
+#[derive(Debug)]
+pub struct Frozen(Region);
+
+impl Frozen {
+    pub fn open(file: &File) -> io::Result<Self> {
+        Region::open_read_only(file.as_fd()).map(Self)
+    }
+
+    /// A new memfd with what `fill` writes over its zeros.
+    pub fn fill<T>(bytes: usize, fill: impl FnOnce(&mut [u8]) -> T) -> io::Result<(File, T)> {
+        let (region, file) = Region::create(bytes)?;
+        // SAFETY: nothing else has the file yet.
+        Ok((file, fill(unsafe { region.slice_mut(0, bytes) })))
+    }
+
+    /// Fills a memfd that the peer has made for the purpose, and does not read until told.
+    pub fn fill_from_peer<T>(file: BorrowedFd, fill: impl FnOnce(&mut [u8]) -> T) -> io::Result<T> {
+        let region = Region::open(file)?;
+        // SAFETY: the peer leaves the file alone meanwhile.
+        Ok(fill(unsafe { region.slice_mut(0, region.len()) }))
+    }
+}
+
+impl std::ops::Deref for Frozen {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: nobody writes the file.
+        unsafe { self.0.slice(0, self.0.len()) }
+    }
+}
+
+impl AsRef<[u8]> for Frozen {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}

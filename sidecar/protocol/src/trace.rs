@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::{Candidate, Candidates};
+
 /// Time on a device's own clock. It is a type apart so that it cannot be added to host time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -23,4 +25,44 @@ pub enum GraphUpdate {
     TopologyChanged,
     /// Any other refusal, with the driver's `CUgraphExecUpdateResult`.
     Other(u32),
+}
+
+/// The seven stages of a dispatch, in nanoseconds of host wall time.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct HostStages {
+    pub contract_validate_and_reserve: u64,
+    pub backing_and_input_encode: u64,
+    pub provider_node_encode: u64,
+    pub lane_reserve: u64,
+    pub device_runtime_submit: u64,
+    pub completion_arm: u64,
+    /// Encloses the three above.
+    pub lane_reserve_submit_and_arm: u64,
+}
+
+/// What the planner makes of one of the device's candidates.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Considered {
+    pub candidate: Candidate,
+    /// The cost in nanoseconds of the best route that uses it, or why it cannot serve.
+    pub cost: Result<u64, String>,
+    pub measured: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trace {
+    pub candidates: Candidates,
+    pub considered: Vec<Considered>,
+    pub graph_update: Option<GraphUpdate>,
+    pub host_ns: HostStages,
+    pub queued_ns: u64,
+    /// The whole batch's.
+    pub device_time: DeviceTime,
+    pub kernels: Vec<KernelTime>,
+    pub reserved_bytes: u64,
+    /// The jobs that ran together.
+    pub batch_size: usize,
+    /// Why this wave's jobs always run alone.
+    pub unbatchable: Option<String>,
 }

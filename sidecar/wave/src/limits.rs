@@ -1,6 +1,8 @@
 //! The table of limits: every bound on an input, a queue or a cache. `docs/limits.md` explains
 //! those that users can meet.
 
+use std::time::Duration;
+
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
@@ -20,8 +22,78 @@ pub const WAVE_NESTING: usize = 8;
 /// The largest constant or input whose value can decide a shape. Larger constants are resident.
 pub const HOST_VALUE_BYTES: usize = 4 * KIB;
 
+// Requests.
+/// A JSON body or a component.
+pub const BODY_BYTES: usize = 64 * MIB;
+/// The tensor bytes in one JSON reply.
+pub const REPLY_TENSOR_BYTES: usize = 64 * MIB;
+/// Work on more bytes than this leaves the thread that serves connections.
+pub const INLINE_WORK_BYTES: usize = 32 * KIB;
+pub const NPY_HEADER_BYTES: usize = 4 * KIB;
+pub const PAGE_ITEMS: usize = 1000;
+/// How long a client may be silent in the middle of a request, or between requests.
+pub const CLIENT_SILENCE: Duration = Duration::from_secs(75);
+/// A job's timeout where it gives none.
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+/// Threads that serve connections. Their sandboxes use up the address space at about thirty.
+pub const WORKERS: usize = 24;
+/// How long requests in progress get to finish at shutdown.
+pub const DRAIN_TIME: Duration = Duration::from_secs(30);
+
+// Tenants.
+/// Tensors, waves and modules that one tenant can store.
+pub const STORED_NAMES: usize = 100_000;
+/// Linked waves kept for one tenant, and the JSON that they may add up to.
+pub const CACHED_WAVES: usize = 256;
+pub const CACHED_WAVE_BYTES: usize = 256 * MIB;
+/// Signatures kept for one wave.
+pub const CACHED_SIGNATURES: usize = 64;
+/// Ways of staging and pinning one signature that are kept.
+pub const CACHED_VARIANTS: usize = 16;
+/// One tenant's uploads that are read at once; more wait.
+pub const CONCURRENT_UPLOADS: usize = 8;
+
 // Guests.
 pub const GUEST_MEMORY_BYTES: usize = 256 * MIB;
+/// Tensors, waves and completions that a guest can hold, of each kind.
+pub const GUEST_TENSORS: usize = 16_384;
+pub const GUEST_WAVES: usize = 256;
+pub const GUEST_COMPLETIONS: usize = 256;
+/// Waves that one job's trace describes.
+pub const TRACED_WAVES: usize = 256;
+/// Instances that one worker runs at once; more jobs wait.
+pub const WORKER_SANDBOXES: usize = 256;
+/// Tenants' components that one worker keeps mapped.
+pub const WORKER_MODULES: usize = 128;
+pub const COMPILE_TIME: Duration = Duration::from_secs(120);
+pub const COMPILE_MEMORY_BYTES: usize = 4096 * MIB;
+pub const CONCURRENT_COMPILES: usize = 2;
+
+// Between the gateway and a sidecar.
+pub const ARENA_BYTES: usize = 32 * MIB;
+pub const ARENA_TENSORS: usize = 16_384;
+/// Tensors up to this size pass through an arena; larger ones get a file of their own.
+pub const STAGED_TENSOR_BYTES: usize = MIB;
+pub const RING_BYTES: usize = 64 * KIB;
+pub const MESSAGE_BYTES: usize = 1024 * MIB;
+/// How long a thread polls for more work before it sleeps.
+pub const SPIN_TIME: Duration = Duration::from_micros(60);
+/// A GPU run is polled without sleeping for this long, since waking would be a large part of it.
+pub const SHORT_RUN: Duration = Duration::from_millis(1);
+/// How long a driver may take to list or open its devices.
+pub const DEVICE_START_TIME: Duration = Duration::from_secs(120);
 
 // Devices.
 pub const LANES: usize = 4;
+/// A sidecar's threads for requests that a job waits for, and for work that none does.
+pub const CONTROL_THREADS: usize = 4;
+pub const BACKGROUND_THREADS: usize = 2;
+/// Runs of one wave in flight: one on the device, and one ready behind it.
+pub const WAVE_RUNS: usize = 2;
+pub const BATCH_ROWS: usize = 512;
+/// The inputs and outputs of one batch.
+pub const BATCH_BYTES: usize = 32 * MIB;
+/// A frame that is idle for this long gives its memory back.
+pub const FRAME_IDLE_TIME: Duration = Duration::from_secs(60);
+/// Kernels that one wave's trace times.
+pub const TRACED_KERNELS: usize = 1024;

@@ -1,0 +1,132 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+use wavegate_wave::{Input, LinkedWave, Result};
+
+use crate::{Candidate, DeviceId, DeviceTime, Trace};
+
+/// A resident tensor. The gateway numbers these and plans, and never reuses a number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TensorId(pub u64);
+
+/// A wave prepared for one signature.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct PlanId(pub u64);
+
+/// The first message on the socket, with the sidecar's doorbell. The reply is a
+/// `Result<(), String>`, once the device is open.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Setup {
+    pub device: DeviceId,
+    /// The sidecar's part of the physical device's memory.
+    pub budget_bytes: u64,
+    pub cache: PathBuf,
+}
+
+/// A request, or the `Result<Answer>` that repeats its serial number.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Envelope<T> {
+    pub serial: u64,
+    pub body: T,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// Connects a worker. Comes with its arena, its ring of orders, its ring of completions and
+    /// its doorbell.
+    Attach,
+    /// Makes the file that comes with it resident.
+    Load(TensorId),
+    /// Copies a resident tensor into the file that comes with it.
+    Read(TensorId),
+    /// Asks what a wave would cost here.
+    Quote(PlanSpec),
+    /// Readies a wave for submission, with its resident constants. Answered with a quote.
+    Prepare { plan: PlanId, spec: PlanSpec, constants: Vec<TensorId> },
+    /// Sent when nothing in flight uses the tensor.
+    ReleaseTensor(TensorId),
+    /// Sent when nothing in flight uses the plan.
+    ReleasePlan(PlanId),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Done,
+    Quote(Quote),
+    /// The tensor would fit the device, but not just now.
+    NoRoom,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PlanSpec {
+    pub share: Share,
+    /// The same for every plan of one linked wave, which belongs to one tenant.
+    pub wave_id: u64,
+    pub wave: Arc<LinkedWave>,
+    pub inputs: Vec<Input>,
+    /// For each input and output, whether its slot will be in the arena.
+    pub staged_inputs: Vec<bool>,
+    pub staged_outputs: Vec<bool>,
+    pub candidate: Option<Candidate>,
+}
+
+/// A tenant, as far as a sidecar needs to know one.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Share {
+    pub tenant: u64,
+    pub memory_bytes: u64,
+    pub weight: u32,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Quote {
+    /// One run, once the best route is built.
+    pub run_ns: u64,
+    /// What the first run would take beyond that.
+    pub preparation_ns: u64,
+    pub reserved_bytes: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    Submit(Submission),
+    /// Ends a submission early. It still gets its one completion.
+    Cancel {
+        ticket: u64,
+        plan: PlanId,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Submission {
+    pub ticket: u64,
+    pub plan: PlanId,
+    pub inputs: SmallVec<[Slot; 4]>,
+    pub outputs: SmallVec<[Slot; 2]>,
+    pub explain: bool,
+}
+
+/// Where a tensor's bytes are, or are to go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Slot {
+    Arena { offset: usize },
+    Resident(TensorId),
+}
+
+/// Proof that the device has stopped using a submission's tensors.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Completion {
+    pub ticket: u64,
+    /// The submission's part of its batch's time, which a failure uses too.
+    pub device_time: DeviceTime,
+    pub outcome: Result<Report>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Report {
+    /// The plan's cost for one run, measured where the planner has settled.
+    pub run_ns: u64,
+    pub trace: Option<Box<Trace>>,
+}
