@@ -1,1 +1,73 @@
+//! The process that owns one device. It knows nothing of HTTP or WebAssembly.
+//!
+//! The `control` threads answer the gateway's socket, and do whatever may take long: loading
+//! tensors, validating waves and compiling. The one `dispatch` thread serves the rings: it checks
+//! each submission, batches what is waiting, reserves memory, and takes runs through the lanes.
+#![deny(unsafe_code)]
 
+mod batch;
+mod control;
+mod dispatch;
+mod job;
+mod ledger;
+#[expect(unsafe_code, reason = "slices of the gateway's shared memory")]
+mod link;
+mod plan;
+mod planner;
+mod queue;
+mod run;
+mod state;
+
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use wavegate_device::{Device, DeviceError};
+use wavegate_protocol::{DeviceInfo, DeviceKind, Doorbell, Setup, socket};
+use wavegate_wave::{Code, Error};
+
+use crate::state::State;
+
+/// The devices of one kind, or why there are none. This loads the kind's driver.
+pub fn describe(kind: DeviceKind) -> Result<Vec<DeviceInfo>, String> {
+    match kind {
+        DeviceKind::Cpu => Ok(vec![wavegate_cpu::describe()]),
+        DeviceKind::Cuda => wavegate_cuda::describe(),
+        DeviceKind::Opencl => wavegate_opencl::describe(),
+    }
+}
+
+fn open(setup: &Setup) -> Result<Arc<dyn Device>, String> {
+    match setup.device.kind {
+        DeviceKind::Cpu => Ok(wavegate_cpu::open()),
+        DeviceKind::Cuda => wavegate_cuda::open(setup.device.ordinal, &setup.cache),
+        DeviceKind::Opencl => wavegate_opencl::open(setup.device.ordinal, &setup.cache),
+    }
+}
+
+/// Serves the gateway at the other end of `socket`. The process ends when the gateway does.
+pub fn serve(socket: UnixStream) -> anyhow::Result<()> {
+    // A thread that has panicked leaves waves that would never complete.
+    std::panic::set_hook(Box::new(|panic| exit(&panic.to_string())));
+    let (setup, mut files) = socket::receive::<Setup>(&socket).context("reading the set-up")?;
+    let doorbell = Arc::new(Doorbell::from(files.pop().context("the set-up has no doorbell")?));
+    let device = open(&setup);
+    socket::send(&socket, &device.as_ref().map(drop), &[])?;
+    let state = Arc::new(State::new(device.map_err(|cause| anyhow!(cause))?, &setup, doorbell)?);
+    control::spawn(state.clone(), socket)?;
+    dispatch::run(&state)
+}
+
+/// Ends the process, which is the only sure way to stop a device. The gateway starts another.
+fn exit(cause: &str) -> ! {
+    tracing::error!(cause, "the sidecar cannot go on");
+    std::process::abort()
+}
+
+/// What to tell the user about a device's error, if this process can outlive it.
+fn survive(error: DeviceError) -> Error {
+    match error {
+        DeviceError::NotSubmitted(cause) => Error::new(Code::DeviceFailed, cause),
+        DeviceError::Indeterminate(cause) => exit(&cause),
+    }
+}

@@ -1,0 +1,106 @@
+//! Answers the gateway's requests, away from the dispatch thread.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use wavegate_protocol::{
+    Answer, Envelope, Frozen, PlanId, PlanSpec, Region, Request, TensorId, socket,
+};
+use wavegate_wave::{Code, Error, Result, limits};
+
+use crate::link::Link;
+use crate::plan::Plan;
+use crate::state::{Resident, State, thread_pool};
+use crate::survive;
+
+pub fn spawn(state: Arc<State>, socket: UnixStream) -> anyhow::Result<()> {
+    let pool = thread_pool("control", limits::CONTROL_THREADS)?;
+    let replies = Arc::new(Mutex::new(socket.try_clone()?));
+    std::thread::Builder::new().name("socket".into()).spawn(move || {
+        while let Ok((Envelope { serial, body }, files)) = socket::receive(&socket) {
+            let (state, replies) = (state.clone(), replies.clone());
+            pool.spawn_fifo(move || {
+                let reply = Envelope { serial, body: answer(&state, body, files) };
+                // If the gateway has gone, the loop around this sees it too.
+                _ = socket::send(&replies.lock(), &reply, &[]);
+            });
+        }
+        // The gateway has gone. A normal exit would run drivers' handlers, which wait for kernels.
+        _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+    })?;
+    Ok(())
+}
+
+fn answer(state: &State, request: Request, files: Vec<OwnedFd>) -> Result<Answer> {
+    match request {
+        Request::Load(id) => return load(state, id, only(&files)?),
+        Request::Read(id) => return read(state, id, only(&files)?),
+        Request::Quote(spec) => {
+            return Ok(Answer::Quote(Plan::new(state, spec, Vec::new())?.quote()));
+        }
+        Request::Prepare { plan, spec, constants } => {
+            return prepare(state, plan, spec, &constants);
+        }
+        Request::Attach => {
+            let link = Link::attach(files, &*state.device).map_err(failed)?;
+            state.new_links.lock().push(link);
+        }
+        Request::ReleaseTensor(id) => {
+            let tensor = state.tensors.lock().remove(&id);
+            drop(tensor);
+        }
+        Request::ReleasePlan(id) => {
+            let plan = state.plans.lock().remove(&id);
+            drop(plan);
+        }
+    }
+    // There is a new link to serve, or room for a wave that waits.
+    state.doorbell.ring();
+    Ok(Answer::Done)
+}
+
+fn load(state: &State, id: TensorId, file: &OwnedFd) -> Result<Answer> {
+    let region = Region::open_read_only(file.as_fd()).map_err(failed)?;
+    let (bytes, budget) = (region.len() as u64, state.ledger.budget_bytes());
+    if bytes > budget {
+        let device = state.device.info().id;
+        let detail = format!("a tensor of {bytes} bytes cannot fit the {budget} bytes of {device}");
+        return Err(Error::new(Code::MemoryLimit, detail));
+    }
+    let Some(charge) = state.ledger.charge(bytes) else {
+        return Ok(Answer::NoRoom);
+    };
+    let memory = state.device.load(region).map_err(survive)?;
+    state.tensors.lock().insert(id, Arc::new(Resident { memory, charge }));
+    Ok(Answer::Done)
+}
+
+fn read(state: &State, id: TensorId, file: &OwnedFd) -> Result<Answer> {
+    let tensor = state.tensor(id)?;
+    Frozen::fill_from_peer(file.as_fd(), |into| tensor.memory.read(into))
+        .map_err(failed)?
+        .map_err(survive)?;
+    Ok(Answer::Done)
+}
+
+fn prepare(state: &State, id: PlanId, spec: PlanSpec, constants: &[TensorId]) -> Result<Answer> {
+    let constants = constants.iter().map(|&id| state.tensor(id)).collect::<Result<_>>()?;
+    let plan = Plan::new(state, spec, constants)?;
+    plan.check_constants()?;
+    plan.planner.build_quickest()?;
+    let quote = plan.quote();
+    let prepared = Arc::new(state.families.enrol(plan));
+    state.plans.lock().insert(id, prepared);
+    Ok(Answer::Quote(quote))
+}
+
+fn only(files: &[OwnedFd]) -> Result<&OwnedFd> {
+    files.first().ok_or_else(|| failed(io::Error::other("a request came without its file")))
+}
+
+fn failed(error: io::Error) -> Error {
+    Error::new(Code::DeviceFailed, error.to_string())
+}

@@ -1,0 +1,114 @@
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+use wavegate_protocol::{Slot, Submission, TensorId};
+use wavegate_wave::Result;
+
+use crate::batch::Prepared;
+use crate::link::Link;
+use crate::plan::mismatch;
+use crate::state::{Resident, State};
+
+/// A submission whose tensors agree with its plan's contract.
+pub struct Job {
+    pub origin: Origin,
+    pub prepared: Arc<Prepared>,
+    pub inputs: SmallVec<[JobInput; 2]>,
+    pub outputs: SmallVec<[JobOutput; 2]>,
+    pub explain: bool,
+    pub check_time: Duration,
+    pub queued_at: Instant,
+    /// Set when a batch that it was in has failed.
+    pub runs_alone: bool,
+    pub cancelled: bool,
+}
+
+/// Where a job's completion goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Origin {
+    pub link: usize,
+    pub ticket: u64,
+}
+
+pub enum JobInput {
+    Staged(&'static [u8]),
+    Resident(Arc<Resident>),
+}
+
+pub enum JobOutput {
+    Staged(&'static mut [u8]),
+    Resident(TensorId),
+}
+
+impl Job {
+    pub fn check(
+        state: &State,
+        link: &Link,
+        origin: Origin,
+        submission: Submission,
+    ) -> Result<Self> {
+        let started = Instant::now();
+        let prepared = state.plans.lock().get(&submission.plan).cloned();
+        let prepared = prepared.ok_or_else(|| mismatch("its plan is unknown"))?;
+        let (spec, output_types) = (&prepared.plan.spec, prepared.plan.contract.outputs());
+        let agree = |slots: &[Slot], staged: &[bool]| {
+            slots.iter().map(|slot| matches!(slot, Slot::Arena { .. })).eq(staged.iter().copied())
+        };
+        if !agree(&submission.inputs, &spec.staged_inputs)
+            || !agree(&submission.outputs, &spec.staged_outputs)
+        {
+            return Err(mismatch("its tensors are not where its plan has them"));
+        }
+        let inputs = submission.inputs.iter().zip(&spec.inputs).map(|(slot, input)| match *slot {
+            Slot::Arena { offset } => link.input(offset, input.ty.bytes()).map(JobInput::Staged),
+            Slot::Resident(id) => match state.tensor(id)? {
+                tensor if tensor.charge.bytes() == input.ty.bytes() as u64 => {
+                    Ok(JobInput::Resident(tensor))
+                }
+                _ => Err(mismatch("a resident input has the wrong size")),
+            },
+        });
+        let inputs = inputs.collect::<Result<_>>()?;
+        let outputs = submission.outputs.iter().zip(output_types).map(|(slot, ty)| match *slot {
+            Slot::Arena { offset } => link.output(offset, ty.bytes()).map(JobOutput::Staged),
+            Slot::Resident(id) => Ok(JobOutput::Resident(id)),
+        });
+        let outputs = outputs.collect::<Result<_>>()?;
+        let queued_at = Instant::now();
+        Ok(Self {
+            origin,
+            prepared,
+            inputs,
+            outputs,
+            explain: submission.explain,
+            check_time: queued_at - started,
+            queued_at,
+            runs_alone: false,
+            cancelled: false,
+        })
+    }
+
+    /// The rows that it takes in a batch.
+    pub fn rows(&self) -> usize {
+        self.prepared.rows.as_ref().map_or(1, |rows| rows.count())
+    }
+
+    pub fn is_batched(&self, input: usize) -> bool {
+        self.prepared.rows.as_ref().is_ok_and(|rows| rows.is_batched(input))
+    }
+
+    /// Whether a job of the same family differs from this one only in its rows.
+    pub fn can_run_with(&self, other: &Self) -> bool {
+        let same = |(index, pair)| match pair {
+            _ if self.is_batched(index) => true,
+            (&JobInput::Staged(mine), &JobInput::Staged(theirs)) => mine == theirs,
+            (JobInput::Resident(mine), JobInput::Resident(theirs)) => Arc::ptr_eq(mine, theirs),
+            _ => false,
+        };
+        self.prepared.rows.is_ok()
+            && !self.runs_alone
+            && !other.runs_alone
+            && self.inputs.iter().zip(&other.inputs).enumerate().all(same)
+    }
+}

@@ -1,0 +1,88 @@
+use std::sync::Arc;
+
+use wavegate_device::Staging;
+use wavegate_protocol::{PlanSpec, Quote};
+use wavegate_wave::{Code, Contract, Error, Refusal, Result, TensorType};
+
+use crate::planner::Planner;
+use crate::state::{Resident, State};
+
+/// A validated wave at one signature, with the routes that can run it within its tenant's quota.
+pub struct Plan {
+    pub spec: PlanSpec,
+    pub contract: Contract,
+    pub constants: Vec<Arc<Resident>>,
+    pub planner: Planner,
+    resident_output_bytes: u64,
+}
+
+impl Plan {
+    pub fn new(state: &State, spec: PlanSpec, constants: Vec<Arc<Resident>>) -> Result<Self> {
+        let contract =
+            Contract::validate(&spec.wave, &spec.inputs).map_err(|refusal| match refusal {
+                Refusal::Invalid(error) => error,
+                Refusal::NeedsValue(_) => mismatch("an input that decides a shape has no value"),
+            })?;
+        if spec.staged_inputs.len() != spec.inputs.len()
+            || spec.staged_outputs.len() != contract.outputs().len()
+        {
+            return Err(mismatch("the staging is not that of the inputs and outputs"));
+        }
+        let program = contract.program();
+        let mut staging =
+            Staging { operands: spec.staged_inputs.clone(), outputs: spec.staged_outputs.clone() };
+        // Constants are resident, and the fault word comes to the host.
+        staging.operands.resize(program.operands.len(), false);
+        staging.outputs.resize(program.outputs.len(), true);
+
+        let outputs = contract.outputs().iter().zip(&spec.staged_outputs);
+        let resident_output_bytes =
+            outputs.filter(|(_, staged)| !**staged).map(|(ty, _)| ty.bytes() as u64).sum();
+        let device = state.device.info().id;
+        let (room_bytes, whose) = match state.ledger.budget_bytes() {
+            budget if budget < spec.share.memory_bytes => (budget, "the device has"),
+            _ => (spec.share.memory_bytes, "the tenant's `memory_bytes` quota is"),
+        };
+        let fits = |frame_bytes: u64| match frame_bytes.saturating_add(resident_output_bytes) {
+            bytes if bytes <= room_bytes => Ok(()),
+            bytes => {
+                let detail =
+                    format!("the wave needs {bytes} bytes on {device}, and {whose} {room_bytes}");
+                Err(Error::new(Code::MemoryLimit, detail).within("wave"))
+            }
+        };
+        let planner =
+            Planner::new(state.device.routes(program, &staging), spec.candidate, device, fits)?;
+        Ok(Self { spec, contract, constants, planner, resident_output_bytes })
+    }
+
+    /// A quote needs no constants, but a run needs each at the size that the contract gives it.
+    pub fn check_constants(&self) -> Result<()> {
+        let expected = self.contract.program().operands[self.spec.inputs.len()..]
+            .iter()
+            .map(TensorType::bytes);
+        if expected.eq(self.constants.iter().map(|constant| constant.charge.bytes() as usize)) {
+            return Ok(());
+        }
+        Err(mismatch("the constants are not those of the wave"))
+    }
+
+    pub fn reserved_bytes(&self, route: usize) -> u64 {
+        self.planner.route(route).frame_bytes() + self.resident_output_bytes
+    }
+
+    pub fn quote(&self) -> Quote {
+        let (route, first_ns) = self.planner.quickest();
+        let run_ns = self.planner.run_ns();
+        Quote {
+            run_ns,
+            preparation_ns: first_ns.saturating_sub(run_ns),
+            reserved_bytes: self.reserved_bytes(route),
+        }
+    }
+}
+
+/// The gateway has sent something that disagrees with the contract that both sides derived.
+pub fn mismatch(what: &str) -> Error {
+    Error::new(Code::DeviceFailed, format!("the sidecar refused a submission: {what}"))
+}
