@@ -1,1 +1,28 @@
+//! The process that users talk to: HTTP, tenants, jobs and the broker. It loads no driver, and of
+//! the sidecar's crates it knows only `wave` and `protocol`.
+//!
+//! Its children are the running binary itself, which must give three subcommands their standard
+//! input as a socket: `sidecar DEVICE`, `describe KIND` and `compile` (see [`serve_compiler`]).
+#![deny(unsafe_code)]
 
+mod blocking;
+mod broker;
+mod child;
+mod compiler;
+mod config;
+mod http;
+mod job;
+mod npy;
+mod server;
+mod service;
+mod tenants;
+mod text;
+mod worker;
+
+pub use broker::{Inventory, Unavailable};
+pub use compiler::serve_compiler;
+pub use config::Config;
+pub use server::Server;
+pub use service::Service;
+pub use tenants::{admin_token, new_token};
+pub use text::decode_text;

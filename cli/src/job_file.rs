@@ -1,0 +1,134 @@
+//! A job file's references to the files beside it. The service opens no path, so each file is
+//! stored under a passing name, which takes its place in the descriptor.
+//!
+//! The rest of the text goes as it was written, so that the service judges the user's own JSON.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::Context;
+use serde_json::value::RawValue;
+use wavegate_wave::json::Entries;
+
+use crate::client::Client;
+use crate::settings::read_text;
+
+/// Deeper than a wave's nested graphs can go.
+const SEARCH_DEPTH: usize = 64;
+
+/// The files that have been stored for one job. Dropping this deletes them.
+pub struct Uploads<'a> {
+    client: &'a Client,
+    paths: Vec<String>,
+}
+
+impl<'a> Uploads<'a> {
+    pub fn new(client: &'a Client) -> Self {
+        Self { client, paths: Vec::new() }
+    }
+
+    /// The descriptor to send for a job file.
+    pub fn descriptor(&mut self, text: &str, folder: &Path) -> anyhow::Result<String> {
+        // What is wrong with the JSON is for the service to say.
+        let Ok(Entries::<&RawValue>(fields)) = serde_json::from_str(text) else {
+            return Ok(text.to_owned());
+        };
+        let mut edits = Vec::new();
+        for (field, value) in fields {
+            let file = serde_json::from_str::<String>(value.get())
+                .ok()
+                .filter(|name| is_path(name))
+                .map(|name| folder.join(name));
+            match (&*field, file) {
+                ("module", Some(file)) => {
+                    edits.push((value.get(), self.store("modules", "application/wasm", &file)?))
+                }
+                ("wave", Some(file)) => edits.push((value.get(), self.wave(&file)?)),
+                ("wave" | "inputs", None) => {
+                    self.find_tensors(value, folder, SEARCH_DEPTH, &mut edits)?
+                }
+                _ => {}
+            }
+        }
+        Ok(apply(text, edits))
+    }
+
+    fn wave(&mut self, file: &Path) -> anyhow::Result<String> {
+        let text = read_text(file)?;
+        let wave = serde_json::from_str(&text)
+            .with_context(|| format!("{} is not JSON", file.display()))?;
+        let mut edits = Vec::new();
+        self.find_tensors(wave, file.parent().unwrap_or(file), SEARCH_DEPTH, &mut edits)?;
+        Ok(apply(&text, edits))
+    }
+
+    fn find_tensors<'t>(
+        &mut self,
+        value: &'t RawValue,
+        folder: &Path,
+        depth: usize,
+        edits: &mut Vec<(&'t str, String)>,
+    ) -> anyhow::Result<()> {
+        let text = value.get();
+        if depth == 0 || !text.contains(r#""file""#) {
+            return Ok(());
+        }
+        let children: Vec<&RawValue> = match serde_json::from_str::<Entries<&RawValue>>(text) {
+            Ok(Entries(fields)) => {
+                if let [(key, name)] = &fields[..]
+                    && key == "file"
+                    && let Ok(name) = serde_json::from_str::<String>(name.get())
+                    // At the top, "file" is the name of an input.
+                    && depth < SEARCH_DEPTH
+                {
+                    let name = self.store("tensors", "application/x-npy", &folder.join(name))?;
+                    edits.push((text, format!(r#"{{"ref": {name}}}"#)));
+                    return Ok(());
+                }
+                fields.into_iter().map(|(_, child)| child).collect()
+            }
+            Err(_) => serde_json::from_str(text).unwrap_or_default(),
+        };
+        children
+            .into_iter()
+            .try_for_each(|child| self.find_tensors(child, folder, depth - 1, edits))
+    }
+
+    /// Gives the stored name, as JSON.
+    fn store(&mut self, collection: &str, media_type: &str, file: &Path) -> anyhow::Result<String> {
+        let name = format!("run-{:016x}", fastrand::u64(..));
+        let path = format!("/v1/{collection}/{name}");
+        let opened = File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
+        self.client
+            .put(&path, media_type, opened)
+            .with_context(|| format!("cannot send {}", file.display()))?;
+        self.paths.push(path);
+        Ok(format!("{name:?}"))
+    }
+}
+
+impl Drop for Uploads<'_> {
+    fn drop(&mut self) {
+        for path in &self.paths {
+            if let Err(error) = self.client.delete(path) {
+                eprintln!("warning: {path} is still stored: {error:#}");
+            }
+        }
+    }
+}
+
+/// No stored name starts in one of these ways.
+fn is_path(name: &str) -> bool {
+    ["./", "../", "/"].iter().any(|start| name.starts_with(start))
+}
+
+/// Replaces parts of `text`, which are given in order.
+fn apply(text: &str, edits: Vec<(&str, String)>) -> String {
+    let (mut edited, mut copied) = (String::new(), 0);
+    for (part, replacement) in edits {
+        let start = part.as_ptr().addr() - text.as_ptr().addr();
+        edited.extend([&text[copied..start], &replacement]);
+        copied = start + part.len();
+    }
+    edited + &text[copied..]
+}

@@ -1,0 +1,60 @@
+use std::io::Write;
+use std::net::ToSocketAddrs;
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+use tokio::signal::unix::{SignalKind, signal};
+use wavegate_gateway::{Server, Service, admin_token};
+
+use crate::settings::Settings;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "The operator's token is WAVEGATE_ADMIN_TOKEN, or else DIR/admin.token, which is made at first start."
+)]
+pub struct Arguments {
+    /// Where to listen. Port 0 takes a free one.
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8470")]
+    listen: String,
+    /// The folder for tenants and what they store.
+    #[arg(long, value_name = "DIR", default_value = "wavegate-data")]
+    data: PathBuf,
+    /// The folder for compiled kernels [default: DIR/cache].
+    #[arg(long, value_name = "DIR", env = "WAVEGATE_CACHE")]
+    cache: Option<PathBuf>,
+    /// Threads that serve connections [default: five eighths of the cores].
+    #[arg(long, value_name = "N")]
+    workers: Option<NonZero<usize>>,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn serve(
+    Arguments { listen, data, cache, workers, settings }: Arguments,
+) -> anyhow::Result<()> {
+    let mut config = settings.load()?;
+    config.workers = workers.or(config.workers);
+    let unusable = || format!("cannot listen on {listen:?}: an address is like 127.0.0.1:8470");
+    let address = listen.to_socket_addrs().with_context(unusable)?.next().with_context(unusable)?;
+    let given =
+        std::env::var_os("WAVEGATE_ADMIN_TOKEN").map(|token| token.to_string_lossy().into_owned());
+    let cache = cache.unwrap_or_else(|| data.join("cache"));
+    let service = Arc::new(Service::open(&config, &data, &cache, || admin_token(given, &data))?);
+    let ((), server) =
+        tokio::join!(service.start_devices(), async { Server::bind(service.clone(), address) });
+    let server = server?;
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    writeln!(std::io::stdout(), "listening on http://{}", server.address()?)?;
+    server
+        .run(async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        })
+        .await
+}

@@ -1,0 +1,26 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use wavegate_gateway::{Config, decode_text};
+
+/// What every command that opens devices takes.
+#[derive(clap::Args)]
+pub struct Settings {
+    /// A TOML file of settings.
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Settings {
+    pub fn load(&self) -> anyhow::Result<Config> {
+        let Some(path) = &self.config else { return Ok(Config::default()) };
+        toml::from_str(&read_text(path)?).with_context(|| format!("cannot use {}", path.display()))
+    }
+}
+
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
+    let text = || -> anyhow::Result<_> {
+        Ok(decode_text(&std::fs::read(path)?).map_err(|error| anyhow!(error.detail))?.into_owned())
+    };
+    text().with_context(|| format!("cannot read {}", path.display()))
+}

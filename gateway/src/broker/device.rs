@@ -1,0 +1,99 @@
+//! A device, and the thread that keeps a sidecar running for it.
+
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
+
+use arc_swap::{ArcSwapOption, Guard};
+use tokio::sync::watch;
+use wavegate_protocol::{DeviceInfo, Setup};
+use wavegate_wave::{Code, Error, Result};
+
+use super::port::Port;
+use super::sidecar::Sidecar;
+
+/// The pause before a restart doubles between these, until a sidecar outlives the longer.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+pub struct Device {
+    pub info: DeviceInfo,
+    setup: Setup,
+    ports: Arc<[Port]>,
+    supervised: Once,
+    running: ArcSwapOption<Sidecar>,
+    /// Why the last start failed, if it did. It is sent again after every start.
+    failure: watch::Sender<Option<String>>,
+}
+
+impl Device {
+    pub(super) fn new(info: DeviceInfo, setup: Setup, ports: Arc<[Port]>) -> Self {
+        let (running, failure) = Default::default();
+        Self { info, setup, ports, supervised: Once::new(), running, failure }
+    }
+
+    pub fn budget_bytes(&self) -> u64 {
+        self.setup.budget_bytes
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.running().is_some()
+    }
+
+    pub(super) fn running(&self) -> Guard<Option<Arc<Sidecar>>> {
+        self.running.load()
+    }
+
+    /// Returns once a sidecar is running, or has failed to start.
+    pub async fn start(self: &Arc<Self>) {
+        _ = self.sidecar().await;
+    }
+
+    pub(super) async fn sidecar(self: &Arc<Self>) -> Result<Arc<Sidecar>> {
+        if let Some(sidecar) = self.running.load_full() {
+            return Ok(sidecar);
+        }
+        let mut starts = self.failure.subscribe();
+        self.supervised.call_once(|| {
+            let device = self.clone();
+            std::thread::spawn(move || device.supervise());
+        });
+        loop {
+            if let Some(sidecar) = self.running.load_full() {
+                return Ok(sidecar);
+            } else if let Some(cause) = &*starts.borrow() {
+                let detail = format!("{} cannot start: {cause}", self.info.id);
+                return Err(Error::new(Code::DeviceFailed, detail));
+            }
+            _ = starts.changed().await;
+        }
+    }
+
+    fn supervise(&self) -> ! {
+        let (device, mut pause) = (self.info.id, SHORTEST_PAUSE);
+        loop {
+            match Sidecar::start(&self.setup, &self.ports) {
+                Ok((sidecar, mut child)) => {
+                    let started = Instant::now();
+                    self.running.store(Some(sidecar.clone()));
+                    self.failure.send_replace(None);
+                    sidecar.take_replies();
+                    self.running.store(None);
+                    // Only its exit proves that the device has stopped using what it was given.
+                    let status = child.end();
+                    tracing::warn!(%device, status, "a sidecar ended, and is being replaced");
+                    sidecar.close();
+                    if started.elapsed() > LONGEST_PAUSE {
+                        pause = SHORTEST_PAUSE;
+                    }
+                }
+                Err(error) => {
+                    if self.failure.send_replace(Some(error.to_string())).is_none() {
+                        tracing::error!(%device, %error, "a sidecar cannot start");
+                    }
+                }
+            }
+            std::thread::sleep(pause);
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! One worker's rings to one sidecar, and the submissions that are in flight on them.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Instant;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use wavegate_protocol::ring::{Receiver, Ring, Sender};
+use wavegate_protocol::{Completion, Doorbell, Order, PlanId, Submission};
+
+use super::port::Port;
+use super::submit::Pending;
+
+/// The lock is its worker's alone, but for guests that have moved to other threads.
+pub struct Link(Mutex<Option<Open>>);
+
+struct Open {
+    orders: Sender<Order>,
+    completions: Receiver<Completion>,
+    pending: HashMap<u64, Pending>,
+    tickets: u64,
+    /// Until when a completion is so near that sleeping would be a large part of the wait.
+    poll_until: Instant,
+}
+
+impl Link {
+    /// Also gives the descriptors for an `Attach`.
+    pub fn new(port: &Port, sidecar: Arc<Doorbell>) -> io::Result<(Self, [OwnedFd; 4])> {
+        let ((orders, orders_file), (completions, completions_file)) =
+            (Ring::create()?, Ring::create()?);
+        let files = [
+            port.arena.file().try_clone()?.into(),
+            orders_file.into(),
+            completions_file.into(),
+            port.doorbell.as_fd().try_clone_to_owned()?,
+        ];
+        let open = Open {
+            orders: Sender::new(orders, sidecar),
+            completions: Receiver::new(completions),
+            pending: HashMap::default(),
+            tickets: 0,
+            poll_until: Instant::now(),
+        };
+        Ok((Self(Mutex::new(Some(open))), files))
+    }
+
+    /// Numbers a submission and sends it. Gives its ticket, unless the sidecar has exited.
+    pub fn submit(
+        &self,
+        submission: Submission,
+        pending: Pending,
+        poll_until: Instant,
+    ) -> Option<u64> {
+        let mut open = self.0.lock();
+        let open = open.as_mut()?;
+        open.tickets += 1;
+        open.orders.push(&Order::Submit(Submission { ticket: open.tickets, ..submission }));
+        open.orders.flush();
+        open.pending.insert(open.tickets, pending);
+        open.poll_until = open.poll_until.max(poll_until);
+        Some(open.tickets)
+    }
+
+    pub fn cancel(&self, ticket: u64, plan: PlanId) {
+        if let Some(open) = self.0.lock().as_mut().filter(|open| open.pending.contains_key(&ticket))
+        {
+            open.orders.push(&Order::Cancel { ticket, plan });
+            open.orders.flush();
+        }
+    }
+
+    /// Delivers the completions that have arrived. Says whether the link should be polled again soon.
+    pub fn poll(&self, now: Instant) -> io::Result<bool> {
+        let Some(open) = &mut *self.0.lock() else { return Ok(false) };
+        let flushed = open.orders.flush();
+        let arrived = open.completions.fetch()?;
+        while let Some(completion) = open.completions.pop()? {
+            let pending = open.pending.remove(&completion.ticket);
+            pending
+                .ok_or_else(|| io::Error::other("a completion has no submission"))?
+                .complete(completion);
+        }
+        Ok(arrived || !flushed || !open.pending.is_empty() && now < open.poll_until)
+    }
+
+    /// Asks for the worker's doorbell at the next completion. Says whether it is safe to sleep.
+    pub fn sleep(&self) -> bool {
+        self.0.lock().as_ref().is_none_or(|open| open.completions.sleep())
+    }
+
+    pub fn wake(&self) {
+        self.0.lock().iter().for_each(|open| open.completions.wake());
+    }
+
+    /// How long the sidecar expects its running waves to take.
+    pub fn backlog_ns(&self) -> u64 {
+        self.0.lock().as_ref().map_or(0, |open| open.completions.gauge())
+    }
+
+    /// Ends every reservation, and fails its job.
+    pub fn close(&self) {
+        let open = self.0.lock().take();
+        drop(open);
+    }
+}

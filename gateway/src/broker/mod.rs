@@ -1,0 +1,71 @@
+//! The one owner of what spans sidecars: where each tensor is, each physical device's memory
+//! budget, and which sidecar gets a wave.
+
+mod device;
+mod link;
+mod per_sidecar;
+mod placement;
+mod port;
+mod probe;
+mod recent;
+mod sidecar;
+mod submit;
+mod tensor;
+mod variant;
+mod wave;
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use wavegate_protocol::Setup;
+
+pub use self::device::Device;
+pub use self::placement::{Bid, Selector, Target};
+use self::port::Port;
+pub use self::probe::{Inventory, Unavailable};
+pub use self::submit::{Finished, InFlight, Order};
+pub use self::tensor::Tensor;
+pub use self::wave::ReadyWave;
+use crate::Config;
+
+pub struct Broker {
+    devices: Vec<Arc<Device>>,
+    unavailable: Vec<Unavailable>,
+    /// One for each worker.
+    ports: Arc<[Port]>,
+}
+
+impl Broker {
+    /// Finds the devices. Each one's sidecar starts when it is first wanted.
+    pub fn new(config: &Config, cache: &Path) -> io::Result<Self> {
+        let ports: Arc<[Port]> =
+            (0..config.workers()).map(|_| Port::new()).collect::<io::Result<_>>()?;
+        let inventory = Inventory::probe(config);
+        let devices = inventory.devices.iter().map(|info| {
+            let budget_bytes = inventory.budget_bytes(info, config);
+            let setup = Setup { device: info.id, budget_bytes, cache: cache.to_owned() };
+            Arc::new(Device::new(info.clone(), setup, ports.clone()))
+        });
+        Ok(Self { devices: devices.collect(), unavailable: inventory.unavailable, ports })
+    }
+
+    pub fn devices(&self) -> &[Arc<Device>] {
+        &self.devices
+    }
+
+    pub fn unavailable(&self) -> &[Unavailable] {
+        &self.unavailable
+    }
+
+    pub fn arena(&self, worker: usize) -> &Arc<wavegate_protocol::Arena> {
+        &self.ports[worker].arena
+    }
+}
+
+/// A number for a tensor, plan, wave or sidecar, which nothing else in this process has had.
+fn fresh_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
+}

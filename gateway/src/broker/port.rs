@@ -1,0 +1,80 @@
+//! What a worker shares with every sidecar, and the task that brings its completions in.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::Notify;
+use wavegate_protocol::{Arena, Doorbell};
+use wavegate_wave::limits;
+
+use super::Broker;
+use super::link::Link;
+use super::sidecar::Sidecar;
+
+pub struct Port {
+    pub arena: Arc<Arena>,
+    /// Rung by sidecars.
+    pub doorbell: Arc<Doorbell>,
+    /// Notified by submissions.
+    pub submitted: Notify,
+}
+
+impl Port {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            arena: Arena::create()?,
+            doorbell: Arc::new(Doorbell::new()?),
+            submitted: Notify::new(),
+        })
+    }
+}
+
+impl Broker {
+    /// Runs on the worker's own runtime. It polls for a moment after the last activity, and each
+    /// yield polls the sockets too, so a busy worker never pays for being woken.
+    pub async fn pump(&self, worker: usize) -> io::Result<()> {
+        let port = &self.ports[worker];
+        #[expect(unsafe_code, reason = "tokio has no safe way to wait for an eventfd")]
+        // SAFETY: a doorbell owns its one descriptor, and the `AsyncFd` keeps the doorbell alive.
+        let doorbell =
+            unsafe { AsyncFd::register_with_interest(port.doorbell.clone(), Interest::READABLE) }?;
+        let mut busy_at = Instant::now();
+        loop {
+            let (now, mut busy) = (Instant::now(), false);
+            self.each_link(worker, |sidecar, link| match link.poll(now) {
+                Ok(active) => busy |= active,
+                Err(error) => sidecar.abandon(&error),
+            });
+            if busy {
+                busy_at = now;
+            }
+            if now - busy_at < limits::SPIN_TIME {
+                tokio::task::yield_now().await;
+                continue;
+            }
+            self.each_link(worker, |_, link| busy |= !link.sleep());
+            if !busy {
+                tokio::select! {
+                    () = port.submitted.notified() => {}
+                    rung = doorbell.readable() => {
+                        port.doorbell.clear();
+                        rung?.clear_ready();
+                    }
+                }
+            }
+            self.each_link(worker, |_, link| link.wake());
+            busy_at = Instant::now();
+        }
+    }
+
+    fn each_link(&self, worker: usize, mut visit: impl FnMut(&Sidecar, &Link)) {
+        for device in &self.devices {
+            if let Some(sidecar) = &*device.running() {
+                visit(sidecar, &sidecar.links[worker]);
+            }
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! One sidecar process, from its start to its exit, and the requests that go over its socket.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, mpsc};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use wavegate_protocol::{Answer, DeviceId, Doorbell, Envelope, Request, Setup, socket};
+use wavegate_wave::{Code, Error, Result, limits};
+
+use super::fresh_id;
+use super::link::Link;
+use super::port::Port;
+use crate::child::Child;
+
+pub struct Sidecar {
+    /// Tells this process from earlier and later ones for the same device.
+    pub serial: u64,
+    pub device: DeviceId,
+    /// One for each worker.
+    pub links: Vec<Link>,
+    socket: UnixStream,
+    outbox: mpsc::Sender<(Envelope<Request>, Option<OwnedFd>)>,
+    /// `None` once the process has exited.
+    waiters: Mutex<Option<HashMap<u64, Waiter>>>,
+}
+
+struct Waiter {
+    reply: oneshot::Sender<Result<Answer>>,
+    _subject: Box<dyn Send>,
+}
+
+impl Sidecar {
+    /// Blocks until the device is open and every worker is attached.
+    pub fn start(setup: &Setup, ports: &[Port]) -> io::Result<(Arc<Self>, Child)> {
+        let child = Child::spawn(&["sidecar", &setup.device.to_string()])?;
+        let doorbell = Arc::new(Doorbell::new()?);
+        child.socket.set_read_timeout(Some(limits::DEVICE_START_TIME))?;
+        socket::send(&child.socket, setup, &[doorbell.as_fd().try_clone_to_owned()?])?;
+        socket::receive::<Result<(), String>>(&child.socket)?.0.map_err(io::Error::other)?;
+        let attach = |port| {
+            let (link, files) = Link::new(port, doorbell.clone())?;
+            socket::send(&child.socket, &Envelope { serial: 0, body: Request::Attach }, &files)?;
+            socket::receive::<Envelope<Result<Answer>>>(&child.socket)?
+                .0
+                .body
+                .map_err(io::Error::other)?;
+            Ok(link)
+        };
+        let links = ports.iter().map(attach).collect::<io::Result<_>>()?;
+        child.socket.set_read_timeout(None)?;
+
+        let (outbox, requests) = mpsc::channel::<(_, Option<OwnedFd>)>();
+        let socket = child.socket.try_clone()?;
+        std::thread::Builder::new().name("sidecar-writer".into()).spawn(move || {
+            _ = requests
+                .iter()
+                .try_for_each(|(request, file)| socket::send(&socket, &request, file.as_slice()));
+            // If a request was lost, this ends the sidecar, so that nobody waits for its reply.
+            _ = socket.shutdown(std::net::Shutdown::Both);
+        })?;
+        let waiters = Mutex::new(Some(HashMap::default()));
+        let socket = child.socket.try_clone()?;
+        Ok((
+            Arc::new(Self {
+                serial: fresh_id(),
+                device: setup.device,
+                links,
+                socket,
+                outbox,
+                waiters,
+            }),
+            child,
+        ))
+    }
+
+    /// Hands replies to their waiters until the socket fails.
+    pub fn take_replies(&self) {
+        while let Ok((Envelope { serial, body }, _)) = socket::receive(&self.socket) {
+            let waiter = self.waiters.lock().as_mut().and_then(|waiters| waiters.remove(&serial));
+            if let Some(waiter) = waiter {
+                _ = waiter.reply.send(body);
+            }
+        }
+    }
+
+    /// Has the supervisor replace a process that has broken the protocol.
+    pub fn abandon(&self, error: &io::Error) {
+        tracing::error!(device = %self.device, %error, "a sidecar's ring is corrupt");
+        _ = self.socket.shutdown(std::net::Shutdown::Both);
+    }
+
+    /// Fails all that waits for the process, which has exited.
+    pub fn close(&self) {
+        let waiters = self.waiters.lock().take();
+        drop(waiters);
+        self.links.iter().for_each(Link::close);
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.waiters.lock().is_none()
+    }
+
+    /// `subject` lives until the reply even if this future does not, since a sidecar answers out
+    /// of order, and a release must not overtake the request that makes or uses its subject.
+    pub async fn ask(
+        &self,
+        request: Request,
+        file: Option<OwnedFd>,
+        subject: impl Send + 'static,
+    ) -> Result<Answer> {
+        let (serial, (reply, answer)) = (fresh_id(), oneshot::channel());
+        let waiter = Waiter { reply, _subject: Box::new(subject) };
+        self.waiters.lock().as_mut().ok_or_else(|| lost(self.device))?.insert(serial, waiter);
+        _ = self.outbox.send((Envelope { serial, body: request }, file));
+        answer.await.map_err(|_| lost(self.device))?
+    }
+
+    /// Sends a request whose reply does not matter.
+    pub fn tell(&self, request: Request) {
+        _ = self.outbox.send((Envelope { serial: fresh_id(), body: request }, None));
+    }
+}
+
+pub fn lost(device: DeviceId) -> Error {
+    Error::new(Code::DeviceFailed, format!("the sidecar of {device} ended while it had this job"))
+}
+
+pub fn unexpected(answer: &Answer) -> Error {
+    Error::new(Code::DeviceFailed, format!("a sidecar gave the unexpected answer {answer:?}"))
+}

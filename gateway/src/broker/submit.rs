@@ -1,0 +1,190 @@
+//! A wave's way from a job to a sidecar's ring, and its completion's way back.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+use tokio::sync::oneshot;
+use wavegate_protocol::{
+    Completion, DeviceId, DeviceKind, DeviceTime, PlanSpec, Slot, Submission, Trace,
+};
+use wavegate_wave::{Result, TensorType, limits};
+
+use super::placement::Traffic;
+use super::sidecar::lost;
+use super::variant::{Plan, Variant};
+use super::wave::Signature;
+use super::{Bid, Broker, ReadyWave, Target, Tensor};
+use crate::tenants::{Meter, Reserved, Tenant};
+
+type Tensors = SmallVec<[Arc<Tensor>; 2]>;
+
+pub struct Order<'a> {
+    pub worker: usize,
+    pub tenant: &'a Tenant,
+    pub target: &'a Target,
+    pub wave: &'a ReadyWave,
+    /// In the order of the wave's inputs.
+    pub inputs: Tensors,
+    /// Whether the output of this name is to stay on the device.
+    pub stays: &'a (dyn Fn(&str) -> bool + Sync),
+    /// May refuse the wave, on seeing its outputs' types.
+    pub admit: &'a mut (dyn FnMut(&[TensorType]) -> Result<()> + Send),
+    pub explain: bool,
+}
+
+/// All that a submission uses. The link holds it until the completion or the sidecar's exit,
+/// whatever becomes of the job.
+pub struct Pending {
+    // First, so that the reservation has ended by the time that the job hears.
+    reserved: Reserved,
+    reply: oneshot::Sender<Reply>,
+    plan: Arc<Plan>,
+    _inputs: Tensors,
+    outputs: Tensors,
+}
+
+struct Reply {
+    device_time: DeviceTime,
+    outcome: Result<(Tensors, Option<Box<Trace>>)>,
+}
+
+impl Pending {
+    pub fn complete(self, Completion { device_time, outcome, .. }: Completion) {
+        self.reserved.end(device_time);
+        let outcome = outcome.map(|report| {
+            self.plan.record(report.run_ns);
+            (self.outputs, report.trace)
+        });
+        _ = self.reply.send(Reply { device_time, outcome });
+    }
+}
+
+/// A submitted wave. Dropping it cancels the wave.
+pub struct InFlight {
+    broker: Arc<Broker>,
+    worker: usize,
+    plan: Arc<Plan>,
+    /// `None` once the wave has ended.
+    ticket: Option<u64>,
+    bids: Vec<Bid>,
+    reply: oneshot::Receiver<Reply>,
+}
+
+pub struct Finished {
+    pub outputs: Tensors,
+    pub device: DeviceId,
+    pub device_time: DeviceTime,
+    pub bids: Vec<Bid>,
+    pub trace: Option<Box<Trace>>,
+}
+
+impl InFlight {
+    pub async fn wait(mut self) -> Result<Finished> {
+        let device = self.plan.handle.sidecar.device;
+        let reply = (&mut self.reply).await;
+        self.ticket = None;
+        let Reply { device_time, outcome } = reply.map_err(|_| lost(device))?;
+        let (outputs, trace) = outcome?;
+        Ok(Finished { outputs, device, device_time, bids: std::mem::take(&mut self.bids), trace })
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        if let Some(ticket) = self.ticket {
+            self.plan.handle.sidecar.links[self.worker].cancel(ticket, self.plan.handle.id);
+            self.broker.ports[self.worker].submitted.notify_one();
+        }
+    }
+}
+
+impl Broker {
+    /// Validates a wave, places it, brings its tensors there and queues it.
+    pub async fn submit(self: &Arc<Self>, order: Order<'_>) -> Result<InFlight> {
+        let (worker, port) = (order.worker, &self.ports[order.worker]);
+        let signature = order.wave.signature(&order.inputs).await?;
+        (order.admit)(&signature.outputs)?;
+        let (mut leases, mut returned_bytes) = (SmallVec::<[_; 2]>::new(), 0);
+        for (ty, name) in signature.outputs.iter().zip(order.wave.linked.output_names()) {
+            let stays = (order.stays)(name);
+            let lease = if stays { None } else { Tensor::lease(ty, &port.arena) };
+            returned_bytes += if stays || lease.is_some() { 0 } else { ty.bytes() };
+            leases.push(lease);
+        }
+        let variant = order.variant(&signature, leases.iter().map(Option::is_some));
+        let traffic = Traffic { inputs: &order.inputs, returned_bytes };
+        let (sidecar, bids) = self.place(worker, order.target, &variant, traffic).await?;
+        let plan = variant.plan(&sidecar).await?;
+
+        let mut submission = Submission {
+            ticket: 0,
+            plan: plan.handle.id,
+            inputs: SmallVec::new(),
+            outputs: SmallVec::new(),
+            explain: order.explain,
+        };
+        for input in &order.inputs {
+            submission.inputs.push(match input.arena_offset() {
+                Some(offset) => Slot::Arena { offset },
+                None => Slot::Resident(input.resident(&sidecar).await?.id),
+            });
+        }
+        let outputs = signature.outputs.iter().cloned().zip(leases).map(|(ty, lease)| {
+            let (slot, tensor) = match lease {
+                Some(lease) => (Slot::Arena { offset: lease.offset() }, Tensor::staged(ty, lease)),
+                None => {
+                    let (tensor, id) = Tensor::on_device(ty, sidecar.clone());
+                    (Slot::Resident(id), tensor)
+                }
+            };
+            submission.outputs.push(slot);
+            Arc::new(tensor)
+        });
+        let (outputs, (sender, reply)) = (outputs.collect(), oneshot::channel());
+        let reserved = Meter::reserve(order.tenant.meter(worker), plan.reserved_bytes);
+        let pending =
+            Pending { reserved, reply: sender, plan: plan.clone(), _inputs: order.inputs, outputs };
+        let ticket =
+            sidecar.links[worker].submit(submission, pending, Instant::now() + polling_time(&plan));
+        let ticket = Some(ticket.ok_or_else(|| lost(sidecar.device))?);
+        port.submitted.notify_one();
+        Ok(InFlight { broker: self.clone(), worker, plan, ticket, bids, reply })
+    }
+}
+
+/// How long the worker polls for a completion. A CPU wave of any length needs the core instead.
+fn polling_time(plan: &Plan) -> Duration {
+    let is_cpu = plan.handle.sidecar.device.kind == DeviceKind::Cpu;
+    let longest = if is_cpu { limits::SPIN_TIME } else { limits::SHORT_RUN };
+    let run = Duration::from_nanos(plan.run_ns());
+    if run > longest { Duration::ZERO } else { run + longest / 2 }
+}
+
+impl Order<'_> {
+    fn variant(
+        &self,
+        signature: &Signature,
+        staged_outputs: impl Iterator<Item = bool> + Clone,
+    ) -> Arc<Variant> {
+        let staged_inputs = self.inputs.iter().map(|input| input.arena_offset().is_some());
+        let wanted = |Variant { spec, .. }: &Variant| {
+            spec.candidate == self.target.candidate
+                && staged_inputs.clone().eq(spec.staged_inputs.iter().copied())
+                && staged_outputs.clone().eq(spec.staged_outputs.iter().copied())
+        };
+        let make = || {
+            let spec = PlanSpec {
+                share: self.tenant.share(),
+                wave_id: self.wave.id,
+                wave: self.wave.linked.clone(),
+                inputs: signature.inputs.clone(),
+                staged_inputs: staged_inputs.clone().collect(),
+                staged_outputs: staged_outputs.clone().collect(),
+                candidate: self.target.candidate,
+            };
+            Some(Variant::new(spec, self.wave.constants.clone()))
+        };
+        signature.variants.find(wanted, make).expect("it is made if it is not found")
+    }
+}

@@ -1,0 +1,244 @@
+//! A tensor, wherever its bytes are, and its copies on devices.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use wavegate_protocol::{Answer, Arena, DeviceKind, Frozen, Lease, Region, Request, TensorId};
+use wavegate_store::Blob;
+use wavegate_wave::{Code, Error, HostTensor, Result, TensorType, limits};
+
+use super::fresh_id;
+use super::per_sidecar::PerSidecar;
+use super::sidecar::{Sidecar, unexpected};
+use crate::blocking;
+
+/// How often a full device is asked again whether it has room.
+const ROOM_INTERVAL: Duration = Duration::from_millis(20);
+
+pub struct Tensor {
+    ty: TensorType,
+    home: Home,
+}
+
+enum Home {
+    /// In the arena of the worker whose job made it, and used by that job alone.
+    Staged(Lease),
+    Loadable {
+        source: Source,
+        copies: PerSidecar<Resident>,
+        uses: AtomicU64,
+    },
+}
+
+#[derive(Clone)]
+enum Source {
+    Heap(Bytes),
+    Stored(Arc<Blob>),
+    Device(Arc<Resident>),
+}
+
+/// A tensor in a sidecar, which frees it when this is dropped.
+pub struct Resident {
+    pub id: TensorId,
+    sidecar: Arc<Sidecar>,
+}
+
+impl Resident {
+    fn new(sidecar: Arc<Sidecar>) -> Arc<Self> {
+        Arc::new(Self { id: TensorId(fresh_id()), sidecar })
+    }
+}
+
+impl Drop for Resident {
+    fn drop(&mut self) {
+        self.sidecar.tell(Request::ReleaseTensor(self.id));
+    }
+}
+
+impl Tensor {
+    /// A job's own tensor. `fill` must write every byte.
+    pub fn fill(
+        ty: TensorType,
+        arena: &Arc<Arena>,
+        fill: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<Self> {
+        if let Some(mut lease) = Self::lease(&ty, arena) {
+            fill(lease.bytes_mut())?;
+            return Ok(Self::staged(ty, lease));
+        }
+        let mut bytes = vec![0; ty.bytes()];
+        fill(&mut bytes)?;
+        Ok(Self::on_heap(ty, bytes.into()))
+    }
+
+    pub fn on_heap(ty: TensorType, bytes: Bytes) -> Self {
+        Self::loadable(ty, Source::Heap(bytes))
+    }
+
+    pub fn stored(ty: TensorType, blob: Arc<Blob>) -> Self {
+        Self::loadable(ty, Source::Stored(blob))
+    }
+
+    /// Room in the arena, if the tensor is small and there is some.
+    pub(super) fn lease(ty: &TensorType, arena: &Arc<Arena>) -> Option<Lease> {
+        (ty.bytes() <= limits::STAGED_TENSOR_BYTES).then(|| arena.lease(ty.bytes()))?
+    }
+
+    pub(super) fn staged(ty: TensorType, lease: Lease) -> Self {
+        Self { ty, home: Home::Staged(lease) }
+    }
+
+    /// An output that a sidecar is to write and hold, and the number that it will have there.
+    pub(super) fn on_device(ty: TensorType, sidecar: Arc<Sidecar>) -> (Self, TensorId) {
+        let resident = Resident::new(sidecar);
+        let id = resident.id;
+        (Self::loadable(ty, Source::Device(resident)), id)
+    }
+
+    fn loadable(ty: TensorType, source: Source) -> Self {
+        Self {
+            ty,
+            home: Home::Loadable { source, copies: PerSidecar::default(), uses: AtomicU64::new(0) },
+        }
+    }
+
+    pub fn ty(&self) -> &TensorType {
+        &self.ty
+    }
+
+    pub fn blob(&self) -> Option<&Arc<Blob>> {
+        match &self.home {
+            Home::Loadable { source: Source::Stored(blob), .. } => Some(blob),
+            _ => None,
+        }
+    }
+
+    pub(super) fn arena_offset(&self) -> Option<usize> {
+        match &self.home {
+            Home::Staged(lease) => Some(lease.offset()),
+            Home::Loadable { .. } => None,
+        }
+    }
+
+    /// The same tensor as `keep` leaves it: for later jobs on any worker, and with no blob.
+    pub async fn unsaved(self: &Arc<Self>) -> Result<Arc<Self>> {
+        if self.arena_offset().is_none() && self.blob().is_none() {
+            return Ok(self.clone());
+        }
+        Ok(Arc::new(Self::on_heap(self.ty.clone(), self.bytes().await?)))
+    }
+
+    pub async fn bytes(&self) -> Result<Bytes> {
+        match &self.home {
+            Home::Staged(lease) => Ok(Bytes::copy_from_slice(lease.bytes())),
+            Home::Loadable { source: Source::Heap(bytes), .. } => Ok(bytes.clone()),
+            Home::Loadable { source, .. } => {
+                let file = Box::pin(source.clone().into_file(self.ty.bytes())).await?;
+                blocking::run(move || Frozen::open(&file))
+                    .await
+                    .map(Bytes::from_owner)
+                    .map_err(blocking::failed)
+            }
+        }
+    }
+
+    /// The value of a tensor that is small enough to decide a shape.
+    pub async fn value(&self) -> Result<Option<HostTensor>> {
+        if self.ty.bytes() > limits::HOST_VALUE_BYTES {
+            return Ok(None);
+        }
+        HostTensor::new(self.ty.clone(), &*self.bytes().await?).map(Some)
+    }
+
+    /// Its copy in a sidecar, made if need be. A full device is waited for.
+    pub(super) async fn resident(&self, sidecar: &Arc<Sidecar>) -> Result<Arc<Resident>> {
+        let Home::Loadable { source, copies, .. } = &self.home else {
+            unreachable!("a staged tensor is passed by its offset")
+        };
+        match source {
+            Source::Device(resident) if resident.sidecar.serial == sidecar.serial => {
+                Ok(resident.clone())
+            }
+            _ => {
+                copies
+                    .get_or_make(sidecar, || source.clone().load(self.ty.bytes(), sidecar.clone()))
+                    .await
+            }
+        }
+    }
+
+    /// Counts one more wave that is placed with this tensor in mind.
+    pub(super) fn count_use(&self) {
+        if let Home::Loadable { uses, .. } = &self.home {
+            uses.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// What bringing it to a sidecar would add to one wave. A copy stays, so its cost is spread
+    /// over as many waves to come as there have been.
+    pub(super) fn transfer_ns(&self, sidecar: &Sidecar) -> u64 {
+        let Home::Loadable { source, copies, uses } = &self.home else { return 0 };
+        let fetch_ns = match source {
+            Source::Device(resident) if resident.sidecar.serial == sidecar.serial => return 0,
+            _ if copies.get(sidecar).is_some() => return 0,
+            Source::Device(resident) => copy_ns(self.ty.bytes(), &resident.sidecar),
+            Source::Heap(_) | Source::Stored(_) => 0,
+        };
+        (fetch_ns + copy_ns(self.ty.bytes(), sidecar)) / uses.load(Relaxed).max(1)
+    }
+}
+
+/// A guess at one `Load` or `Read`.
+pub fn copy_ns(bytes: usize, sidecar: &Sidecar) -> u64 {
+    const REQUEST_NS: u64 = 100_000;
+    let bytes_per_ns = if sidecar.device.kind == DeviceKind::Cpu { 10 } else { 3 };
+    REQUEST_NS + bytes as u64 / bytes_per_ns
+}
+
+impl Source {
+    /// A file that holds the tensor's bytes, and that nobody writes again.
+    async fn into_file(self, bytes: usize) -> Result<File> {
+        match self {
+            Self::Stored(blob) => {
+                blocking::run(move || blob.open()).await.map_err(blocking::failed)
+            }
+            Self::Heap(source) => {
+                let copy = move || Frozen::fill(bytes, |into| into.copy_from_slice(&source));
+                Ok(blocking::run_sized(bytes, copy).await.map_err(blocking::failed)?.0)
+            }
+            Self::Device(resident) => {
+                let sidecar = resident.sidecar.clone();
+                if sidecar.has_exited() {
+                    let detail = format!(
+                        "a tensor that was kept on {} was lost when its sidecar ended",
+                        sidecar.device
+                    );
+                    return Err(Error::new(Code::TensorLost, detail));
+                }
+                let (_, file) = Region::create(bytes).map_err(blocking::failed)?;
+                let shared = file.try_clone().map_err(blocking::failed)?;
+                sidecar.ask(Request::Read(resident.id), Some(shared.into()), resident).await?;
+                Ok(file)
+            }
+        }
+    }
+
+    async fn load(self, bytes: usize, sidecar: Arc<Sidecar>) -> Result<Arc<Resident>> {
+        let file = self.into_file(bytes).await?;
+        let resident = Resident::new(sidecar.clone());
+        loop {
+            let shared = file.try_clone().map_err(blocking::failed)?;
+            match sidecar
+                .ask(Request::Load(resident.id), Some(shared.into()), resident.clone())
+                .await?
+            {
+                Answer::Done => return Ok(resident),
+                Answer::NoRoom => tokio::time::sleep(ROOM_INTERVAL).await,
+                answer => return Err(unexpected(&answer)),
+            }
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! A linked wave, and the signatures that it has been validated at.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use smallvec::SmallVec;
+use wavegate_wave::{
+    Code, Contract, Error, Input, LinkedWave, Refusal, Result, TensorType, limits,
+};
+
+use super::recent::Recent;
+use super::variant::Variant;
+use super::{Tensor, fresh_id};
+use crate::blocking;
+
+/// One tenant's wave with the stored things that it names resolved, ready to be submitted.
+pub struct ReadyWave {
+    pub linked: Arc<LinkedWave>,
+    pub(super) id: u64,
+    pub(super) constants: Arc<[Arc<Tensor>]>,
+    /// For each input, whether its value has been found to decide a shape.
+    decides_shape: Box<[AtomicBool]>,
+    signatures: Recent<Signature, { limits::CACHED_SIGNATURES }>,
+    /// Jobs that arrive together wait for one validation.
+    validating: Arc<tokio::sync::Mutex<()>>,
+}
+
+/// Inputs for which the wave's contract holds.
+pub struct Signature {
+    pub inputs: Vec<Input>,
+    pub outputs: Vec<TensorType>,
+    pub variants: Recent<Variant, { limits::CACHED_VARIANTS }>,
+}
+
+impl ReadyWave {
+    pub fn new(linked: LinkedWave, constants: Arc<[Arc<Tensor>]>) -> Self {
+        Self {
+            decides_shape: linked.input_names().iter().map(|_| AtomicBool::new(false)).collect(),
+            linked: Arc::new(linked),
+            id: fresh_id(),
+            constants,
+            signatures: Recent::default(),
+            validating: Arc::default(),
+        }
+    }
+
+    /// Checks tensors, in the order of the wave's inputs, against its contract.
+    pub(super) async fn signature(&self, tensors: &[Arc<Tensor>]) -> Result<Arc<Signature>> {
+        loop {
+            let mut inputs = SmallVec::<[Input; 2]>::new();
+            for (tensor, decides_shape) in tensors.iter().zip(&self.decides_shape) {
+                let value = if decides_shape.load(Relaxed) {
+                    Box::pin(tensor.value()).await?
+                } else {
+                    None
+                };
+                inputs.push(Input { ty: tensor.ty().clone(), value });
+            }
+            if let Some(signature) = self.find(&inputs, None) {
+                return Ok(signature);
+            }
+            match Box::pin(self.validate(&inputs)).await {
+                Ok(signature) => return Ok(signature),
+                Err(Refusal::Invalid(error)) => return Err(error),
+                Err(Refusal::NeedsValue(input))
+                    if inputs[input].ty.bytes() > limits::HOST_VALUE_BYTES =>
+                {
+                    let detail = format!(
+                        "an input that decides a shape has at most {} bytes",
+                        limits::HOST_VALUE_BYTES
+                    );
+                    let error = Error::new(Code::NotKnownOnHost, detail);
+                    return Err(error.within(&self.linked.input_names()[input]).within("inputs"));
+                }
+                Err(Refusal::NeedsValue(input)) => self.decides_shape[input].store(true, Relaxed),
+            }
+        }
+    }
+
+    fn find(&self, inputs: &[Input], outputs: Option<Vec<TensorType>>) -> Option<Arc<Signature>> {
+        let make = || {
+            Some(Signature {
+                outputs: outputs?,
+                inputs: inputs.to_vec(),
+                variants: Recent::default(),
+            })
+        };
+        self.signatures.find(|signature| signature.inputs == inputs, make)
+    }
+
+    async fn validate(&self, inputs: &[Input]) -> Result<Arc<Signature>, Refusal> {
+        let turn = self.validating.clone().lock_owned().await;
+        if let Some(signature) = self.find(inputs, None) {
+            return Ok(signature);
+        }
+        let (linked, given) = (self.linked.clone(), inputs.to_vec());
+        let validate = move || {
+            (Contract::validate(&linked, &given).map(|contract| contract.outputs().to_vec()), turn)
+        };
+        let (outputs, _turn) = blocking::run(validate).await;
+        Ok(self.find(inputs, Some(outputs?)).expect("it is made if it is not found"))
+    }
+}

@@ -1,0 +1,69 @@
+//! Compiles tenants' components, each in a disposable process with caps on time and memory.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use anyhow::Context;
+use rustix::process::{Resource, Rlimit, setrlimit};
+use tokio::sync::Semaphore;
+use wavegate_protocol::socket;
+use wavegate_store::{Blob, Store};
+use wavegate_wave::{Code, Error, Result, limits};
+
+use crate::blocking;
+use crate::child::Child;
+
+static TURNS: Semaphore = Semaphore::const_new(limits::CONCURRENT_COMPILES);
+
+/// The native code of a component, for `Sandbox::load`.
+pub async fn compile(store: Arc<Store>, component: Arc<Blob>) -> Result<Arc<Blob>> {
+    let turn = TURNS.acquire().await;
+    blocking::run(move || {
+        let _turn = turn;
+        let source = component.open().map_err(blocking::failed)?;
+        let mut child = Child::spawn(&["compile"]).map_err(blocking::failed)?;
+        let bytes = ask(&child.socket, source).map_err(|_| {
+            let (time, memory) = (limits::COMPILE_TIME, limits::COMPILE_MEMORY_BYTES);
+            let detail =
+                format!("it did not compile within {time:?} and {memory} bytes ({})", child.end());
+            Error::new(Code::InvalidModule, detail)
+        })??;
+        let mut code = store.create_blob().map_err(blocking::failed)?;
+        if io::copy(&mut &child.socket, &mut code).map_err(blocking::failed)? != bytes {
+            return Err(blocking::failed("a compiler's output was cut short"));
+        }
+        code.finish().map_err(blocking::failed)
+    })
+    .await
+}
+
+/// The length of the code that follows on the socket.
+fn ask(socket: &UnixStream, source: File) -> io::Result<Result<u64>> {
+    socket.set_read_timeout(Some(limits::COMPILE_TIME))?;
+    socket::send(socket, &(), &[source.into()])?;
+    Ok(socket::receive(socket)?.0)
+}
+
+/// The child's side of one compilation.
+pub fn serve_compiler(mut socket: UnixStream) -> anyhow::Result<()> {
+    let cores = std::thread::available_parallelism()?.get() as u64;
+    // The gateway kills this process at the time limit. The cap on CPU time is for an orphan.
+    let cpu_seconds = limits::COMPILE_TIME.as_secs() * cores;
+    let caps = [
+        (Resource::Data, limits::COMPILE_MEMORY_BYTES as u64),
+        (Resource::Cpu, cpu_seconds),
+        (Resource::Core, 0),
+    ];
+    for (resource, cap) in caps {
+        setrlimit(resource, Rlimit { current: Some(cap), maximum: Some(cap) })?;
+    }
+    rustix::process::nice(10)?;
+    let ((), mut files) = socket::receive(&socket)?;
+    let mut component = Vec::new();
+    File::from(files.pop().context("no component came")?).read_to_end(&mut component)?;
+    let code = wavegate_sandbox::compile(&component);
+    socket::send(&socket, &code.as_ref().map(|code| code.len() as u64), &[])?;
+    Ok(socket.write_all(&code.unwrap_or_default())?)
+}

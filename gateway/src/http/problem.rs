@@ -1,0 +1,65 @@
+//! The one way from an error to a response: RFC 9457's problem details.
+
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use wavegate_wave::{Code, Error};
+
+use crate::job::Failure;
+
+/// With no `type`, the RFC has `title` be the status's own phrase.
+#[derive(Serialize)]
+struct Problem {
+    title: Option<&'static str>,
+    status: u16,
+    code: Code,
+    detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pointer: Option<String>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    log: String,
+}
+
+fn status(code: Code) -> StatusCode {
+    match code {
+        Code::BadJson | Code::BadRequest => StatusCode::BAD_REQUEST,
+        Code::Unauthorized => StatusCode::UNAUTHORIZED,
+        Code::Forbidden => StatusCode::FORBIDDEN,
+        Code::NotFound => StatusCode::NOT_FOUND,
+        Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+        Code::Conflict => StatusCode::CONFLICT,
+        Code::PreconditionFailed => StatusCode::PRECONDITION_FAILED,
+        Code::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        Code::UnsupportedMediaType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+        Code::QuotaExceeded => StatusCode::TOO_MANY_REQUESTS,
+        Code::DeviceFailed | Code::StorageFailed => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::UNPROCESSABLE_ENTITY,
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let Failure { error: Error { code, detail, pointer }, log } = self;
+        let status = status(code);
+        let mut response = super::json(Problem {
+            title: status.canonical_reason(),
+            status: status.as_u16(),
+            code,
+            detail,
+            pointer,
+            log,
+        });
+        *response.status_mut() = status;
+        let mut set =
+            |name, value| _ = response.headers_mut().insert(name, HeaderValue::from_static(value));
+        set(header::CONTENT_TYPE, "application/problem+json");
+        match status {
+            StatusCode::UNAUTHORIZED => set(header::WWW_AUTHENTICATE, "Bearer"),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                set(header::RETRY_AFTER, "1")
+            }
+            _ => {}
+        }
+        response
+    }
+}

@@ -1,0 +1,169 @@
+//! The routes of stored tensors, waves and modules.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{FromRequestParts, Path, Query};
+use axum::http::request::Parts;
+use axum::http::{HeaderName, StatusCode, Uri, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use wavegate_wave::json::write_tensor;
+use wavegate_wave::{Code, Error, Result, limits};
+
+use super::{Caller, Reply, json, typed, upload};
+use crate::broker::Tensor;
+use crate::job::Failure;
+use crate::tenants::{Change, Content, Kind, Module, Precondition, Thing};
+use crate::worker::Worker;
+use crate::{blocking, npy};
+
+pub const NPY: &str = "application/x-npy";
+
+pub fn routes(kind: Kind) -> Router<Arc<Worker>> {
+    let one = get(move |caller, named| read(kind, caller, named))
+        .put(move |caller, named, body| write(kind, caller, named, body))
+        .delete(move |caller, named| delete(kind, caller, named));
+    Router::new()
+        .route(&format!("/v1/{kind}s"), get(move |caller, uri| list(kind, caller, uri)))
+        .route(&format!("/v1/{kind}s/{{*name}}"), one)
+}
+
+/// What a request for one thing says in its path and headers.
+pub struct Named {
+    pub name: String,
+    precondition: Precondition,
+    /// In lower case, without its parameters.
+    pub media_type: String,
+    wants_npy: bool,
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Named {
+    type Rejection = Failure;
+
+    async fn from_request_parts(request: &mut Parts, state: &S) -> Result<Self, Failure> {
+        let name = Path::from_request_parts(request, state).await;
+        let Path(name) =
+            name.map_err(|rejection| Error::new(Code::InvalidName, rejection.body_text()))?;
+        let text = |name: HeaderName| {
+            let lines = request
+                .headers
+                .get_all(name)
+                .iter()
+                .map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+            lines.reduce(|all, line| all + "," + &line)
+        };
+        let content_type = text(header::CONTENT_TYPE).unwrap_or_default();
+        Ok(Self {
+            name,
+            precondition: Precondition {
+                matches: text(header::IF_MATCH),
+                matches_none: text(header::IF_NONE_MATCH),
+            },
+            media_type: content_type.split(';').next().unwrap_or_default().trim().to_lowercase(),
+            wants_npy: text(header::ACCEPT)
+                .is_some_and(|accepted| accepted.to_lowercase().contains(NPY)),
+        })
+    }
+}
+
+async fn write(kind: Kind, caller: Caller, named: Named, body: Body) -> Reply {
+    caller.tenant.check_writable(&named.name)?;
+    named.precondition.check(caller.view().find(kind, &named.name))?;
+    let thing = upload::receive(kind, &caller, &named, body).await?;
+    let reply = ([(header::ETAG, thing.etag())], json(describe(&named.name, &thing)));
+    let change =
+        Change { kind, name: named.name, thing: Some(thing), precondition: named.precondition };
+    let replaced = caller.tenants().commit(&caller.tenant, vec![change]).await?;
+    Ok((if replaced { StatusCode::OK } else { StatusCode::CREATED }, reply).into_response())
+}
+
+async fn delete(kind: Kind, caller: Caller, Named { name, precondition, .. }: Named) -> Reply {
+    caller.tenant.check_writable(&name)?;
+    caller
+        .tenants()
+        .commit(&caller.tenant, vec![Change { kind, name, thing: None, precondition }])
+        .await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+async fn read(kind: Kind, caller: Caller, named: Named) -> Reply {
+    let thing = caller.view().get(kind, &named.name)?.clone();
+    let etag = [(header::ETAG, thing.etag())];
+    Precondition { matches_none: None, ..named.precondition.clone() }.check(Some(&thing))?;
+    if named.precondition.check(Some(&thing)).is_err() {
+        return Ok((StatusCode::NOT_MODIFIED, etag).into_response());
+    }
+    let (blob, media_type) = match &thing.content {
+        Content::Tensor(tensor) if named.wants_npy => {
+            return Ok((etag, tensor_as_npy(tensor).await?).into_response());
+        }
+        Content::Tensor(tensor) => return Ok((etag, tensor_as_json(tensor).await?).into_response()),
+        Content::Wave(json) => (json.clone(), "application/json"),
+        Content::Module(Module { component, .. }) => (component.clone(), "application/wasm"),
+    };
+    let bytes =
+        blocking::run(move || std::fs::read(blob.path())).await.map_err(blocking::failed)?;
+    Ok((etag, typed(media_type, bytes)).into_response())
+}
+
+async fn tensor_as_npy(tensor: &Tensor) -> Result<Response> {
+    let parts = [Bytes::from(npy::header(tensor.ty())?), tensor.bytes().await?];
+    let length = [(header::CONTENT_LENGTH, parts.iter().map(Bytes::len).sum::<usize>())];
+    let body = Body::from_stream(futures_util::stream::iter(parts.map(Ok::<_, Infallible>)));
+    Ok((length, typed(NPY, body)).into_response())
+}
+
+async fn tensor_as_json(tensor: &Tensor) -> Result<Response> {
+    let ty = tensor.ty().clone();
+    if ty.bytes() > limits::REPLY_TENSOR_BYTES {
+        let detail = format!(
+            "{ty} is more than the {} bytes that JSON carries: send `Accept: {NPY}`",
+            limits::REPLY_TENSOR_BYTES
+        );
+        return Err(Error::new(Code::LimitExceeded, detail));
+    }
+    let (bytes, mut json) = (tensor.bytes().await?, Vec::new());
+    let write = move || {
+        write_tensor(&ty, &bytes, &mut json);
+        typed("application/json", json)
+    };
+    Ok(blocking::run_sized(tensor.ty().bytes(), write).await)
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Page {
+    prefix: String,
+    after: String,
+    limit: Option<std::num::NonZero<usize>>,
+}
+
+async fn list(kind: Kind, caller: Caller, uri: Uri) -> Reply {
+    let page = Query::<Page>::try_from_uri(&uri);
+    let Query(page) = page.map_err(|rejection| {
+        Error::new(Code::BadRequest, Error::excerpt(&rejection.body_text()))
+    })?;
+    let limit = page.limit.map_or(limits::PAGE_ITEMS, |limit| limit.get().min(limits::PAGE_ITEMS));
+    let view = caller.view();
+    let mut things = view.list(kind, &page.prefix, &page.after);
+    let items: Vec<_> =
+        things.by_ref().take(limit).map(|(name, thing)| describe(name, thing)).collect();
+    let next = things.next().and(items.last()).map(|last| &last["name"]);
+    Ok(json(json!({format!("{kind}s"): items, "next": next})))
+}
+
+fn describe(name: &str, thing: &Thing) -> Value {
+    let mut described = json!({"name": name, "etag": thing.etag(), "bytes": thing.bytes});
+    if let Content::Tensor(tensor) = &thing.content {
+        described["dtype"] = json!(tensor.ty().dtype());
+        described["shape"] = json!(tensor.ty().shape());
+        described["kept"] = json!(tensor.blob().is_none());
+    }
+    described
+}

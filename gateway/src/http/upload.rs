@@ -1,0 +1,100 @@
+//! From the body of a `PUT` to a thing that has been checked and is on disk.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use bytes::Bytes;
+use wavegate_store::Store;
+use wavegate_wave::json::{self, TensorJson, TensorSource};
+use wavegate_wave::{Code, Error, Result};
+
+use super::things::{NPY, Named};
+use super::{Caller, body};
+use crate::broker::Tensor;
+use crate::tenants::{Content, Kind, Module, Tenant, Thing, View};
+use crate::{blocking, compiler, decode_text, npy};
+
+pub async fn receive(kind: Kind, caller: &Caller, named: &Named, body: Body) -> Result<Arc<Thing>> {
+    let turn = caller.tenant.admit_upload().await;
+    let (store, tenant) = (caller.tenants().store.clone(), caller.tenant.clone());
+    let upload = Upload { store, tenant, view: caller.view(), kind, name: named.name.clone() };
+    let read: fn(Upload, Bytes) -> _ = match (kind, &*named.media_type) {
+        (Kind::Tensor, NPY) => return blocking::run(move || (upload.npy(body), turn)).await.0,
+        (Kind::Module, _) => Upload::module,
+        // Many clients label a body as a form or as text unless they are told otherwise.
+        (_, "application/json" | "application/x-www-form-urlencoded" | "text/plain" | "") => {
+            if kind == Kind::Tensor { Upload::tensor } else { Upload::wave }
+        }
+        (_, other) => {
+            let known = if kind == Kind::Tensor {
+                "application/json or application/x-npy"
+            } else {
+                "application/json"
+            };
+            let detail = format!("a {kind} is sent as {known}, not {:?}", Error::excerpt(other));
+            return Err(Error::new(Code::UnsupportedMediaType, detail));
+        }
+    };
+    let bytes = body::read(body).await?;
+    blocking::run(move || (read(upload, bytes), turn)).await.0
+}
+
+/// Its methods block.
+struct Upload {
+    store: Arc<Store>,
+    tenant: Arc<Tenant>,
+    view: View,
+    kind: Kind,
+    name: String,
+}
+
+impl Upload {
+    /// The commit checks this again. Here it spares the disk and the compiler.
+    fn check_room(&self, bytes: usize) -> Result<()> {
+        let freed_bytes = self.view.find(self.kind, &self.name).map_or(0, |old| old.bytes);
+        match (bytes as u64).saturating_sub(freed_bytes) {
+            0 => Ok(()),
+            more_bytes => self.tenant.check_stored_bytes(self.view.stored_bytes() + more_bytes),
+        }
+    }
+
+    fn save(&self, bytes: &[u8]) -> Result<Arc<wavegate_store::Blob>> {
+        self.check_room(bytes.len())?;
+        self.store.save_blob(bytes).map_err(blocking::failed)
+    }
+
+    fn npy(self, body: Body) -> Result<Arc<Thing>> {
+        let file = npy::Reader::new(body::Stream::new(body))?;
+        let ty = file.ty.clone();
+        self.check_room(ty.bytes())?;
+        let mut blob = self.store.create_blob().map_err(blocking::failed)?;
+        file.copy_to(&mut blob)?;
+        Ok(Thing::of_tensor(Arc::new(Tensor::stored(ty, blob.finish().map_err(blocking::failed)?))))
+    }
+
+    fn tensor(self, body: Bytes) -> Result<Arc<Thing>> {
+        let text = decode_text(&body)?;
+        let (ty, blob) = match json::parse::<TensorJson>(&text)?.source(None)? {
+            TensorSource::Given(elements) => {
+                (elements.ty().clone(), self.save(elements.to_host()?.bytes())?)
+            }
+            TensorSource::Stored(name) => {
+                let tensor = self.view.tensor(name).map_err(|error| error.within("ref"))?;
+                (tensor.ty().clone(), self.save(&blocking::wait(tensor.bytes())?)?)
+            }
+        };
+        Ok(Thing::of_tensor(Arc::new(Tensor::stored(ty, blob))))
+    }
+
+    fn wave(self, body: Bytes) -> Result<Arc<Thing>> {
+        let json = decode_text(&body)?;
+        self.view.check_wave(&self.name, &json)?;
+        Ok(Thing::new(Content::Wave(self.save(json.as_bytes())?), json.len()))
+    }
+
+    fn module(self, body: Bytes) -> Result<Arc<Thing>> {
+        let component = self.save(&body)?;
+        let code = blocking::wait(compiler::compile(self.store, component.clone()))?;
+        Ok(Thing::new(Content::Module(Module { component, code: code.into() }), body.len()))
+    }
+}

@@ -1,0 +1,118 @@
+//! Snapshots of what tenants have stored. A job reads one from start to end, and takes no lock.
+
+use std::collections::HashMap;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use anyhow::Context;
+use imbl::OrdMap;
+use strum::VariantArray;
+use wavegate_store::Store;
+use wavegate_wave::{Code, Error, Result};
+
+use super::SHARED;
+use super::thing::{self, Content, Kind, Thing};
+use crate::broker::Tensor;
+
+/// A clone shares its maps' nodes, so a commit costs what it changes.
+#[derive(Clone, Default)]
+pub struct Catalog {
+    things: [OrdMap<String, Arc<Thing>>; Kind::VARIANTS.len()],
+    pub stored_bytes: u64,
+    /// Rises with every change.
+    generation: u64,
+}
+
+impl Catalog {
+    pub fn load(store: &Store, tenant: &str) -> anyhow::Result<Self> {
+        let mut catalog = Self::default();
+        let mut codes: HashMap<_, _> =
+            store.list(&thing::code_key(tenant, ""))?.into_iter().collect();
+        for &kind in Kind::VARIANTS {
+            for (name, record) in store.list(&thing::key(tenant, kind, ""))? {
+                let code = (kind == Kind::Module).then(|| codes.remove(&name)).flatten();
+                let thing = Thing::from_records(kind, record, code);
+                let thing = thing.with_context(|| {
+                    format!("the record of {tenant}'s {kind} {name} is damaged")
+                })?;
+                catalog.set(kind, &name, Some(Arc::new(thing)));
+            }
+        }
+        Ok(catalog)
+    }
+
+    /// Gives what had the name before.
+    pub fn set(&mut self, kind: Kind, name: &str, thing: Option<Arc<Thing>>) -> Option<Arc<Thing>> {
+        let things = &mut self.things[kind as usize];
+        self.generation += 1;
+        self.stored_bytes += thing.as_ref().map_or(0, |thing| thing.bytes);
+        let old = match thing {
+            Some(thing) => things.insert(name.to_owned(), thing),
+            None => things.remove(name),
+        };
+        self.stored_bytes -= old.as_ref().map_or(0, |old| old.bytes);
+        old
+    }
+
+    pub fn len(&self) -> usize {
+        self.things.iter().map(OrdMap::len).sum()
+    }
+}
+
+/// What one tenant can read: its own things, and those that the operator publishes.
+#[derive(Clone)]
+pub struct View {
+    own: Arc<Catalog>,
+    operators: Arc<Catalog>,
+}
+
+impl View {
+    pub(super) fn new(own: Arc<Catalog>, operators: Arc<Catalog>) -> Self {
+        Self { own, operators }
+    }
+
+    fn things(&self, kind: Kind, name: &str) -> &OrdMap<String, Arc<Thing>> {
+        let catalog = if name.starts_with(SHARED) { &self.operators } else { &self.own };
+        &catalog.things[kind as usize]
+    }
+
+    pub fn find(&self, kind: Kind, name: &str) -> Option<&Arc<Thing>> {
+        self.things(kind, name).get(name)
+    }
+
+    pub fn get(&self, kind: Kind, name: &str) -> Result<&Arc<Thing>> {
+        self.find(kind, name).ok_or_else(|| not_found(kind, name))
+    }
+
+    pub fn tensor(&self, name: &str) -> Result<Arc<Tensor>> {
+        match &self.get(Kind::Tensor, name)?.content {
+            Content::Tensor(tensor) => Ok(tensor.clone()),
+            _ => unreachable!("each kind has a map of its own"),
+        }
+    }
+
+    /// In order of name. The published things are listed only by a prefix that asks for them.
+    pub fn list<'a>(
+        &'a self,
+        kind: Kind,
+        prefix: &'a str,
+        after: &'a str,
+    ) -> impl Iterator<Item = (&'a String, &'a Arc<Thing>)> {
+        let start = if after < prefix { Bound::Included(prefix) } else { Bound::Excluded(after) };
+        let things = self.things(kind, prefix).range::<_, str>((start, Bound::Unbounded));
+        things.take_while(move |(name, _)| name.starts_with(prefix))
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        self.own.stored_bytes
+    }
+
+    /// Two of one tenant's views with the same generations show the same things.
+    pub(super) fn generations(&self) -> (u64, u64) {
+        (self.own.generation, self.operators.generation)
+    }
+}
+
+pub fn not_found(kind: Kind, name: &str) -> Error {
+    Error::new(Code::NotFound, format!("there is no {kind} named {:?}", Error::excerpt(name)))
+}

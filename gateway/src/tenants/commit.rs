@@ -1,0 +1,176 @@
+//! Changes to what a tenant has stored: all of them or none, and on disk before anyone sees them.
+
+use std::sync::Arc;
+
+use wavegate_store::{Blob, Record};
+use wavegate_wave::{Code, Error, Result, limits};
+
+use super::catalog::{Catalog, not_found};
+use super::thing::{self, Content, Kind, Thing};
+use super::{SHARED, Tenant, Tenants, View, check_name};
+use crate::{blocking, compiler};
+
+pub struct Change {
+    pub kind: Kind,
+    pub name: String,
+    /// `None` deletes.
+    pub thing: Option<Arc<Thing>>,
+    pub precondition: Precondition,
+}
+
+/// The values of `If-Match` and `If-None-Match`.
+#[derive(Clone, Default)]
+pub struct Precondition {
+    pub matches: Option<String>,
+    pub matches_none: Option<String>,
+}
+
+impl Precondition {
+    pub fn check(&self, current: Option<&Arc<Thing>>) -> Result<()> {
+        let names = |tags: &String| {
+            current.is_some_and(|thing| {
+                tags.split(',').map(str::trim).any(|tag| tag == "*" || tag == thing.etag())
+            })
+        };
+        let header = if !self.matches.as_ref().is_none_or(names) {
+            "If-Match"
+        } else if self.matches_none.as_ref().is_some_and(names) {
+            "If-None-Match"
+        } else {
+            return Ok(());
+        };
+        let state = current.map_or("nothing has this name".into(), |thing| {
+            format!("the ETag is {}", thing.etag())
+        });
+        Err(Error::new(Code::PreconditionFailed, format!("{header} does not hold: {state}")))
+    }
+}
+
+impl Tenant {
+    pub fn check_writable(&self, name: &str) -> Result<()> {
+        check_name(name)?;
+        if name.starts_with(SHARED) && !self.is_operator() {
+            return Err(Error::new(
+                Code::Forbidden,
+                format!("only the operator writes under {SHARED:?}"),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Whether the tenant may have this much stored.
+    pub fn check_stored_bytes(&self, bytes: u64) -> Result<()> {
+        match self.quota.stored_bytes {
+            limit if bytes <= limit => Ok(()),
+            limit => {
+                let detail = format!(
+                    "this would bring what is stored to {bytes} bytes, and the `stored_bytes` quota is {limit}"
+                );
+                Err(Error::new(Code::QuotaExceeded, detail))
+            }
+        }
+    }
+}
+
+impl Tenants {
+    /// Says whether anything was replaced or deleted. Once it has begun to write, it finishes even
+    /// if the future is dropped.
+    pub async fn commit(&self, tenant: &Arc<Tenant>, changes: Vec<Change>) -> Result<bool> {
+        let alone = tenant.committing.clone().lock_owned().await;
+        let before = tenant.catalog.load_full();
+        let (mut after, mut records, mut replaced) = (Catalog::clone(&before), Vec::new(), false);
+        for change in &changes {
+            let old = after.set(change.kind, &change.name, change.thing.clone());
+            change.check(old.as_ref())?;
+            records.extend(change.records(&tenant.name, old.as_deref()));
+            replaced |= old.is_some();
+        }
+        // A tenant whose quota has been lowered can still delete.
+        if after.stored_bytes > before.stored_bytes {
+            tenant.check_stored_bytes(after.stored_bytes)?;
+        }
+        if after.len() > limits::STORED_NAMES {
+            return Err(Error::new(
+                Code::QuotaExceeded,
+                format!("a tenant stores at most {} things", limits::STORED_NAMES),
+            ));
+        }
+
+        let readers = match changes.iter().any(|change| change.name.starts_with(SHARED)) {
+            true => self.by_token.load().values().cloned().collect(),
+            false => vec![tenant.clone()],
+        };
+        let (store, writer, operator) = (self.store.clone(), tenant.clone(), self.operator.clone());
+        let is_saved = !records.is_empty();
+        let publish = move || {
+            let _alone = alone;
+            if is_saved {
+                store.commit(&records).map_err(blocking::failed)?;
+            }
+            writer.catalog.store(Arc::new(after));
+            for reader in readers.iter().filter(|_| replaced) {
+                reader.waves.forget_stale(&View::new(
+                    reader.catalog.load_full(),
+                    operator.catalog.load_full(),
+                ));
+            }
+            Ok(replaced)
+        };
+        if is_saved { blocking::run(publish).await } else { publish() }
+    }
+
+    /// A module's native code. After an upgrade of the engine it is compiled and saved again.
+    pub async fn code(&self, tenant: &Arc<Tenant>, view: &View, name: &str) -> Result<Arc<Blob>> {
+        let thing = view.get(Kind::Module, name)?;
+        let Content::Module(module) = &thing.content else {
+            unreachable!("each kind has a map of its own")
+        };
+        if let Some(code) = module.code.get() {
+            return Ok(code.clone());
+        }
+        let code = module
+            .code
+            .get_or_try_init(|| compiler::compile(self.store.clone(), module.component.clone()))
+            .await?;
+        let owner = if name.starts_with(SHARED) { &self.operator } else { tenant };
+        let precondition = Precondition { matches: Some(thing.etag()), matches_none: None };
+        let change = Change {
+            kind: Kind::Module,
+            name: name.to_owned(),
+            thing: Some(thing.clone()),
+            precondition,
+        };
+        // If it has been replaced meanwhile, or cannot be saved, this job can run all the same.
+        _ = self.commit(owner, vec![change]).await;
+        Ok(code.clone())
+    }
+}
+
+impl Change {
+    fn check(&self, old: Option<&Arc<Thing>>) -> Result<()> {
+        match (&self.thing, old) {
+            (None, None) => Err(not_found(self.kind, &self.name)),
+            (Some(new), Some(old)) if new.blob().is_none() && old.blob().is_some() => {
+                let detail = format!(
+                    "{:?} is stored, and `keep` would put an unsaved tensor in its place",
+                    self.name
+                );
+                Err(Error::new(Code::Conflict, detail).within("keep"))
+            }
+            _ => self.precondition.check(old),
+        }
+    }
+
+    /// None where only kept tensors are involved.
+    fn records(&self, tenant: &str, old: Option<&Thing>) -> Vec<(String, Option<Record>)> {
+        let new = self.thing.as_deref();
+        let mut records = Vec::new();
+        if new.or(old).is_some_and(|thing| thing.blob().is_some()) {
+            records.push((thing::key(tenant, self.kind, &self.name), new.and_then(Thing::record)));
+        }
+        if self.kind == Kind::Module {
+            records.push((thing::code_key(tenant, &self.name), new.and_then(Thing::code_record)));
+        }
+        records
+    }
+}

@@ -1,0 +1,53 @@
+use std::num::NonZero;
+
+use serde::{Deserialize, Serialize};
+
+const GIB: u64 = 1 << 30;
+const DAY_MS: u64 = 24 * 60 * 60 * 1000;
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Quota {
+    pub memory_bytes: u64,
+    pub stored_bytes: u64,
+    pub concurrent_jobs: u64,
+    pub max_timeout_ms: u64,
+    pub weight: u32,
+}
+
+/// The operator's. The numbers are the largest that every JSON reader keeps exact.
+pub const UNLIMITED: Quota = {
+    let most = (1 << 53) - 1;
+    Quota {
+        memory_bytes: most,
+        stored_bytes: most,
+        concurrent_jobs: most,
+        max_timeout_ms: 365 * DAY_MS,
+        weight: 1,
+    }
+};
+
+/// A quota as the operator writes it.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a quota object")]
+pub struct QuotaFields {
+    memory_bytes: Option<u64>,
+    stored_bytes: Option<u64>,
+    concurrent_jobs: Option<u64>,
+    max_timeout_ms: Option<NonZero<u64>>,
+    weight: Option<NonZero<u32>>,
+}
+
+impl QuotaFields {
+    /// Fills in what is missing from `defaults`, and then with the built-in values.
+    pub fn over(self, defaults: Self) -> Quota {
+        let max_timeout_ms =
+            self.max_timeout_ms.or(defaults.max_timeout_ms).map_or(300_000, NonZero::get);
+        Quota {
+            memory_bytes: self.memory_bytes.or(defaults.memory_bytes).unwrap_or(4 * GIB),
+            stored_bytes: self.stored_bytes.or(defaults.stored_bytes).unwrap_or(8 * GIB),
+            concurrent_jobs: self.concurrent_jobs.or(defaults.concurrent_jobs).unwrap_or(512),
+            max_timeout_ms: max_timeout_ms.min(UNLIMITED.max_timeout_ms),
+            weight: self.weight.or(defaults.weight).map_or(1, NonZero::get),
+        }
+    }
+}

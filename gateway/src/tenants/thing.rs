@@ -1,0 +1,124 @@
+//! A stored tensor, wave or module, and the records that it is saved as.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
+use wavegate_store::{Blob, Record};
+use wavegate_wave::{Dtype, Shape, TensorType};
+
+use crate::broker::Tensor;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Kind {
+    Tensor,
+    Wave,
+    Module,
+}
+
+pub struct Thing {
+    /// Its ETag: random, so that it says nothing of the content and never comes back.
+    pub version: u128,
+    /// What it counts for against `stored_bytes`.
+    pub bytes: u64,
+    pub content: Content,
+}
+
+pub enum Content {
+    /// One that has no blob is kept, and lasts only as long as its device or this process.
+    Tensor(Arc<Tensor>),
+    /// Its JSON.
+    Wave(Arc<Blob>),
+    Module(Module),
+}
+
+pub struct Module {
+    pub component: Arc<Blob>,
+    /// Empty if it was compiled by another engine, until it is next used.
+    pub code: OnceCell<Arc<Blob>>,
+}
+
+/// The value of a thing's record.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    version: String,
+    bytes: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tensor: Option<(Dtype, Shape)>,
+}
+
+impl Thing {
+    pub fn new(content: Content, bytes: usize) -> Arc<Self> {
+        Arc::new(Self { version: fastrand::u128(..), bytes: bytes as u64, content })
+    }
+
+    pub fn of_tensor(tensor: Arc<Tensor>) -> Arc<Self> {
+        let bytes = tensor.ty().bytes();
+        Self::new(Content::Tensor(tensor), bytes)
+    }
+
+    pub fn etag(&self) -> String {
+        format!("\"{:032x}\"", self.version)
+    }
+
+    /// `None` for a kept tensor.
+    pub fn blob(&self) -> Option<&Arc<Blob>> {
+        match &self.content {
+            Content::Tensor(tensor) => tensor.blob(),
+            Content::Wave(blob) | Content::Module(Module { component: blob, .. }) => Some(blob),
+        }
+    }
+
+    pub(super) fn record(&self) -> Option<Record> {
+        let tensor = match &self.content {
+            Content::Tensor(tensor) => Some(tensor.ty().clone().into()),
+            _ => None,
+        };
+        let blob = Some(self.blob()?.clone());
+        let saved = Saved { version: format!("{:032x}", self.version), bytes: self.bytes, tensor };
+        Some(Record { value: serde_json::to_string(&saved).expect("it is plain data"), blob })
+    }
+
+    /// A module's second record, whose value names the engine that its code is for.
+    pub(super) fn code_record(&self) -> Option<Record> {
+        let Content::Module(module) = &self.content else { return None };
+        Some(Record {
+            value: wavegate_sandbox::engine_version(),
+            blob: Some(module.code.get()?.clone()),
+        })
+    }
+
+    pub(super) fn from_records(
+        kind: Kind,
+        record: Record,
+        code: Option<Record>,
+    ) -> anyhow::Result<Self> {
+        let Saved { version, bytes, tensor } = serde_json::from_str(&record.value)?;
+        let blob = record.blob.context("it has no blob")?;
+        let content = match kind {
+            Kind::Tensor => {
+                let ty = TensorType::try_from(tensor.context("it has no type")?)?;
+                Content::Tensor(Arc::new(Tensor::stored(ty, blob)))
+            }
+            Kind::Wave => Content::Wave(blob),
+            Kind::Module => {
+                let code = code.filter(|code| code.value == wavegate_sandbox::engine_version());
+                Content::Module(Module {
+                    component: blob,
+                    code: OnceCell::new_with(code.and_then(|code| code.blob)),
+                })
+            }
+        };
+        Ok(Self { version: u128::from_str_radix(&version, 16)?, bytes, content })
+    }
+}
+
+pub fn key(tenant: &str, kind: Kind, name: &str) -> String {
+    format!("{kind}/{tenant}/{name}")
+}
+
+pub fn code_key(tenant: &str, name: &str) -> String {
+    format!("code/{tenant}/{name}")
+}

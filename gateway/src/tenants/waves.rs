@@ -1,0 +1,201 @@
+//! Links a tenant's waves against what it has stored, and remembers the results.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use hashlink::LinkedHashMap;
+use parking_lot::Mutex;
+use wavegate_wave::json::NameOr;
+use wavegate_wave::{Code, Error, HostTensor, Input, Library, Resident, Result, Wave, limits};
+
+use super::thing::{Kind, Thing};
+use super::{SHARED, Tenant, View};
+use crate::blocking;
+use crate::broker::{ReadyWave, Tensor};
+
+#[derive(Default)]
+pub struct WaveCache {
+    /// The least recently used first.
+    entries: Mutex<LinkedHashMap<Key, Entry, foldhash::fast::RandomState>>,
+    /// Jobs that arrive together wait for one linking.
+    linking: Arc<tokio::sync::Mutex<()>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Key {
+    Stored { version: u128 },
+    Inline(blake3::Hash),
+}
+
+struct Entry {
+    wave: Arc<ReadyWave>,
+    /// The stored things that it was linked against, and their versions.
+    uses: Vec<(Kind, String, u128)>,
+    /// The generations of a view that is known to show those.
+    checked_at: (u64, u64),
+    /// Its JSON and that of the waves it calls.
+    text_bytes: usize,
+}
+
+impl Entry {
+    fn fits(&mut self, view: &View) -> bool {
+        let is_shown = |(kind, name, version): &(Kind, String, u128)| {
+            view.find(*kind, name).is_some_and(|thing| thing.version == *version)
+        };
+        let fits = self.checked_at == view.generations() || self.uses.iter().all(is_shown);
+        if fits {
+            self.checked_at = view.generations();
+        }
+        fits
+    }
+}
+
+impl WaveCache {
+    fn get(&self, key: Key, view: &View) -> Option<Arc<ReadyWave>> {
+        let mut entries = self.entries.lock();
+        let entry = entries.to_back(&key)?;
+        entry.fits(view).then(|| entry.wave.clone())
+    }
+
+    fn insert(&self, key: Key, entry: Entry) {
+        let mut entries = self.entries.lock();
+        entries.insert(key, entry);
+        let mut text_bytes: usize = entries.values().map(|entry| entry.text_bytes).sum();
+        while entries.len() > limits::CACHED_WAVES || text_bytes > limits::CACHED_WAVE_BYTES {
+            text_bytes -= entries.pop_front().map_or(0, |(_, entry)| entry.text_bytes);
+        }
+    }
+
+    /// Lets go of the waves that hold tensors which have been replaced or deleted.
+    pub fn forget_stale(&self, view: &View) {
+        self.entries.lock().retain(|_, entry| entry.fits(view));
+    }
+}
+
+impl Tenant {
+    /// Pointers in errors are relative to the wave.
+    pub async fn wave(self: &Arc<Self>, view: &View, wave: &NameOr<'_>) -> Result<Arc<ReadyWave>> {
+        let key = match wave {
+            NameOr::Name(name) => Key::Stored { version: view.get(Kind::Wave, name)?.version },
+            NameOr::Inline(json) => Key::Inline(blake3::hash(json.as_bytes())),
+        };
+        match self.waves.get(key, view) {
+            Some(wave) => Ok(wave),
+            None => Box::pin(self.link(key, view.clone(), wave)).await,
+        }
+    }
+
+    async fn link(
+        self: &Arc<Self>,
+        key: Key,
+        view: View,
+        wave: &NameOr<'_>,
+    ) -> Result<Arc<ReadyWave>> {
+        let turn = self.waves.linking.clone().lock_owned().await;
+        if let Some(wave) = self.waves.get(key, &view) {
+            return Ok(wave);
+        }
+        let (tenant, text) = match wave {
+            NameOr::Name(name) => (self.clone(), name.to_string()),
+            NameOr::Inline(json) => (self.clone(), json.to_string()),
+        };
+        blocking::run(move || {
+            let (_turn, mut library) = (turn, Stored::new(&view));
+            let wave = match key {
+                Key::Stored { .. } => library.wave(&text)?,
+                Key::Inline(_) => library.parse(&text)?,
+            };
+            let (linked, residents) = wave.link(&mut library)?;
+            let constant = |resident| match resident {
+                Resident::Stored(name) => view.tensor(&name),
+                Resident::Inline(tensor) => Ok(Arc::new(Tensor::on_heap(
+                    tensor.ty().clone(),
+                    Bytes::from_owner(Owner(tensor)),
+                ))),
+            };
+            let wave = Arc::new(ReadyWave::new(
+                linked,
+                residents.into_iter().map(constant).collect::<Result<_>>()?,
+            ));
+            let Stored { uses, text_bytes, .. } = library;
+            tenant.waves.insert(
+                key,
+                Entry { wave: wave.clone(), uses, checked_at: view.generations(), text_bytes },
+            );
+            Ok(wave)
+        })
+        .await
+    }
+}
+
+struct Owner(HostTensor);
+
+impl AsRef<[u8]> for Owner {
+    fn as_ref(&self) -> &[u8] {
+        self.0.bytes()
+    }
+}
+
+impl View {
+    /// Checks a wave that is to be stored as `name`. This blocks.
+    pub fn check_wave(&self, name: &str, json: &str) -> Result<()> {
+        let mut library = Stored { storing: Some(name), ..Stored::new(self) };
+        library.parse(json)?.link(&mut library)?.0.check()
+    }
+}
+
+/// A view as a wave's library. Its calls block.
+struct Stored<'a> {
+    view: &'a View,
+    /// The name that the wave being linked is about to get.
+    storing: Option<&'a str>,
+    uses: Vec<(Kind, String, u128)>,
+    text_bytes: usize,
+}
+
+impl<'a> Stored<'a> {
+    fn new(view: &'a View) -> Self {
+        Self { view, storing: None, uses: Vec::new(), text_bytes: 0 }
+    }
+
+    fn parse(&mut self, json: &str) -> Result<Arc<Wave>> {
+        self.text_bytes += json.len();
+        if self.text_bytes > limits::CACHED_WAVE_BYTES {
+            let detail = format!(
+                "a wave and those that it calls have at most {} bytes of JSON",
+                limits::CACHED_WAVE_BYTES
+            );
+            return Err(Error::new(Code::LimitExceeded, detail));
+        }
+        Wave::parse(json).map(Arc::new)
+    }
+
+    fn get(&mut self, kind: Kind, name: &str) -> Result<&'a Thing> {
+        if self.storing.is_some_and(|wave| wave.starts_with(SHARED)) && !name.starts_with(SHARED) {
+            let detail = format!(
+                "tenants cannot read {:?}, so a shared wave cannot use it",
+                Error::excerpt(name)
+            );
+            return Err(Error::new(Code::InvalidName, detail));
+        } else if kind == Kind::Wave && self.storing == Some(name) {
+            return Err(Error::new(Code::Cycle, format!("{name:?} calls itself")));
+        }
+        let thing = self.view.get(kind, name)?;
+        self.uses.push((kind, name.to_owned(), thing.version));
+        Ok(thing)
+    }
+}
+
+impl Library for Stored<'_> {
+    fn tensor(&mut self, name: &str) -> Result<Input> {
+        self.get(Kind::Tensor, name)?;
+        let tensor = self.view.tensor(name)?;
+        Ok(Input { ty: tensor.ty().clone(), value: blocking::wait(tensor.value())? })
+    }
+
+    fn wave(&mut self, name: &str) -> Result<Arc<Wave>> {
+        let blob = self.get(Kind::Wave, name)?.blob().expect("a wave is always saved");
+        let json = std::fs::read(blob.path()).map_err(blocking::failed)?;
+        self.parse(&crate::decode_text(&json)?)
+    }
+}
