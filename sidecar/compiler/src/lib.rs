@@ -11,3 +11,4 @@ pub mod memory;
 pub mod plan;
 pub mod schedule;
 pub mod target;
+pub mod write;

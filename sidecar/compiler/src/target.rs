@@ -8,8 +8,9 @@ pub struct Target {
     pub workgroup: u32,
     /// How many neighbouring work-items can exchange values by shuffles.
     pub subgroup: Option<u32>,
-    /// The memory that one workgroup may declare: 32 KiB at least.
-    pub workgroup_bytes: usize,
+    /// Whether a subgroup can run a [`MatrixStep`](crate::ir::MatrixStep). A workgroup may then
+    /// declare 48 KiB of memory, and otherwise 32.
+    pub matrix_units: bool,
     /// Multiprocessors or cores.
     pub compute_units: usize,
     /// The most bytes of parameters that a kernel may take.
@@ -25,17 +26,15 @@ pub struct Libraries {
     pub matmul: Vec<Dtype>,
     /// Whether a library matmul can add a bias and apply ReLU.
     pub matmul_epilogue: bool,
-    /// The scratch memory that each library call is lent.
-    pub workspace_bytes: usize,
 }
 
 impl Target {
-    /// An NVIDIA GPU through CUDA, with no libraries.
+    /// An NVIDIA GPU of compute capability 8.0 or later, through CUDA, with no libraries.
     pub fn cuda(multiprocessors: usize) -> Self {
         Self {
             workgroup: 1024,
             subgroup: Some(32),
-            workgroup_bytes: 48 << 10,
+            matrix_units: true,
             compute_units: multiprocessors,
             parameter_bytes: 4096,
             f64: true,
@@ -48,7 +47,7 @@ impl Target {
         Self {
             workgroup: 256,
             subgroup: None,
-            workgroup_bytes: 32 << 10,
+            matrix_units: false,
             parameter_bytes: 1024,
             ..Self::cuda(compute_units)
         }
@@ -56,6 +55,6 @@ impl Target {
 
     /// Native code, where a workgroup is one work-item and one task for a core.
     pub fn cpu(cores: usize) -> Self {
-        Self { workgroup: 1, subgroup: None, parameter_bytes: usize::MAX, ..Self::cuda(cores) }
+        Self { workgroup: 1, parameter_bytes: usize::MAX, ..Self::opencl(cores) }
     }
 }

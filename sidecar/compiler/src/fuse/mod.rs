@@ -4,14 +4,14 @@
 //! a step for each with all else computed in place, and `merge` joins steps that visit the same
 //! points. Each takes time in proportion to the program, and recurses to a bounded depth.
 
-mod axes;
+pub(crate) mod axes;
 mod buffers;
 mod expression;
 mod graph;
 mod lower;
 mod merge;
 mod storage;
-mod terms;
+pub(crate) mod terms;
 
 use wavegate_wave::program::Program;
 

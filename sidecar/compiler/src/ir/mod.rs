@@ -2,6 +2,14 @@
 //!
 //! Equal kernels compile to the same code, so a kernel is its own cache key.
 
+mod builder;
+mod pointer;
+mod value;
+
+pub(crate) use builder::{Binding, Builder, Built};
+pub(crate) use pointer::Pointer;
+pub(crate) use value::Val;
+
 use smallvec::SmallVec;
 use wavegate_wave::program::Op;
 use wavegate_wave::{Dtype, Scalar};
@@ -10,11 +18,11 @@ use wavegate_wave::{Dtype, Scalar};
 pub struct Kernel {
     /// Work-items in each workgroup.
     pub workgroup: u32,
-    /// Untyped, and each aligned to 16 bytes unless only single elements are moved through it.
+    /// Untyped, and each aligned to 16 bytes. Two may be the same memory.
     pub buffers: Vec<Permission>,
     pub arguments: Vec<Dtype>,
-    /// Workgroup memory, aligned to 16 bytes. It starts with unspecified contents.
-    pub arrays: Vec<Array>,
+    /// The size of [`Memory::Workgroup`].
+    pub workgroup_bytes: usize,
     /// The dtype of each [`Variable`].
     pub variables: Vec<Dtype>,
     pub body: Vec<Statement>,
@@ -24,15 +32,8 @@ pub struct Kernel {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Permission {
-    /// No element that is read through this buffer changes before it is read.
     Read,
     ReadWrite,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Array {
-    pub dtype: Dtype,
-    pub elements: u32,
 }
 
 /// A position in [`Kernel::variables`].
@@ -61,13 +62,30 @@ pub enum Statement {
     Load(SmallVec<[Variable; 4]>, Address),
     /// Writes consecutive elements, under the rules of [`Statement::Load`].
     Store(Address, SmallVec<[Value; 4]>),
-    If { condition: Value, then: Vec<Statement>, otherwise: Vec<Statement> },
+    If {
+        condition: Value,
+        then: Vec<Statement>,
+        otherwise: Vec<Statement>,
+    },
     /// Repeats until a [`Statement::Break`].
     Loop(Vec<Statement>),
     Break,
     /// Waits for the whole workgroup, and makes its writes to any memory visible within it.
     /// Absent from a kernel whose workgroup is one work-item.
     Barrier,
+    Matrix(Box<MatrixStep>),
+}
+
+/// A subgroup of 32 adds the product of a 16×16 and a 16×8 matrix of 16-bit floats to `f32` sums.
+/// The elements are spread over its work-items as for PTX's `mma.m16n8k16`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct MatrixStep {
+    pub dtype: Dtype,
+    /// Each operand is a `u32` that holds two elements.
+    pub left: [Value; 4],
+    pub right: [Value; 2],
+    /// Declared earlier, and updated in place.
+    pub sums: [Variable; 4],
 }
 
 /// The dtype of an expression is that of the variable it declares.
@@ -85,8 +103,6 @@ pub enum Expression {
     /// The value held by the work-item whose index differs from this one's in the bits of the
     /// mask, which is less than the subgroup size. The whole subgroup takes part.
     ShuffleXor(Value, u32),
-    /// Adds to a `u32` in memory as one indivisible step, and gives what was there before.
-    AtomicAdd(Address, Value),
 }
 
 /// An element. The index is `u32` or `u64`, and counts elements of the dtype that is moved.
@@ -100,11 +116,18 @@ pub struct Address {
 pub enum Memory {
     /// A position in [`Kernel::buffers`].
     Buffer(u32),
-    /// A position in [`Kernel::arrays`].
-    Array(u32),
+    /// Untyped and aligned to 16 bytes. It starts with unspecified contents.
+    Workgroup,
 }
 
+/// The most bytes that one load or store moves.
+pub const VECTOR_BYTES: usize = 16;
+
 impl Kernel {
+    pub fn uses(&self, dtype: Dtype) -> bool {
+        self.variables.contains(&dtype) || self.arguments.contains(&dtype)
+    }
+
     pub fn dtype(&self, value: Value) -> Dtype {
         match value {
             Value::Constant(scalar) => scalar.dtype(),
@@ -113,4 +136,9 @@ impl Kernel {
             Value::Item | Value::Group => Dtype::U32,
         }
     }
+}
+
+/// The unsigned integer of a width.
+pub fn unsigned(bytes: usize) -> Dtype {
+    [Dtype::U8, Dtype::U16, Dtype::U32, Dtype::U64][bytes.ilog2() as usize]
 }

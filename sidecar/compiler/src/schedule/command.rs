@@ -83,8 +83,6 @@ pub struct LibraryMatMul {
     pub bias: Option<Place>,
     pub relu: bool,
     pub fast_math: bool,
-    /// Has the target's `workspace_bytes`.
-    pub workspace: Place,
 }
 
 /// Element `[batch, row, column]` is `batch * batch_stride + row * leading + column` elements
@@ -107,8 +105,6 @@ pub struct LibraryConv {
     pub output: Dense,
     pub window: Window,
     pub fast_math: bool,
-    /// Has the target's `workspace_bytes`.
-    pub workspace: Place,
 }
 
 /// A tensor in row-major order.
@@ -125,7 +121,7 @@ pub struct Repeat {
     /// In scratch memory.
     pub running: Place,
     pub body: Vec<Command>,
-    /// Whether the body does nothing while `running` is 0, so that a device may run several turns
-    /// between tests.
+    /// Whether the body changes nothing that outlasts a turn while `running` is 0, so that a
+    /// device may run several turns between tests.
     pub predicated: bool,
 }

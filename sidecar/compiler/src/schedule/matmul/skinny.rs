@@ -1,0 +1,124 @@
+//! Products with few rows or few tiles. A team computes a small patch straight from the operands,
+//! and its lanes share the sum.
+
+use wavegate_wave::Dtype;
+
+use super::operand::{Operand, Rows};
+use super::output::{Output, Tile};
+use super::summed;
+use crate::ir::{Builder, VECTOR_BYTES, Val};
+use crate::plan::MatMul;
+use crate::schedule::scheduler::Scheduler;
+use crate::schedule::team::Lanes;
+
+/// The most rows, and columns, of a team's patch.
+const PATCH: usize = 4;
+/// One work-item adds up the lanes' shares of each sum, so more would take longer.
+const MOST_LANES: usize = 64;
+
+#[derive(Clone, Copy)]
+pub struct Skinny {
+    dtype: Dtype,
+    patch: Tile,
+    /// The neighbouring terms of a sum that a lane takes at once.
+    depth: usize,
+    lanes: Lanes,
+    teams: usize,
+}
+
+impl Skinny {
+    pub fn new(scheduler: &Scheduler, product: &MatMul) -> Self {
+        let (dtype, workgroup) = (scheduler.dtype(product.left.buffer), scheduler.workgroup());
+        let [_, right] = Operand::both(product);
+        let along_rows = right.row_stride != 1;
+        let deepest = (VECTOR_BYTES / dtype.bytes()).min(if along_rows { 8 } else { 4 });
+        let depth = if product.k.is_multiple_of(deepest) { deepest } else { 1 };
+        let rows = product.m.next_power_of_two().min(VECTOR_BYTES / summed(dtype).bytes());
+        let wanted = |patch: Tile| (scheduler.capacity() / 2).div_ceil(patch.count(product));
+        let wide = Tile { rows, columns: PATCH };
+        let patch =
+            if along_rows && wanted(wide) > MOST_LANES { Tile { rows, columns: 1 } } else { wide };
+        // Enough lanes to read whole cache lines, and no more teams than the columns need.
+        let to_coalesce = if along_rows { 16 } else { 4 };
+        let to_fit = workgroup / product.n.div_ceil(patch.columns).next_power_of_two();
+        let count = wanted(patch).min(product.k / depth).max(to_coalesce).max(to_fit);
+        let count = count.next_power_of_two().min(MOST_LANES).min(workgroup);
+        let teams = workgroup / count;
+        let lanes = Lanes { count, spacing: if along_rows { 1 } else { teams }, subgroup: None };
+        Self { dtype, patch, depth, lanes, teams }
+    }
+
+    pub fn tile(self) -> Tile {
+        Tile { columns: self.teams * self.patch.columns, ..self.patch }
+    }
+
+    pub fn build(self, b: &Builder, product: &MatMul, output: Output) {
+        let (tile, Tile { rows, columns }) = (self.tile(), self.patch);
+        let (placed, (team, lane)) = (tile.place(b, product), self.lanes.locate(b));
+        let [left, right] = Operand::both(product);
+        let [left_rows, right_rows] =
+            [left, right].map(|side| side.bind(self.dtype, &placed.corner));
+        let first_column = placed.first_column() + team * columns;
+
+        let zeros = vec![b.zero(summed(self.dtype)); rows * columns];
+        let range = (lane * self.depth, b.size(product.k), self.lanes.count * self.depth);
+        let sums = b.fold(range, &zeros, |place, sums| {
+            let lefts = self.fetch(&left, left_rows, (placed.first_row(), rows), place);
+            let rights = self.fetch(&right, right_rows, (first_column, columns), place);
+            multiply(&lefts, &rights, sums)
+        });
+
+        // An odd pitch spreads neighbouring sums over the memory's banks.
+        let pitch = self.lanes.count | 1;
+        let shares = b.array(summed(self.dtype), tile.rows * tile.columns * pitch);
+        for (at, sum) in sums.into_iter().enumerate() {
+            let within = team * columns + (at / columns * tile.columns + at % columns);
+            shares.store(within * pitch + lane, sum);
+        }
+        placed.finish(output, |row, column| {
+            let first = (row * tile.columns + column) * pitch;
+            let chains = self.lanes.count.min(4);
+            let lanes = (b.word(0), b.word(self.lanes.count), chains);
+            let totals = b.fold(lanes, &vec![zeros[0]; chains], |lane, totals| {
+                (0..chains).map(|at| totals[at] + shares.load(first + lane + at)).collect()
+            });
+            totals[1..].iter().fold(totals[0], |sum, &total| sum + total)
+        });
+    }
+
+    /// `depth` elements from `place` on, in each of some rows.
+    fn fetch<'b>(
+        self,
+        operand: &Operand,
+        rows: Rows<'b>,
+        (first, count): (Val<'b>, usize),
+        place: Val<'b>,
+    ) -> Vec<Vec<Val<'b>>> {
+        let load = |row: usize, step: usize, count| {
+            let loaded = rows.buffer.load_vector(rows.at(first + row, place + step), count);
+            loaded.into_iter().map(|value| value.cast(summed(self.dtype))).collect::<Vec<_>>()
+        };
+        if operand.has_vectors_in_rows(self.depth) {
+            return (0..count).map(|row| load(row, 0, self.depth)).collect();
+        }
+        let across = |step| match operand.has_vectors_across_rows(count) {
+            true => load(0, step, count),
+            false => (0..count).flat_map(|row| load(row, step, 1)).collect(),
+        };
+        let steps: Vec<_> = (0..self.depth).map(across).collect();
+        (0..count).map(|row| steps.iter().map(|step| step[row]).collect()).collect()
+    }
+}
+
+/// Adds to each of `sums` the dot product of its row of `lefts` with its row of `rights`.
+pub fn multiply<'b>(
+    lefts: &[Vec<Val<'b>>],
+    rights: &[Vec<Val<'b>>],
+    sums: &[Val<'b>],
+) -> Vec<Val<'b>> {
+    let dot = |(at, &sum): (usize, &Val<'b>)| {
+        let pairs = lefts[at / rights.len()].iter().zip(&rights[at % rights.len()]);
+        pairs.fold(sum, |sum, (left, &right)| left.multiply_add(right, sum))
+    };
+    sums.iter().enumerate().map(dot).collect()
+}

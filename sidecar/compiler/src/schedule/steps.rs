@@ -1,0 +1,94 @@
+//! Walks a plan's steps, and hands each to the code for its kind.
+
+use wavegate_wave::{Dtype, Shape};
+
+use super::place::Draft;
+use super::scheduler::Scheduler;
+use super::{Command, Dense, LibraryConv, Place, Tier, matmul, nest, ready, scan, scatter, sort};
+use crate::plan::{BufferId, Conv, Repeat, Step};
+
+/// Up to this many elements, positions are `u32`, with room for padding and for `Val::divide`.
+pub const NARROW_ELEMENTS: usize = 1 << 30;
+
+impl Scheduler<'_> {
+    pub fn steps(&mut self, steps: &[Step]) {
+        let mut steps = steps.iter().peekable();
+        while let Some(step) = steps.next() {
+            if !matches!(step, Step::Repeat(_)) {
+                self.begin(step);
+            }
+            match step {
+                Step::Nest(step) if ready::run_map(self, step) => {}
+                Step::Nest(step) => nest::schedule(self, step),
+                Step::MatMul(step) => match steps.peek() {
+                    Some(Step::Sort(sort)) if matmul::schedule_top(self, step, sort) => {
+                        steps.next();
+                    }
+                    _ => matmul::schedule(self, step),
+                },
+                Step::Conv(step) => self.conv(step),
+                Step::Scan(step) => scan::schedule(self, step),
+                Step::Sort(step) => sort::schedule(self, step),
+                Step::Scatter(step) => scatter::schedule(self, step),
+                Step::Repeat(step) => self.repeat(step),
+            }
+        }
+    }
+
+    /// Chooses a step's index dtype and gate, and counts its work.
+    fn begin(&mut self, step: &Step) {
+        let writes = step.writes();
+        // What a loop carries was first written outside it. The rest of its body is harmless.
+        let depth = self.loops.len();
+        let mut lasts = false;
+        for &buffer in &writes {
+            lasts |= *self.first_written.entry(buffer).or_insert(depth) < depth;
+        }
+        self.gate = self.loops.last().copied().filter(|_| lasts);
+
+        let mut used = [step.reads(), writes].concat();
+        used.sort_unstable();
+        used.dedup();
+        let used = || used.iter().map(|buffer| &self.buffers[buffer.0]);
+        let largest = used().map(|buffer| buffer.elements).max().unwrap_or(0);
+        let (points, operations) = match step {
+            Step::Nest(nest) => (nest.row_count() * nest.column_count(), nest.terms.len()),
+            Step::MatMul(product) => (product.epilogue.row_count(), 2 * product.k),
+            Step::Conv(Conv { weights, output, .. }) => {
+                (output.1.iter().product(), 2 * weights.1[1..].iter().product::<usize>())
+            }
+            _ => (largest, largest.max(2).ilog2() as usize),
+        };
+        let touched = points.saturating_mul(operations);
+        let bytes = used().map(|buffer| buffer.elements.min(touched) * buffer.dtype.bytes());
+        self.work.bytes = self.work.bytes.saturating_add(bytes.sum::<usize>() as u64);
+        self.work.operations = self.work.operations.saturating_add(touched as u64);
+        let reach = largest.max(points).max(operations);
+        let narrow = reach <= NARROW_ELEMENTS && self.tier == Tier::Generated;
+        self.index = if narrow { Dtype::U32 } else { Dtype::U64 };
+    }
+
+    fn repeat(&mut self, Repeat { running, body }: &Repeat) {
+        self.loops.push(*running);
+        let drafts = self.apart(|scheduler| scheduler.steps(body));
+        self.loops.pop();
+        let predicated = !body.iter().any(|step| matches!(step, Step::Repeat(_)));
+        self.push(Draft::Repeat { running: *running, body: drafts, predicated });
+    }
+
+    fn conv(&mut self, conv: &Conv) {
+        let Conv { input, weights, output, window } = conv.clone();
+        let tensors = [input, weights, output].map(|(id, shape)| (id, self.dtype(id), shape));
+        let (buffers, fast_math) = (tensors.iter().map(|(id, ..)| *id).collect(), self.fast_math);
+        let call = move |places: &[Place]| {
+            let dense = |(buffer, dtype, shape): (BufferId, Dtype, Shape)| Dense {
+                place: places[buffer.0],
+                dtype,
+                shape,
+            };
+            let [input, weights, output] = tensors.map(dense);
+            Command::Conv(LibraryConv { input, weights, output, window, fast_math })
+        };
+        self.push(Draft::Call { buffers, call: Box::new(call) });
+    }
+}
