@@ -35,7 +35,7 @@ class Bench:
 
     @property
     def on_cpu(self) -> bool:
-        return self.tenant.device == "cpu"
+        return self.tenant.device.startswith("cpu")
 
     def size(self, gpu: int, cpu: int) -> int:
         return cpu // 32 if self.small else cpu if self.on_cpu else gpu

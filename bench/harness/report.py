@@ -11,6 +11,8 @@ from harness.client import Json
 
 WAVEGATE = "wavegate"
 RATE = "req/s"
+# Not compared, since servers that answer at different rates do different amounts of work.
+CORES = "cores"
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Row:
         """How many times better Wavegate is than the best peer."""
         ours = self.figures.get(WAVEGATE)
         peers = [figure for name, figure in self.figures.items() if name != WAVEGATE]
-        if not ours or not peers:
+        if not ours or not peers or self.unit == CORES:
             return None
         return ours / max(peers) if self.unit == RATE else min(peers) / ours
 
@@ -76,7 +78,7 @@ class Report:
             yield
         except Exception as error:  # noqa: BLE001
             self.failures.append(f"{what}: {type(error).__name__}: {error}")
-            print(f"FAILED {self.failures[-1][:1500]}")
+            print("FAILED", " ".join(self.failures[-1].split())[:400])
             self._save()
 
     def _save(self) -> None:

@@ -14,7 +14,7 @@ from harness.client import Json, encode
 from harness.load import QUERIES, Endpoint, Load
 from harness.model import Model
 from harness.peers import servers
-from harness.report import RATE, WAVEGATE, Row
+from harness.report import CORES, RATE, WAVEGATE, Row
 from harness.service import JOBS
 from harness.timing import Array
 
@@ -67,7 +67,7 @@ class Contest:
         name = f"{self.bench.name} c={CONNECTIONS}"
         yield row(name, RATE, loads, "requests_per_second", target)
         yield row(f"{name} p99", "us", loads, "p99_us", p99_target)
-        yield row(f"{name} CPU", "cores", loads, "cores", None)
+        yield row(f"{name} CPU", CORES, loads, "cores", None)
 
     def _each(
         self, what: str, endpoints: dict[str, Endpoint], measure: Callable[[Endpoint], Load]

@@ -11,7 +11,7 @@ from harness.client import Client
 from harness.load import Endpoint
 from harness.model import Model
 from harness.peers.servers import Settings
-from harness.report import WAVEGATE, Row
+from harness.report import CORES, WAVEGATE, Row
 from harness.serving import Check, Contest, row
 from harness.timing import Array
 
@@ -53,7 +53,7 @@ def _measure(bench: Bench, contest: Contest) -> Measurement:
     yield row(f"{bench.name} c=1 p99", "us", loads, "p99_us", None)
     loads = contest.paced()
     yield row(f"{bench.name} 200/s p50", "us", loads, "p50_us", 1)
-    yield row(f"{bench.name} 200/s CPU", "cores", loads, "cores", None)
+    yield row(f"{bench.name} 200/s CPU", CORES, loads, "cores", None)
 
     ours = contest.alone[WAVEGATE]
     floor = bench.wrk.run(Endpoint(ours.process, Client(ours.client.port), "/healthz"), 1, 1)
