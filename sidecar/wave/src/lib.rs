@@ -33,3 +33,6 @@ pub use parse::Wave;
 pub use rows::Rows;
 pub use scalar::Scalar;
 pub use tensor::{HostTensor, Shape, TensorType};
+
+#[cfg(test)]
+mod tests;

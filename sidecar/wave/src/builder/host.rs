@@ -58,7 +58,8 @@ impl Builder {
     }
 }
 
-fn compute(node: &Node, known: &HashMap<Value, HostTensor>) -> Vec<Scalar> {
+/// The elements of a node whose sources are known.
+pub fn compute(node: &Node, known: &HashMap<Value, HostTensor>) -> Vec<Scalar> {
     let (ty, dtype) = (&node.ty, node.ty.dtype());
     let each = |element: &dyn Fn(usize) -> Scalar| (0..ty.elements()).map(element).collect();
     match &node.prim {

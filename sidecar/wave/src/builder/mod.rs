@@ -16,6 +16,8 @@ use std::cell::{Cell, RefCell};
 use foldhash::HashMap;
 
 pub use self::finish::Built;
+#[cfg(test)]
+pub use self::host::compute;
 pub use self::layout::{Place, along, common_shape, with_extent};
 use crate::program::{Combine, Node, Prim, Value};
 use crate::{Code, Dtype, Error, HostTensor, Input, Result, Scalar, Shape, TensorType, limits};

@@ -24,6 +24,8 @@ mod window;
 
 use std::sync::LazyLock;
 
+#[cfg(test)]
+pub use self::entry::{Class, Port, data};
 pub use self::entry::{Kind, Operator};
 pub use self::reference::operator_reference;
 pub use self::site::Site;
@@ -59,6 +61,11 @@ pub fn find(name: &str) -> Result<usize> {
         let known = TABLE.iter().map(|operator| operator.name);
         Error::unknown(Code::UnknownOperator, "operator", name, known)
     })
+}
+
+#[cfg(test)]
+pub fn all() -> &'static [&'static Operator] {
+    &TABLE
 }
 
 pub fn get(place: usize) -> &'static Operator {

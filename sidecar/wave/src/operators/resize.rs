@@ -100,7 +100,9 @@ fn resamplings(n: &Site) -> Result<Vec<Resampling>> {
             .map_err(|error| Error { pointer: Some("/in/2".into()), ..error })?,
         (false, true) => by_sizes(n, &lengths)?,
         _ => {
-            return Err(Error::new(Code::WrongArity, "it needs either scales or sizes").within("in"));
+            return Err(
+                Error::new(Code::WrongArity, "it needs either scales or sizes").within("in")
+            );
         }
     };
     let bounds = match n.text(TRANSFORMATION) == CROP && is_given(1) {

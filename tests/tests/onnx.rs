@@ -1,0 +1,134 @@
+//! ONNX's own node tests, and seeded cases that ONNX Runtime and NumPy have answered, on every
+//! device. `tests/onnx/export.py FOLDER` writes them.
+//!
+//! | variable | meaning |
+//! | --- | --- |
+//! | `WAVEGATE_ONNX_CASES` | That folder, if it is not `.tools/onnx-cases`. |
+//! | `WAVEGATE_ONNX_FILTER` | Runs only the cases whose names hold this. |
+//! | `WAVEGATE_ONNX_CANDIDATE` | Pins a candidate, on the devices that have it. |
+
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::{env, fs, thread};
+
+use half::{bf16, f16};
+use serde_json::Value;
+use wavegate_tests::{Client, Device, Server, devices, root, skip};
+
+/// The node tests in onnx 1.22.0 that have only Wavegate's operators and dtypes.
+const NODE_TESTS: usize = 1148;
+
+/// Cases that need a wider absolute tolerance than ONNX's, with that tolerance and the reason.
+const EXCEPTIONS: &[(&str, f64, &str)] = &[];
+
+#[test]
+fn node_tests_pass() {
+    let Some(cases) = load("node.jsonl") else { return };
+    assert_eq!(cases.len(), NODE_TESTS);
+    run(cases);
+}
+
+#[test]
+fn seeded_cases_agree_with_onnx_runtime_and_numpy() {
+    let Some(cases) = load("seeded.jsonl") else { return };
+    assert!(!cases.is_empty());
+    run(cases);
+}
+
+fn load(file: &str) -> Option<Vec<Value>> {
+    let usual = root().join(".tools/onnx-cases");
+    let named = env::var_os("WAVEGATE_ONNX_CASES").map(PathBuf::from);
+    let Some(folder) = named.or(usual.exists().then_some(usual)) else {
+        skip(format_args!("{file}, since scripts/setup has not exported it"));
+        return None;
+    };
+    let text = fs::read_to_string(folder.join(file)).unwrap();
+    Some(text.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
+}
+
+fn run(mut cases: Vec<Value>) {
+    let filter = env::var("WAVEGATE_ONNX_FILTER").unwrap_or_default();
+    cases.retain(|case| name(case).contains(&filter));
+    let mut devices: Vec<_> = devices().iter().collect();
+    if let Ok(candidate) = env::var("WAVEGATE_ONNX_CANDIDATE") {
+        devices.retain(|device| device.candidates.contains(&candidate));
+        assert!(!devices.is_empty(), "no device has {candidate}");
+        cases.iter_mut().for_each(|case| case["job"]["candidate"] = candidate.as_str().into());
+    }
+    let mut failures = Vec::new();
+    for device in devices {
+        let failed = failures_on(device, &cases);
+        println!("{}: {} of {} cases pass", device.id, cases.len() - failed.len(), cases.len());
+        failures.extend(failed);
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+fn failures_on(device: &Device, cases: &[Value]) -> Vec<String> {
+    let threads = thread::available_parallelism().map_or(1, NonZero::get);
+    let share = |first: usize| {
+        let client = Server::shared().tenant();
+        let failure = |case: &Value| {
+            let fault = check(&client, device, case).err()?;
+            Some(format!("{} on {}: {fault}", name(case), device.id))
+        };
+        cases.iter().skip(first).step_by(threads).filter_map(failure).collect::<Vec<_>>()
+    };
+    thread::scope(|scope| {
+        let shares: Vec<_> = (0..threads).map(|first| scope.spawn(move || share(first))).collect();
+        shares.into_iter().flat_map(|share| share.join().unwrap()).collect()
+    })
+}
+
+fn name(case: &Value) -> &str {
+    case["name"].as_str().unwrap()
+}
+
+fn check(client: &Client, device: &Device, case: &Value) -> Result<(), String> {
+    let reply = client.job(&device.pin(&case["job"]));
+    if reply.status != 200 {
+        return Err(reply.to_string());
+    }
+    let exception = EXCEPTIONS.iter().find(|(excepted, ..)| *excepted == name(case));
+    let absolute = exception.map_or(case["absolute"].as_f64().unwrap(), |exception| exception.1);
+    let (result, relative) = (reply.json(), case["relative"].as_f64().unwrap());
+    for (output, expected) in case["outputs"].as_object().unwrap() {
+        compare(&result["outputs"][output], expected, |size| absolute + relative * size)
+            .map_err(|fault| format!("{output}: {fault}"))?;
+    }
+    Ok(())
+}
+
+fn compare(got: &Value, expected: &Value, tolerance: impl Fn(f64) -> f64) -> Result<(), String> {
+    let ty = |tensor: &Value| {
+        let count = tensor["data"].as_array().map(Vec::len);
+        format!("{} {} with {count:?} elements", tensor["dtype"], tensor["shape"])
+    };
+    if ty(got) != ty(expected) {
+        return Err(format!("it is {}, not {}", ty(got), ty(expected)));
+    }
+    let dtype = expected["dtype"].as_str().unwrap();
+    let pairs = got["data"].as_array().unwrap().iter().zip(expected["data"].as_array().unwrap());
+    for (at, (got, expected)) in pairs.enumerate() {
+        let agree = match (finite_float(dtype, got), finite_float(dtype, expected)) {
+            (Some(got), Some(expected)) => (got - expected).abs() <= tolerance(expected.abs()),
+            _ => got == expected,
+        };
+        if !agree {
+            return Err(format!("element {at} is {got}, not {expected}"));
+        }
+    }
+    Ok(())
+}
+
+/// The float that some digits stand for.
+fn finite_float(dtype: &str, element: &Value) -> Option<f64> {
+    let written = element.as_f64()?;
+    match dtype {
+        "f16" => Some(f16::from_f64(written).into()),
+        "bf16" => Some(bf16::from_f64(written).into()),
+        "f32" => Some((written as f32).into()),
+        "f64" => Some(written),
+        _ => None,
+    }
+}
