@@ -9,23 +9,35 @@ mod interpreter;
 mod lanes;
 mod layout;
 mod lines;
+mod loops;
 mod memory;
+mod native;
 mod route;
 mod run;
 mod span;
 mod total;
+mod vectorized;
 
 use std::sync::Arc;
 
+use wavegate_compiler::fuse::{self, Options};
 use wavegate_device::{Device, Memory, Offer, Result, Staging};
 use wavegate_protocol::{Candidate, DeviceId, DeviceInfo, DeviceKind, Enqueue, Region};
-use wavegate_wave::program::Program;
+use wavegate_wave::program::{Prim, Program};
 
 use crate::lanes::Lanes;
 use crate::memory::{Block, Resident};
+use crate::native::{Kernels, Shapes};
 use crate::route::{CpuRoute, Draft, Ports};
+use crate::vectorized::Products;
 
-const CANDIDATES: [Candidate; 1] = [Candidate::SharedRuntime];
+const CANDIDATES: [Candidate; 5] = [
+    Candidate::SharedRuntime,
+    Candidate::GenericNativeCpu,
+    Candidate::SpecializedNativeCpu,
+    Candidate::VectorizedNativeCpu,
+    Candidate::CpuLibrary,
+];
 
 pub fn describe() -> DeviceInfo {
     DeviceInfo {
@@ -39,12 +51,17 @@ pub fn describe() -> DeviceInfo {
 }
 
 pub fn open() -> Arc<dyn Device> {
-    Arc::new(Cpu { info: describe(), lanes: Arc::new(Lanes::new(host::cores())) })
+    Arc::new(Cpu {
+        info: describe(),
+        lanes: Arc::new(Lanes::new(host::cores())),
+        kernels: Arc::default(),
+    })
 }
 
 struct Cpu {
     info: DeviceInfo,
     lanes: Arc<Lanes>,
+    kernels: Arc<Kernels>,
 }
 
 impl Device for Cpu {
@@ -71,6 +88,22 @@ impl Device for Cpu {
             Err(reason) => offer.refused.push((candidate, reason)),
         };
         consider(Candidate::SharedRuntime, Ok(interpreter::draft(program)));
+        let cores = self.lanes.cores;
+        let mut plan = fuse::plan(program, &Options { fused: true, keep_conv: true });
+        let draft = |products| vectorized::draft(&plan, products, cores);
+        consider(Candidate::VectorizedNativeCpu, Ok(draft(Products::Own)));
+        consider(
+            Candidate::CpuLibrary,
+            vectorized::suits_library(&plan).map(|()| draft(Products::Library)),
+        );
+
+        if program.nodes.iter().any(|node| matches!(node.prim, Prim::Conv { .. })) {
+            plan = fuse::plan(program, &Options { fused: true, keep_conv: false });
+        }
+        let schedule = native::schedule(&plan, cores);
+        let draft = |shapes| Ok(native::draft(schedule.clone()?, shapes, &self.kernels, cores));
+        consider(Candidate::GenericNativeCpu, draft(Shapes::Arguments));
+        consider(Candidate::SpecializedNativeCpu, draft(Shapes::Constants));
         offer
     }
 }

@@ -1,9 +1,11 @@
 //! The device's memory, which is the host's.
 
 use std::any::Any;
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use bytemuck::Pod;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use parking_lot::Mutex;
 use wavegate_device::{DeviceError, Memory, Result};
@@ -45,7 +47,13 @@ impl Block {
         Ok(Self { span, _lines: Vec::new(), mapping: Some(mapping) })
     }
 
-    pub fn on_heap(bytes: usize) -> Self {
+    pub fn copy_of(bytes: &[u8]) -> Self {
+        let mut block = Self::on_heap(bytes.len());
+        block.bytes_mut().copy_from_slice(bytes);
+        block
+    }
+
+    fn on_heap(bytes: usize) -> Self {
         let mut lines = vec![CacheLine([0; 64]); bytes.div_ceil(size_of::<CacheLine>())];
         Self { span: Span::new(lines.as_mut_ptr().cast(), bytes), _lines: lines, mapping: None }
     }
@@ -90,6 +98,37 @@ impl Drop for Block {
             // If no thread can start, the closure is dropped here, which unmaps them too.
             _ = std::thread::Builder::new().spawn(move || drop(evicted));
         }
+    }
+}
+
+thread_local! {
+    static WORKSPACES: RefCell<Vec<Block>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Memory for one task, whose size has a bound that no tensor affects. It goes back to the thread
+/// afterwards, so that the next task finds it in the cache.
+pub struct Workspace(Option<Block>);
+
+impl Workspace {
+    pub fn new(bytes: usize) -> Self {
+        let kept = WORKSPACES.with_borrow_mut(Vec::pop).filter(|block| block.span.bytes() >= bytes);
+        Self(Some(kept.unwrap_or_else(|| Block::on_heap(bytes.next_power_of_two()))))
+    }
+
+    #[inline]
+    pub fn span(&self) -> Span {
+        self.0.as_ref().map(Block::span).unwrap_or_default()
+    }
+
+    pub fn elements<T: Pod>(&mut self, count: usize) -> &mut [T] {
+        // SAFETY: the workspace is borrowed for as long as the slice lives.
+        unsafe { self.span().write(0..count) }
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        WORKSPACES.with_borrow_mut(|kept| kept.extend(self.0.take()));
     }
 }
 

@@ -104,9 +104,8 @@ pub struct CpuRoute {
 
 impl CpuRoute {
     pub fn new(candidate: Candidate, draft: Draft, ports: Arc<Ports>, lanes: Arc<Lanes>) -> Self {
-        let Draft { executable, literals: bytes, scratch_bytes, cost } = draft;
-        let mut literals = Block::on_heap(bytes.len());
-        literals.bytes_mut().copy_from_slice(&bytes);
+        let Draft { executable, literals, scratch_bytes, cost } = draft;
+        let literals = Block::copy_of(&literals);
         let inline = !ports.loops && cost.alone_ns <= INLINE_NS;
         let prepared = Prepared { executable, literals, scratch_bytes, ports, lanes, inline };
         Self { candidate, cost, prepared: Arc::new(prepared) }

@@ -18,8 +18,8 @@ pub struct Stopped;
 
 pub type Outcome<T = ()> = Result<T, Stopped>;
 
-/// The simple operations on elements that are worth a task of their own. It is also about how
-/// many go by between looks at the stop flag.
+/// The time that is worth a task of its own, and about as many elements for scalar code.
+pub const TASK_NS: f64 = 25_000.0;
 pub const TASK_ELEMENTS: usize = 1 << 15;
 
 pub struct Run<'a> {

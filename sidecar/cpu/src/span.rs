@@ -33,11 +33,23 @@ impl Span {
         self.bytes
     }
 
+    /// For generated code.
+    pub fn address(self) -> usize {
+        self.start.expose_provenance()
+    }
+
     /// What is left after `offset` bytes.
     #[inline]
     pub fn skip(self, offset: usize) -> Self {
         assert!(offset <= self.bytes);
         Self { start: self.start.wrapping_add(offset), bytes: self.bytes - offset }
+    }
+
+    /// The first so many bytes.
+    #[inline]
+    pub fn take(self, bytes: usize) -> Self {
+        assert!(bytes <= self.bytes);
+        Self { bytes, ..self }
     }
 
     #[inline(always)]
@@ -46,6 +58,14 @@ impl Span {
         assert!(range.start <= range.end && range.end <= self.bytes / size_of::<T>());
         assert!(start.is_aligned());
         std::ptr::slice_from_raw_parts_mut(start.wrapping_add(range.start), range.len())
+    }
+
+    /// The first of `count` elements that lie `stride` apart, all of which are in bounds.
+    #[inline(always)]
+    pub fn strided<T: Pod>(self, first: i64, stride: i64, count: usize) -> *mut T {
+        let last = first + stride * (count as i64 - 1);
+        self.elements::<T>(first.min(last) as usize..first.max(last) as usize + 1);
+        self.start.cast::<T>().wrapping_add(first as usize)
     }
 
     /// # Safety
@@ -65,3 +85,21 @@ impl Span {
         unsafe { &mut *self.elements(range) }
     }
 }
+
+/// Evaluates an expression with `$name` standing for the unsigned integer of so many bytes, for
+/// work that moves elements and so is the same for all dtypes of one width.
+macro_rules! with_width {
+    ($bytes:expr, $name:ident => $body:expr) => {
+        $crate::span::with_width!(@match $bytes, $name, $body, 1 => u8, 2 => u16, 4 => u32, _ => u64)
+    };
+    (@match $bytes:expr, $name:ident, $body:expr, $($width:pat => $bits:ty),+) => {
+        match $bytes {
+            $($width => {
+                type $name = $bits;
+                $body
+            })+
+        }
+    };
+}
+
+pub(crate) use with_width;

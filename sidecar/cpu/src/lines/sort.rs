@@ -6,11 +6,11 @@ use std::ops::Range;
 use parking_lot::Mutex;
 use wavegate_compiler::plan::Lines;
 use wavegate_wave::arithmetic::Number;
-use wavegate_wave::{Dtype, with_number};
+use wavegate_wave::{Dtype, Scalar};
 
 use super::first;
 use crate::run::{Outcome, Run, TASK_ELEMENTS, split};
-use crate::span::Span;
+use crate::span::{Span, with_width};
 
 type Entry = u128;
 
@@ -59,8 +59,7 @@ impl Order {
 
 impl Sort {
     pub fn run(&self, run: &Run) -> Outcome {
-        let unsigned = wavegate_compiler::ir::unsigned(self.order.dtype.bytes());
-        with_number!(unsigned, Bits => self.run_as::<Bits>(run))
+        with_width!(self.order.dtype.bytes(), Bits => self.run_as::<Bits>(run))
     }
 
     fn run_as<B: Number>(&self, run: &Run) -> Outcome {
@@ -136,7 +135,7 @@ struct Keys {
 impl Keys {
     fn new(Order { dtype, descending, .. }: Order) -> Self {
         let is_signed = dtype.is_float() || dtype.is_signed_integer();
-        let infinity = wavegate_wave::Scalar::from_f64(dtype, f64::INFINITY).bits();
+        let infinity = Scalar::from_f64(dtype, f64::INFINITY).bits();
         Self {
             sign: u64::from(is_signed) << (8 * dtype.bytes() - 1),
             infinity: if dtype.is_float() { infinity } else { 0 },

@@ -1,0 +1,180 @@
+//! The arithmetic over a tile, compiled for each width of SIMD.
+
+use pulp::Arch;
+use wavegate_wave::arithmetic::{self, Number, Visitor};
+use wavegate_wave::program::{Combine, Op};
+use wavegate_wave::{Dtype, with_number};
+
+use crate::span::Span;
+use crate::total::Totalled;
+
+/// Sets so many elements of the first span from those of the arguments.
+pub struct Map(Box<MapLoop>);
+type MapLoop = dyn Fn(Span, [Span; 3], usize) + Send + Sync;
+
+impl Map {
+    pub fn new(op: Op, argument: Dtype, result: Dtype) -> Self {
+        Self(arithmetic::visit(op, argument, result, Looping(Arch::new())))
+    }
+
+    /// # Safety
+    /// `to` is the caller's alone, and nothing writes the arguments.
+    pub unsafe fn call(&self, to: Span, args: [Span; 3], count: usize) {
+        self.0(to, args, count);
+    }
+}
+
+/// A guess at the time that an operation takes on one element.
+pub fn cost_ns(op: Op, argument: Dtype) -> f64 {
+    use Op::*;
+    match op {
+        Exp | Expm1 | Log | Log1p | Erf | Tanh if argument == Dtype::F32 => 0.3,
+        Exp | Expm1 | Log | Log1p | Erf | Tanh | Sin | Cos | Tan | Asin | Acos | Atan | Sinh
+        | Cosh => 10.0,
+        Pow | Rem if argument.is_float() => 25.0,
+        Pow | Div | Rem if argument.is_integer() => 4.0,
+        Div | Sqrt | Cast => 0.04 * argument.bytes() as f64,
+        _ => 0.01 * argument.bytes() as f64,
+    }
+}
+
+struct Looping(Arch);
+
+impl Visitor for Looping {
+    type Output = Box<MapLoop>;
+
+    fn unary<A: Number, R: Number>(
+        self,
+        function: impl Fn(A) -> R + Copy + Send + Sync + 'static,
+    ) -> Box<MapLoop> {
+        Box::new(move |to, [a, ..], count| {
+            // SAFETY: as `Map::call` requires.
+            let (to, a) = unsafe { (to.write::<R>(0..count), a.read::<A>(0..count)) };
+            self.0.dispatch(
+                #[inline(always)]
+                move || {
+                    for at in 0..to.len().min(a.len()) {
+                        to[at] = function(a[at]);
+                    }
+                },
+            );
+        })
+    }
+
+    fn binary<A: Number, R: Number>(
+        self,
+        function: impl Fn(A, A) -> R + Copy + Send + Sync + 'static,
+    ) -> Box<MapLoop> {
+        Box::new(move |to, [a, b, _], count| {
+            // SAFETY: as `Map::call` requires.
+            let (to, a, b) =
+                unsafe { (to.write::<R>(0..count), a.read::<A>(0..count), b.read::<A>(0..count)) };
+            self.0.dispatch(
+                #[inline(always)]
+                move || {
+                    for at in 0..to.len().min(a.len()).min(b.len()) {
+                        to[at] = function(a[at], b[at]);
+                    }
+                },
+            );
+        })
+    }
+
+    fn select<A: Number>(self) -> Box<MapLoop> {
+        Box::new(move |to, [choices, a, b], count| {
+            // SAFETY: as `Map::call` requires.
+            let (to, choices, a, b) = unsafe {
+                (
+                    to.write::<A>(0..count),
+                    choices.read::<u8>(0..count),
+                    a.read::<A>(0..count),
+                    b.read::<A>(0..count),
+                )
+            };
+            self.0.dispatch(
+                #[inline(always)]
+                move || {
+                    for at in 0..to.len().min(choices.len()).min(a.len()).min(b.len()) {
+                        to[at] = std::hint::select_unpredictable(choices[at] != 0, a[at], b[at]);
+                    }
+                },
+            );
+        })
+    }
+}
+
+/// Combines each row of a tile, of so many rows and columns, into that row's total.
+pub struct Fold(Box<FoldLoop>);
+type FoldLoop = dyn Fn(Span, Span, usize, usize) + Send + Sync;
+
+impl Fold {
+    pub fn new(op: Combine, dtype: Dtype) -> Self {
+        Self(with_number!(dtype, A => match op {
+            Combine::Add => folding::<A>(Number::plus, Number::plus),
+            Combine::Mul => folding::<A>(Number::times, Number::times),
+            Combine::Max => folding::<A>(Number::maximum, Number::maximum),
+            Combine::Min => folding::<A>(Number::minimum, Number::minimum),
+        }))
+    }
+
+    /// # Safety
+    /// `totals` is the caller's alone, and nothing writes `tile`.
+    pub unsafe fn call(&self, totals: Span, tile: Span, rows: usize, columns: usize) {
+        self.0(totals, tile, rows, columns);
+    }
+}
+
+fn folding<A: Totalled>(
+    combine: impl Fn(A, A) -> A + Copy + Send + Sync + 'static,
+    accumulate: impl Fn(A::Total, A::Total) -> A::Total + Copy + Send + Sync + 'static,
+) -> Box<FoldLoop> {
+    let arch = Arch::new();
+    Box::new(move |totals, tile, rows, columns| {
+        // SAFETY: as `Fold::call` requires.
+        let (totals, tile) =
+            unsafe { (totals.write::<A::Total>(0..rows), tile.read::<A>(0..rows * columns)) };
+        arch.dispatch(
+            #[inline(always)]
+            move || {
+                if columns == 1 {
+                    for at in 0..totals.len().min(tile.len()) {
+                        totals[at] = accumulate(totals[at], tile[at].to_total());
+                    }
+                } else {
+                    for (total, row) in totals.iter_mut().zip(tile.chunks_exact(columns)) {
+                        *total = accumulate(*total, fold_row(row, combine).to_total());
+                    }
+                }
+            },
+        );
+    })
+}
+
+/// Folds lanes side by side, which vectorises without reordering anything.
+#[inline(always)]
+fn fold_row<A: Number>(row: &[A], combine: impl Fn(A, A) -> A + Copy) -> A {
+    const LANES: usize = 16;
+    let (mut total, rest) = match row.as_chunks::<LANES>() {
+        ([first, others @ ..], rest) => {
+            let mut lanes = *first;
+            for other in others {
+                for lane in 0..LANES {
+                    lanes[lane] = combine(lanes[lane], other[lane]);
+                }
+            }
+            // Seeing the steps below, the compiler would narrow the vectors above to match them.
+            let mut lanes = std::hint::black_box(lanes);
+            for half in [8, 4, 2, 1] {
+                for lane in 0..half {
+                    lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+                }
+            }
+            (lanes[0], rest)
+        }
+        _ => (row[0], &row[1..]),
+    };
+    for &element in rest {
+        total = combine(total, element);
+    }
+    total
+}

@@ -1,0 +1,101 @@
+//! Compiled kernels. Each is freed once it has left the cache and no route has it.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
+use cranelift_jit::{JITBuilder, JITModule};
+use cranelift_module::{Module, default_libcall_names};
+use hashlink::LruCache;
+use parking_lot::Mutex;
+use wavegate_compiler::ir::Kernel;
+use wavegate_wave::Scalar;
+
+use super::emit;
+use super::operation::Functions;
+
+const CACHED_KERNELS: usize = 1024;
+/// Workgroup memory is on the stack, where a large frame must not step over the guard page.
+const SETTINGS: [(&str, &str); 3] =
+    [("opt_level", "speed"), ("enable_probestack", "true"), ("probestack_strategy", "inline")];
+
+#[derive(PartialEq, Eq, Hash)]
+pub struct Source {
+    pub kernel: Arc<Kernel>,
+    /// The kernel's arguments, if it is specialized for them.
+    pub constants: Option<Vec<Scalar>>,
+}
+
+pub struct Kernels(Mutex<LruCache<Source, Arc<Compiled>>>);
+
+impl Default for Kernels {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::new(CACHED_KERNELS)))
+    }
+}
+
+impl Kernels {
+    pub fn has(&self, source: &Source) -> bool {
+        self.0.lock().contains_key(source)
+    }
+
+    pub fn get(&self, source: Source) -> Result<Arc<Compiled>, String> {
+        if let Some(compiled) = self.0.lock().get(&source) {
+            return Ok(compiled.clone());
+        }
+        let compiled =
+            Arc::new(Compiled::new(&source).map_err(|error| format!("Cranelift failed: {error}"))?);
+        self.0.lock().insert(source, compiled.clone());
+        Ok(compiled)
+    }
+}
+
+/// Takes the buffers' addresses, the arguments' bits, the stop flag and the workgroup's index.
+type Entry = unsafe extern "C" fn(*const usize, *const u64, *const AtomicBool, u32);
+
+pub struct Compiled {
+    entry: Entry,
+    _code: Mutex<Code>,
+    _functions: Functions,
+}
+
+/// Dropping a module alone would leave its code mapped.
+struct Code(Option<JITModule>);
+
+impl Drop for Code {
+    fn drop(&mut self) {
+        if let Some(module) = self.0.take() {
+            // SAFETY: the entry point is only called through the `Compiled` that owned this.
+            unsafe { module.free_memory() };
+        }
+    }
+}
+
+impl Compiled {
+    fn new(source: &Source) -> Result<Self, Box<dyn std::error::Error>> {
+        let mut code = Code(None);
+        let module = code
+            .0
+            .insert(JITModule::new(JITBuilder::with_flags(&SETTINGS, default_libcall_names())?));
+        let (mut context, mut scratch) = (module.make_context(), FunctionBuilderContext::new());
+        let mut builder = FunctionBuilder::new(&mut context.func, &mut scratch);
+        let functions = emit::kernel(&mut builder, source);
+        builder.finalize(module.target_config());
+        let id = module.declare_anonymous_function(&context.func.signature)?;
+        module.define_function(id, &mut context)?;
+        module.finalize_definitions()?;
+        // SAFETY: `emit::kernel` gives the function this signature.
+        let entry =
+            unsafe { std::mem::transmute::<*const u8, Entry>(module.get_finalized_function(id)) };
+        Ok(Self { entry, _code: Mutex::new(code), _functions: functions })
+    }
+
+    /// Runs one workgroup, which returns early if `stop` is set while it loops.
+    ///
+    /// # Safety
+    /// The buffers and arguments are those of a launch of this kernel, which has this workgroup.
+    pub unsafe fn call(&self, buffers: &[usize], arguments: &[u64], stop: &AtomicBool, group: u32) {
+        // SAFETY: the code lives as long as `self`, and the caller vouches for its arguments.
+        unsafe { (self.entry)(buffers.as_ptr(), arguments.as_ptr(), stop, group) }
+    }
+}

@@ -1,0 +1,170 @@
+//! `generic-native-cpu` and `specialized-native-cpu`: the compiler's kernels as machine code, by
+//! Cranelift. A generic kernel takes shapes as arguments and serves every wave that has its form.
+//! A specialized one has them as constants, and serves only launches with exactly those values.
+
+mod emit;
+mod kernels;
+mod operation;
+
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use smallvec::SmallVec;
+use wavegate_compiler::plan::{Plan, Step};
+use wavegate_compiler::schedule::{self, Command, Launch, Schedule, Tier};
+use wavegate_compiler::target::Target;
+use wavegate_device::{DeviceError, Result};
+
+pub use self::kernels::Kernels;
+use self::kernels::{Compiled, Source};
+use crate::route::{Cost, Draft, Executable};
+use crate::run::{Outcome, Run};
+
+/// The most steps that one wave may have compiled, which bounds the time and the code.
+const COMPILED_STEPS: usize = 512;
+/// A launch is cut into so many tasks for each core.
+const TASKS_PER_CORE: usize = 4;
+const COMPILE_TIME: Duration = Duration::from_micros(500);
+const COMPILE_TIME_PER_VARIABLE: Duration = Duration::from_micros(10);
+const LAUNCH_NS: f64 = 50.0;
+const OPERATION_NS: f64 = 0.6;
+const BYTE_NS: f64 = 0.1;
+/// What knowing the shapes leaves of the time.
+const SPECIALIZED_SHARE: f64 = 0.9;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shapes {
+    Arguments,
+    Constants,
+}
+
+pub fn schedule(plan: &Plan, cores: usize) -> Result<Arc<Schedule>, String> {
+    fn count(step: &Step) -> usize {
+        if let Step::Repeat(repeat) = step { repeat.body.iter().map(count).sum() } else { 1 }
+    }
+    if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
+        return Err("native code is made only for x86-64 and AArch64".into());
+    }
+    match plan.steps.iter().map(count).sum() {
+        ..=COMPILED_STEPS => {
+            schedule::schedule(plan, &Target::cpu(cores), Tier::Generated).map(Arc::new)
+        }
+        steps => {
+            Err(format!("the wave has {steps} steps, and at most {COMPILED_STEPS} are compiled"))
+        }
+    }
+}
+
+pub fn draft(
+    schedule: Arc<Schedule>,
+    shapes: Shapes,
+    kernels: &Arc<Kernels>,
+    cores: usize,
+) -> Draft {
+    let (work, mut cost) = (schedule.work, Cost::default());
+    let share = if shapes == Shapes::Constants { SPECIALIZED_SHARE } else { 1.0 };
+    cost.add(work.launches as f64 * LAUNCH_NS, 1);
+    cost.add(share * (work.operations as f64 * OPERATION_NS + work.bytes as f64 * BYTE_NS), cores);
+    let (literals, scratch_bytes) = (schedule.literals.clone(), schedule.scratch_bytes);
+    let native =
+        Native { schedule, shapes, kernels: kernels.clone(), cores, calls: OnceLock::new() };
+    Draft { executable: Box::new(native), literals, scratch_bytes, cost }
+}
+
+struct Native {
+    schedule: Arc<Schedule>,
+    shapes: Shapes,
+    kernels: Arc<Kernels>,
+    cores: usize,
+    calls: OnceLock<Vec<Call>>,
+}
+
+enum Call {
+    Launch { code: Arc<Compiled>, launch: Launch, arguments: Vec<u64> },
+    Repeat { running: schedule::Place, body: Vec<Call> },
+}
+
+impl Native {
+    fn source(&self, launch: &Launch) -> Source {
+        let constants = (self.shapes == Shapes::Constants).then(|| launch.arguments.clone());
+        Source { kernel: self.schedule.kernels[launch.kernel].clone(), constants }
+    }
+
+    fn sources(&self, commands: &[Command], found: &mut HashSet<Source>) {
+        for command in commands {
+            match command {
+                Command::Launch(launch) => _ = found.insert(self.source(launch)),
+                Command::Repeat(repeat) => self.sources(&repeat.body, found),
+                _ => unreachable!("the target has no libraries"),
+            }
+        }
+    }
+
+    fn compile(&self, commands: &[Command]) -> Result<Vec<Call>, String> {
+        let compile = |command: &Command| match command {
+            Command::Launch(launch) => Ok(Call::Launch {
+                code: self.kernels.get(self.source(launch))?,
+                launch: launch.clone(),
+                arguments: launch.arguments.iter().map(|argument| argument.bits()).collect(),
+            }),
+            Command::Repeat(repeat) => {
+                Ok(Call::Repeat { running: repeat.running, body: self.compile(&repeat.body)? })
+            }
+            _ => unreachable!("the target has no libraries"),
+        };
+        commands.iter().map(compile).collect()
+    }
+
+    fn call(&self, run: &Run, call: &Call) -> Outcome {
+        match call {
+            Call::Launch { code, launch, arguments } => {
+                let buffers: SmallVec<[_; 8]> =
+                    launch.buffers.iter().map(|&place| run.at(place).address()).collect();
+                let groups = launch.groups as usize;
+                run.pieces(groups, groups.div_ceil(self.cores * TASKS_PER_CORE), &|groups| {
+                    groups.into_iter().try_for_each(|group| {
+                        // SAFETY: the schedule keeps the kernel inside these buffers, and keeps
+                        // its workgroups from meeting.
+                        unsafe { code.call(&buffers, arguments, run.stop, group as u32) };
+                        run.check()
+                    })
+                })
+            }
+            Call::Repeat { running, body } => {
+                run.repeat(*running, || body.iter().try_for_each(|call| self.call(run, call)))
+            }
+        }
+    }
+}
+
+impl Executable for Native {
+    fn preparation(&self) -> Duration {
+        let mut sources = HashSet::new();
+        if self.calls.get().is_none() {
+            self.sources(&self.schedule.commands, &mut sources);
+        }
+        let missing = sources.iter().filter(|source| !self.kernels.has(source));
+        missing
+            .map(|source| {
+                COMPILE_TIME + COMPILE_TIME_PER_VARIABLE * source.kernel.variables.len() as u32
+            })
+            .sum()
+    }
+
+    fn build(&self) -> Result<()> {
+        if self.calls.get().is_none() {
+            let calls = self.compile(&self.schedule.commands).map_err(DeviceError::NotSubmitted)?;
+            self.calls.get_or_init(|| calls);
+        }
+        Ok(())
+    }
+
+    fn run(&self, run: &Run) -> Outcome {
+        self.calls.get().expect("the route is built").iter().try_for_each(|call| {
+            let label =
+                if let Call::Launch { launch, .. } = call { launch.label } else { "repeat" };
+            run.timed(label, || self.call(run, call))
+        })
+    }
+}

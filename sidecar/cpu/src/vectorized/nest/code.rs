@@ -1,0 +1,304 @@
+//! Turns a nest's terms into instructions over tiles.
+
+use smallvec::SmallVec;
+use wavegate_compiler::plan::{Access, BufferId, Index, Nest, Stage, Store, TermId, TermKind};
+use wavegate_wave::program::Op;
+use wavegate_wave::{Dtype, Scalar};
+
+use super::walk::Walk;
+use super::{Tiling, registers};
+use crate::loops::{self, Fold, Map};
+use crate::total::total_dtype;
+
+const GATHER_NS: f64 = 1.0;
+const SIMPLE_NS: f64 = 0.05;
+
+pub type Register = usize;
+
+/// Whether a register has an element for each row of the tile, or for each point.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Each {
+    Row,
+    Point,
+}
+
+pub struct Instruction {
+    pub action: Action,
+    /// Unused by a fold and a store.
+    pub to: Register,
+    pub args: SmallVec<[Register; 3]>,
+    pub each: Each,
+    /// The bytes in an element that is moved.
+    pub width: usize,
+    pub cost_ns: f64,
+}
+
+pub enum Action {
+    Fill(u64),
+    /// Takes the part of a matmul's product that the tile covers.
+    Product,
+    Positions(Walk),
+    /// Dense elements are used where they lie, unless the nest will overwrite them.
+    Load {
+        buffer: BufferId,
+        walk: Walk,
+        copy: bool,
+    },
+    Gather(BufferId),
+    Map(Map),
+    Spread,
+    /// Combines the second argument into the first.
+    Fold(Fold),
+    Store(BufferId, Walk),
+}
+
+/// One trip along the columns of some rows.
+#[derive(Default)]
+pub struct Pass {
+    pub before: Vec<Instruction>,
+    /// Runs for each tile of those rows.
+    pub tile: Vec<Instruction>,
+}
+
+/// A reduction in progress.
+pub struct Total {
+    pub register: Register,
+    pub width: usize,
+    /// Adds the totals of one part of a row to those of another.
+    pub merge: Fold,
+}
+
+#[derive(Default)]
+pub struct Code {
+    /// Runs once in each task.
+    pub constants: Vec<Instruction>,
+    pub passes: Vec<Pass>,
+    pub after: Vec<Instruction>,
+    pub totals: Vec<Total>,
+    pub registers: usize,
+}
+
+pub fn compile(nest: &Nest, tiling: Tiling) -> Code {
+    let stages = nest.stages();
+    let unknown = vec![None; nest.terms.len()];
+    let mut writer = Writer {
+        nest,
+        tiling,
+        stages: &stages,
+        code: Code::default(),
+        pass: Pass::default(),
+        by_row: unknown.clone(),
+        by_point: unknown.clone(),
+        totals: unknown,
+    };
+    let (by_point, by_row): (Vec<_>, Vec<_>) =
+        nest.stores.iter().partition(|store| nest.follows_columns(&store.to.index));
+    for pass in 0..=stages.iter().map(|stage| stage.reductions).max().unwrap_or(0) {
+        let is_due = |term: TermId| stages[term.0].reductions == pass;
+        for (position, term) in nest.terms.iter().enumerate() {
+            if matches!(term.kind, TermKind::Reduce(_, source) if is_due(source)) {
+                writer.fold(TermId(position));
+            }
+        }
+        writer.store(by_point.iter().copied().filter(|store| is_due(store.value)), Each::Point);
+        writer.end_pass();
+    }
+    writer.store(by_row.into_iter(), Each::Row);
+    let mut code = Code { after: writer.pass.before, ..writer.code };
+    registers::reuse(&mut code);
+    code
+}
+
+struct Writer<'a> {
+    nest: &'a Nest,
+    tiling: Tiling,
+    stages: &'a [Stage],
+    code: Code,
+    pass: Pass,
+    /// For each term, the registers that already hold it.
+    by_row: Vec<Option<Register>>,
+    by_point: Vec<Option<Register>>,
+    totals: Vec<Option<Register>>,
+}
+
+impl Writer<'_> {
+    fn push(
+        &mut self,
+        action: Action,
+        args: &[Register],
+        each: Each,
+        dtype: Dtype,
+        cost_ns: f64,
+    ) -> Register {
+        let instruction = self.instruction(action, args, each, dtype, cost_ns);
+        let list = if each == Each::Row { &mut self.pass.before } else { &mut self.pass.tile };
+        list.push(instruction);
+        self.code.registers - 1
+    }
+
+    fn instruction(
+        &mut self,
+        action: Action,
+        args: &[Register],
+        each: Each,
+        dtype: Dtype,
+        cost_ns: f64,
+    ) -> Instruction {
+        self.code.registers += 1;
+        Instruction {
+            action,
+            to: self.code.registers - 1,
+            args: args.into(),
+            each,
+            width: dtype.bytes(),
+            cost_ns,
+        }
+    }
+
+    fn end_pass(&mut self) {
+        if !self.pass.tile.is_empty() {
+            self.code.passes.push(std::mem::take(&mut self.pass));
+        }
+        // A tile that has whole rows can keep what it has computed for the next pass.
+        if self.tiling.columns < self.nest.column_count() {
+            self.by_point.fill(None);
+        }
+    }
+
+    fn fold(&mut self, reduction: TermId) {
+        let term = &self.nest.terms[reduction.0];
+        let TermKind::Reduce(op, source) = term.kind else { unreachable!("it is a reduction") };
+        let wide = total_dtype(term.dtype);
+        let register =
+            self.push(Action::Fill(op.identity(wide).bits()), &[], Each::Row, wide, SIMPLE_NS);
+        let args = [register, self.value(source, Each::Point)];
+        let cost_ns = 2.0 * SIMPLE_NS
+            + if self.tiling.columns > 1 { 5.0 / self.tiling.columns as f64 } else { 0.0 };
+        self.push(Action::Fold(Fold::new(op, term.dtype)), &args, Each::Point, term.dtype, cost_ns);
+        self.code.totals.push(Total { register, width: wide.bytes(), merge: Fold::new(op, wide) });
+        self.totals[reduction.0] = Some(register);
+    }
+
+    /// Computes all the values first, since a load must not see a store of the same step.
+    fn store<'s>(&mut self, stores: impl Iterator<Item = &'s Store>, each: Each) {
+        let values: Vec<_> = stores.map(|store| (store, self.value(store.value, each))).collect();
+        for (Store { to, value }, register) in values {
+            let walk = self.walk(&to.index, each);
+            let (dtype, cost_ns) = (self.nest.terms[value.0].dtype, walk.cost_ns());
+            self.push(Action::Store(to.buffer, walk), &[register], each, dtype, cost_ns);
+        }
+    }
+
+    fn value(&mut self, id: TermId, each: Each) -> Register {
+        let term = &self.nest.terms[id.0];
+        let is_uniform = self.nest.columns.is_empty() || !self.stages[id.0].varies;
+        let is_same_by_row = self.tiling.columns == 1 || matches!(term.kind, TermKind::Constant(_));
+        let each = if is_uniform && is_same_by_row { Each::Row } else { each };
+        if let Some(register) = *self.known(id, each) {
+            return register;
+        }
+        let register = if is_uniform && each == Each::Point {
+            let rows = self.value(id, Each::Row);
+            self.push(
+                Action::Spread,
+                &[rows],
+                each,
+                term.dtype,
+                SIMPLE_NS + 2.0 / self.tiling.columns as f64,
+            )
+        } else {
+            self.compute(id, each)
+        };
+        *self.known(id, each).insert(register)
+    }
+
+    fn known(&mut self, id: TermId, each: Each) -> &mut Option<Register> {
+        if each == Each::Row { &mut self.by_row[id.0] } else { &mut self.by_point[id.0] }
+    }
+
+    fn compute(&mut self, id: TermId, each: Each) -> Register {
+        let term = &self.nest.terms[id.0];
+        let dtype = term.dtype;
+        match &term.kind {
+            TermKind::Constant(scalar) => self.constant(*scalar),
+            TermKind::Product => self.push(Action::Product, &[], each, dtype, 0.0),
+            TermKind::Index(index) => self.positions(index, each),
+            TermKind::Load(Access { buffer, index }) if index.terms.is_empty() => {
+                let copy = self.nest.stores.iter().any(|store| store.to.buffer == *buffer);
+                let walk = self.walk(index, each);
+                let cost_ns = walk.cost_ns();
+                self.push(Action::Load { buffer: *buffer, walk, copy }, &[], each, dtype, cost_ns)
+            }
+            TermKind::Load(Access { buffer, index }) => {
+                let positions = self.positions(index, each);
+                self.push(Action::Gather(*buffer), &[positions], each, dtype, GATHER_NS)
+            }
+            TermKind::Map(op, args) => {
+                let registers: SmallVec<[_; 3]> =
+                    args.iter().map(|&arg| self.value(arg, each)).collect();
+                self.map(
+                    *op,
+                    &registers,
+                    each,
+                    self.nest.terms[args[args.len() - 1].0].dtype,
+                    dtype,
+                )
+            }
+            TermKind::Reduce(..) => {
+                let total = self.totals[id.0].expect("an earlier pass has folded it");
+                let wide = total_dtype(dtype);
+                if wide == dtype { total } else { self.map(Op::Cast, &[total], each, wide, dtype) }
+            }
+        }
+    }
+
+    fn map(
+        &mut self,
+        op: Op,
+        args: &[Register],
+        each: Each,
+        argument: Dtype,
+        result: Dtype,
+    ) -> Register {
+        self.push(
+            Action::Map(Map::new(op, argument, result)),
+            args,
+            each,
+            result,
+            loops::cost_ns(op, argument),
+        )
+    }
+
+    fn constant(&mut self, scalar: Scalar) -> Register {
+        let fill =
+            self.instruction(Action::Fill(scalar.bits()), &[], Each::Point, scalar.dtype(), 0.0);
+        self.code.constants.push(fill);
+        self.code.registers - 1
+    }
+
+    fn positions(&mut self, index: &Index, each: Each) -> Register {
+        const I64: Dtype = Dtype::I64;
+        let walk = self.walk(index, each);
+        let cost_ns = walk.cost_ns();
+        let mut sum = self.push(Action::Positions(walk), &[], each, I64, cost_ns);
+        for &(term, factor) in &index.terms {
+            let mut part = self.value(term, each);
+            if factor != 1 {
+                let factor = self.constant(Scalar::from_bits(I64, factor as u64));
+                part = self.map(Op::Mul, &[part, factor], each, I64, I64);
+            }
+            sum = self.map(Op::Add, &[sum, part], each, I64, I64);
+        }
+        sum
+    }
+
+    fn walk(&self, index: &Index, each: Each) -> Walk {
+        match each {
+            Each::Row => Walk::new(
+                index.offset,
+                self.nest.rows.iter().copied().zip(index.strides.iter().copied()),
+            ),
+            Each::Point => super::walk_points(self.nest, index, self.tiling.columns == 1),
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! Runs a nest a tile at a time. Each term is one SIMD loop over the tile, which is large enough
+//! to hide the choice of loop and small enough to stay in the cache.
+
+mod code;
+mod machine;
+mod moves;
+mod registers;
+mod walk;
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use wavegate_compiler::plan::{Index, Nest};
+
+use self::code::{Code, Instruction, Pass};
+use self::machine::{Machine, Tile};
+pub use self::walk::Walk;
+use super::Buffers;
+use crate::memory::Block;
+use crate::run::{Outcome, TASK_NS, piece, split};
+use crate::span::Span;
+
+/// The most points in a tile.
+const TILE: usize = 1024;
+/// With fewer groups of rows than this, long rows are cut into parts to make up the number.
+const ENOUGH_TASKS: usize = 64;
+const INSTRUCTION_NS: f64 = 12.0;
+const START_NS: f64 = 60.0;
+
+/// The most rows and columns in a tile. It has whole rows, or one row, or one column.
+#[derive(Clone, Copy)]
+struct Tiling {
+    rows: usize,
+    columns: usize,
+}
+
+impl Tiling {
+    fn of(nest: &Nest) -> Self {
+        let (rows, columns) = (nest.row_count(), nest.column_count());
+        let cost_ns = |by_column: bool| {
+            let stores = nest.stores.iter().map(|store| &store.to.index);
+            let indices = nest.terms.iter().filter_map(|term| term.kind.index()).chain(stores);
+            let moving = indices.filter(|index| nest.follows_columns(index));
+            let moves: f64 =
+                moving.map(|index| walk_points(nest, index, by_column).cost_ns()).sum();
+            let overhead = if by_column {
+                nest.terms.len() as f64 * INSTRUCTION_NS / rows as f64
+            } else {
+                5.0 / columns as f64
+            };
+            moves + overhead
+        };
+        if columns == 1 || cost_ns(true) < cost_ns(false) {
+            // Smaller tiles leave more of them to share out, where each has many columns to go.
+            let most = if columns >= TILE { TILE / 4 } else { TILE };
+            return Self { rows: rows.min(most), columns: 1 };
+        }
+        Self { rows: (TILE / columns).clamp(1, rows), columns: columns.min(TILE) }
+    }
+}
+
+/// An index over a nest's points, a row after another or else a column after another.
+fn walk_points(nest: &Nest, index: &Index, by_column: bool) -> Walk {
+    let mut axes: Vec<_> = nest.axes().into_iter().zip(index.strides.iter().copied()).collect();
+    if by_column {
+        axes.rotate_left(nest.rows.len());
+    }
+    Walk::new(index.offset, axes.into_iter())
+}
+
+pub struct TiledNest {
+    code: Code,
+    rows: usize,
+    columns: usize,
+    tiling: Tiling,
+    /// A guess at the time on one core.
+    pub cost_ns: f64,
+}
+
+impl TiledNest {
+    pub fn new(nest: &Nest) -> Self {
+        let (rows, columns, tiling) = (nest.row_count(), nest.column_count(), Tiling::of(nest));
+        let code = code::compile(nest, tiling);
+        let cost = |list: &[Instruction], elements: usize, per_tile: usize| {
+            let each: f64 =
+                list.iter().map(|step| step.cost_ns + INSTRUCTION_NS / per_tile as f64).sum();
+            each * elements as f64
+        };
+        let pass = |pass: &Pass| {
+            cost(&pass.before, rows, tiling.rows)
+                + cost(&pass.tile, rows * columns, tiling.rows * tiling.columns)
+        };
+        let cost_ns = START_NS
+            + code.passes.iter().map(pass).sum::<f64>()
+            + cost(&code.after, rows, tiling.rows);
+        Self { code, rows, columns, tiling, cost_ns }
+    }
+
+    pub fn label(&self) -> &'static str {
+        if self.code.totals.is_empty() { "map" } else { "reduce" }
+    }
+
+    /// How many tasks the nest is cut into, at most.
+    pub fn tasks(&self) -> usize {
+        self.groups().div_ceil(self.groups_in_task()) * self.parts()
+    }
+
+    /// A group is the rows of one tile.
+    fn groups(&self) -> usize {
+        self.rows.div_ceil(self.tiling.rows)
+    }
+
+    fn groups_in_task(&self) -> usize {
+        (self.groups() as f64 * TASK_NS / self.cost_ns).ceil() as usize
+    }
+
+    /// It depends on the nest alone, so that sums round the same however many cores there are.
+    fn parts(&self) -> usize {
+        let worthwhile = (self.cost_ns / TASK_NS) as usize;
+        let parts =
+            (worthwhile.min(ENOUGH_TASKS) / self.groups()).min(self.columns / self.tiling.columns);
+        if self.code.passes.len() == 1 { parts.max(1) } else { 1 }
+    }
+
+    fn machine<'a>(&self, buffers: Buffers<'a>) -> Machine<'a> {
+        Machine::new(buffers, &self.code, self.tiling.rows * self.tiling.columns)
+    }
+
+    pub fn run(&self, buffers: Buffers) -> Outcome {
+        if self.parts() > 1 {
+            return self.run_in_parts(buffers);
+        }
+        buffers.run.pieces(self.rows, self.groups_in_task() * self.tiling.rows, &|rows| {
+            let mut machine = self.machine(buffers);
+            for rows in split(rows, self.tiling.rows) {
+                for pass in &self.code.passes {
+                    self.pass(buffers, &mut machine, pass, &rows, 0..self.columns)?;
+                }
+                machine.run(&self.code.after, &Tile { rows, ..Tile::default() });
+            }
+            Ok(())
+        })
+    }
+
+    fn pass(
+        &self,
+        buffers: Buffers,
+        machine: &mut Machine,
+        pass: &Pass,
+        rows: &Range<usize>,
+        columns: Range<usize>,
+    ) -> Outcome {
+        let mut tile = Tile { rows: rows.clone(), ..Tile::default() };
+        machine.run(&pass.before, &tile);
+        for columns in split(columns, self.tiling.columns) {
+            buffers.run.check()?;
+            let first = match self.tiling.columns {
+                1 => columns.start * self.rows + rows.start,
+                _ => rows.start * self.columns + columns.start,
+            };
+            tile.points = first..first + rows.len() * columns.len();
+            machine.run(&pass.tile, &tile);
+        }
+        Ok(())
+    }
+
+    /// Gives each part of the one pass to a task, and then merges their totals in order.
+    fn run_in_parts(&self, buffers: Buffers) -> Outcome {
+        let (pass, parts) = (&self.code.passes[0], self.parts());
+        let part_columns = self.columns.div_ceil(parts).next_multiple_of(self.tiling.columns);
+        let group_rows = |group| piece(self.rows, self.tiling.rows, group);
+        let saved: Vec<OnceLock<Vec<Block>>> =
+            (0..self.groups() * parts).map(|_| OnceLock::new()).collect();
+        buffers.run.each(saved.len(), &|task| {
+            let (mut machine, rows) = (self.machine(buffers), group_rows(task / parts));
+            self.pass(
+                buffers,
+                &mut machine,
+                pass,
+                &rows,
+                piece(self.columns, part_columns, task % parts),
+            )?;
+            let totals = self.code.totals.iter().map(|total| {
+                // SAFETY: the register is this worker's.
+                Block::copy_of(unsafe {
+                    machine.register(total.register).read(0..rows.len() * total.width)
+                })
+            });
+            saved[task].get_or_init(|| totals.collect());
+            Ok(())
+        })?;
+        let mut machine = self.machine(buffers);
+        for (group, parts) in saved.chunks(parts).enumerate() {
+            let tile = Tile { rows: group_rows(group), ..Tile::default() };
+            machine.run(&pass.before, &tile);
+            for part in parts.iter().filter_map(OnceLock::get) {
+                for (total, saved) in self.code.totals.iter().zip(part) {
+                    // SAFETY: the register is this worker's, and the tasks have ended.
+                    unsafe {
+                        total.merge.call(
+                            machine.register(total.register),
+                            saved.span(),
+                            tile.rows.len(),
+                            1,
+                        )
+                    };
+                }
+            }
+            machine.run(&self.code.after, &tile);
+        }
+        Ok(())
+    }
+
+    /// For a matmul's epilogue: a function that runs it on some points, given the product there.
+    pub fn epilogue(&self, buffers: Buffers, width: usize) -> impl FnMut(Range<usize>, Span) {
+        let mut machine = self.machine(buffers);
+        move |points: Range<usize>, product: Span| {
+            for rows in split(points.clone(), self.tiling.rows) {
+                let product = product.skip((rows.start - points.start) * width);
+                machine.run(&self.code.after, &Tile { rows, points: 0..0, product });
+            }
+        }
+    }
+}

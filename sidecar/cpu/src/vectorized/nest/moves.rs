@@ -1,0 +1,92 @@
+//! Moves elements between buffers and tiles. Callers inline these where SIMD is enabled.
+
+use std::ops::Range;
+
+use wavegate_wave::arithmetic::Number;
+
+use super::walk::Walk;
+use crate::span::Span;
+
+/// # Safety
+/// Nothing writes the elements at these points.
+#[inline(always)]
+pub unsafe fn load<B: Number>(buffer: Span, walk: &Walk, points: Range<usize>, tile: &mut [B]) {
+    let stride = walk.stride();
+    walk.runs(
+        points,
+        #[inline(always)]
+        |run, start| {
+            let to = &mut tile[run];
+            // SAFETY: the caller rules out writers.
+            unsafe {
+                match stride {
+                    0 => to.fill(buffer.read(start as usize..start as usize + 1)[0]),
+                    1 => to.copy_from_slice(buffer.read(start as usize..start as usize + to.len())),
+                    2 => load_strided(buffer.strided(start, 2, to.len()), 2, to),
+                    _ => load_strided(buffer.strided(start, stride, to.len()), stride, to),
+                }
+            }
+        },
+    );
+}
+
+#[inline(always)]
+unsafe fn load_strided<B: Number>(first: *mut B, stride: i64, to: &mut [B]) {
+    for (step, element) in to.iter_mut().enumerate() {
+        // SAFETY: `Span::strided` has checked both ends.
+        *element = unsafe { first.offset(step as isize * stride as isize).read() };
+    }
+}
+
+/// # Safety
+/// Nothing else uses the elements at these points.
+#[inline(always)]
+pub unsafe fn store<B: Number>(buffer: Span, walk: &Walk, points: Range<usize>, tile: &[B]) {
+    let stride = walk.stride();
+    walk.runs(points, |run, start| {
+        let from = &tile[run];
+        if stride == 1 {
+            // SAFETY: the caller has these elements alone.
+            return unsafe { buffer.write(start as usize..start as usize + from.len()) }
+                .copy_from_slice(from);
+        }
+        let first = buffer.strided::<B>(start, stride, from.len());
+        for (step, &element) in from.iter().enumerate() {
+            // SAFETY: as above, and both ends have been checked.
+            unsafe { first.offset(step as isize * stride as isize).write(element) };
+        }
+    });
+}
+
+/// # Safety
+/// Nothing writes the elements at these positions.
+#[inline(always)]
+pub unsafe fn gather<B: Number>(buffer: Span, positions: &[usize], tile: &mut [B]) {
+    for (element, &position) in tile.iter_mut().zip(positions) {
+        // SAFETY: the caller rules out writers.
+        *element = unsafe { buffer.read(position..position + 1) }[0];
+    }
+}
+
+#[inline(always)]
+pub fn positions(walk: &Walk, points: Range<usize>, tile: &mut [i64]) {
+    let stride = walk.stride();
+    walk.runs(
+        points,
+        #[inline(always)]
+        |run, mut position| {
+            for element in &mut tile[run] {
+                *element = position;
+                position += stride;
+            }
+        },
+    );
+}
+
+/// Repeats each row's element along the row.
+#[inline(always)]
+pub fn spread<B: Number>(rows: &[B], tile: &mut [B]) {
+    for (row, &element) in tile.chunks_exact_mut(tile.len() / rows.len()).zip(rows) {
+        row.fill(element);
+    }
+}

@@ -1,0 +1,215 @@
+//! The vectors that products are summed in, and the elements that they are loaded from.
+
+use std::marker::PhantomData;
+
+use bytemuck::{Pod, Zeroable};
+use pulp::Simd;
+use wavegate_wave::arithmetic::{Number, halves};
+
+/// One number type on one instruction set.
+pub trait Vectors: Copy + Send + Sync + 'static {
+    type Number: Number;
+    type Vector: Pod;
+    const LANES: usize = size_of::<Self::Vector>() / size_of::<Self::Number>();
+    const REGISTERS: usize;
+
+    fn splat(self, number: Self::Number) -> Self::Vector;
+    fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn multiply_add(self, a: Self::Vector, b: Self::Vector, sum: Self::Vector) -> Self::Vector;
+    fn sum(self, vector: Self::Vector) -> Self::Number;
+    /// Runs `work`, which is inlined, with the instruction set enabled.
+    fn enabled<T>(self, work: impl FnOnce() -> T) -> T;
+}
+
+#[derive(Clone, Copy)]
+pub struct Floats<S, F>(S, PhantomData<F>);
+
+impl<S: Simd, F> Floats<S, F> {
+    /// The compiler is also allowed F16C, which AVX2 does not imply: see [`has_f16c`].
+    pub fn new(simd: S) -> Self {
+        assert!(S::F32_LANES < 8 || has_f16c());
+        Self(simd, PhantomData)
+    }
+}
+
+/// Every CPU with AVX2 has it, but a hypervisor might hide it.
+pub fn has_f16c() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("f16c");
+    #[cfg(not(target_arch = "x86_64"))]
+    true
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,fma,f16c")]
+fn with_f16c<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}
+
+macro_rules! floats {
+    ($float:ty, $vector:ident, $splat:ident, $add:ident, $multiply_add:ident, $sum:ident) => {
+        impl<S: Simd> Vectors for Floats<S, $float> {
+            type Number = $float;
+            type Vector = S::$vector;
+            const REGISTERS: usize = S::REGISTER_COUNT;
+
+            #[inline(always)]
+            fn splat(self, number: $float) -> S::$vector {
+                self.0.$splat(number)
+            }
+
+            #[inline(always)]
+            fn add(self, a: S::$vector, b: S::$vector) -> S::$vector {
+                self.0.$add(a, b)
+            }
+
+            #[inline(always)]
+            fn multiply_add(self, a: S::$vector, b: S::$vector, sum: S::$vector) -> S::$vector {
+                self.0.$multiply_add(a, b, sum)
+            }
+
+            #[inline(always)]
+            fn sum(self, vector: S::$vector) -> $float {
+                self.0.$sum(vector)
+            }
+
+            #[inline(always)]
+            fn enabled<T>(self, work: impl FnOnce() -> T) -> T {
+                #[cfg(target_arch = "x86_64")]
+                if const { S::F32_LANES == 8 } {
+                    // SAFETY: eight lanes are AVX2 with FMA, and `new` has checked for F16C.
+                    return unsafe { with_f16c(work) };
+                }
+                self.0.vectorize(work)
+            }
+        }
+    };
+}
+
+floats!(f32, f32s, splat_f32s, add_f32s, mul_add_e_f32s, reduce_sum_f32s);
+floats!(f64, f64s, splat_f64s, add_f64s, mul_add_e_f64s, reduce_sum_f64s);
+
+/// Wrapping integers, a lane at a time.
+#[derive(Clone, Copy, Default)]
+pub struct Integers<N>(PhantomData<N>);
+
+impl<N: Number> Vectors for Integers<N> {
+    type Number = N;
+    type Vector = N;
+    const REGISTERS: usize = 16;
+
+    fn splat(self, number: N) -> N {
+        number
+    }
+
+    fn add(self, a: N, b: N) -> N {
+        a.plus(b)
+    }
+
+    fn multiply_add(self, a: N, b: N, sum: N) -> N {
+        a.times(b).plus(sum)
+    }
+
+    fn sum(self, vector: N) -> N {
+        vector
+    }
+
+    fn enabled<T>(self, work: impl FnOnce() -> T) -> T {
+        work()
+    }
+}
+
+/// An operand's element as it lies in memory.
+pub trait Stored: Pod + Send + Sync {
+    type Number: Number;
+    const IS_HALF: bool = size_of::<Self>() < size_of::<Self::Number>();
+
+    fn widen(self) -> Self::Number;
+
+    /// Widens the first elements.
+    #[inline(always)]
+    fn load<V: Vectors<Number = Self::Number>>(_: V, elements: &[Self]) -> V::Vector {
+        widen_lanes::<Self, V>(elements)
+    }
+}
+
+#[inline(always)]
+fn widen_lanes<E: Stored, V: Vectors<Number = E::Number>>(elements: &[E]) -> V::Vector {
+    let mut vector = [V::Vector::zeroed()];
+    let lanes: &mut [E::Number] = bytemuck::cast_slice_mut(&mut vector);
+    for (lane, element) in lanes.iter_mut().zip(&elements[..V::LANES]) {
+        *lane = element.widen();
+    }
+    vector[0]
+}
+
+impl<N: Number> Stored for N {
+    type Number = N;
+
+    #[inline(always)]
+    fn widen(self) -> N {
+        self
+    }
+
+    #[inline(always)]
+    fn load<V: Vectors<Number = N>>(_: V, elements: &[N]) -> V::Vector {
+        bytemuck::pod_read_unaligned(bytemuck::cast_slice(&elements[..V::LANES]))
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Bf16(u16);
+
+impl Stored for Bf16 {
+    type Number = f32;
+
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        halves::widen_bf16(self.0)
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct F16(u16);
+
+impl Stored for F16 {
+    type Number = f32;
+
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        halves::widen_f16(self.0)
+    }
+
+    #[inline(always)]
+    fn load<V: Vectors<Number = f32>>(_: V, elements: &[Self]) -> V::Vector {
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::x86_64::{_mm256_cvtph_ps, _mm512_cvtph_ps};
+            let bytes = bytemuck::cast_slice(&elements[..V::LANES]);
+            // SAFETY: there is a `V` of 16 lanes only with AVX-512, and of 8 only with F16C.
+            unsafe {
+                match V::LANES {
+                    16 => {
+                        return bytemuck::cast(_mm512_cvtph_ps(bytemuck::pod_read_unaligned(
+                            bytes,
+                        )));
+                    }
+                    8 => {
+                        return bytemuck::cast(_mm256_cvtph_ps(bytemuck::pod_read_unaligned(
+                            bytes,
+                        )));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        widen_lanes::<Self, V>(elements)
+    }
+}
+
+#[inline(always)]
+pub fn store<V: Vectors>(vector: V::Vector, to: &mut [V::Number]) {
+    bytemuck::cast_slice_mut(&mut to[..V::LANES]).copy_from_slice(bytemuck::bytes_of(&vector));
+}

@@ -1,0 +1,57 @@
+use serde_json::json;
+use wavegate_conformance::Bound;
+use wavegate_conformance::workloads::{list, node, node_with, nodes};
+use wavegate_protocol::Candidate;
+use wavegate_wave::Dtype::{F32, I32};
+use wavegate_wave::Scalar;
+
+use crate::{CPU, case, check};
+
+/// Short rows, rows around a tile, few long rows, and the same across.
+const SHAPES: [[usize; 2]; 8] =
+    [[700, 3], [40, 100], [3, 1024], [3, 1025], [1, 70_001], [2, 20_001], [9001, 5], [70, 300]];
+
+#[test]
+fn reductions_are_right_in_every_tiling() {
+    for (shape, axis) in SHAPES.iter().flat_map(|shape| [(shape, 0), (shape, 1)]) {
+        let nodes = nodes("p Mul a b; s ReduceSum p axis; m ReduceMax a axis; y Add s m");
+        check(&case(nodes, json!({"axis": list(&[axis])}), F32, &[shape, &shape[1..]]));
+    }
+}
+
+#[test]
+fn later_passes_see_earlier_totals_in_every_tiling() {
+    for (shape, axis) in SHAPES.iter().flat_map(|shape| [(shape, 0), (shape, 1)]) {
+        let nodes =
+            nodes("m ReduceMin a axis; d Sub a m; q Mul d d; s ReduceSum q axis; y Add q s");
+        check(&case(nodes, json!({"axis": list(&[axis])}), I32, &[shape]));
+    }
+}
+
+#[test]
+fn strided_and_gathered_loads_cross_tiles() {
+    let nodes = vec![
+        node_with("t Transpose a", json!({"perm": [2, 0, 1]})),
+        node("r Slice t start end axis step"),
+        node_with("i Cast b", json!({"to": "i64"})),
+        node_with("y Gather r i", json!({"axis": 1})),
+    ];
+    let constants =
+        json!({"start": list(&[-1]), "end": list(&[0]), "axis": list(&[2]), "step": list(&[-2])});
+    check(&case(nodes, constants, I32, &[&[7, 41, 13], &[19]]));
+}
+
+#[test]
+fn a_sum_of_ones_goes_past_two_to_the_24() {
+    const ONES: i64 = (1 << 24) + (1 << 12);
+    let nodes = nodes("zero Mul a nothing; one Exp zero; ones Expand one shape; y ReduceSum ones");
+    let constants =
+        json!({"nothing": {"dtype": "f32", "shape": [], "data": [0]}, "shape": list(&[ONES])});
+    let case = case(nodes, constants, F32, &[&[1]]);
+    let staging = case.staging(|_| true);
+    let mut frame =
+        case.route(&**CPU, &staging, Candidate::VectorizedNativeCpu).frame(None).unwrap();
+    let mut bound = Bound::new(&**CPU, case.program(), &staging, &case.operands);
+    bound.run(&mut *frame, false);
+    assert_eq!(bound.outputs(&*frame)[0].get(0), Scalar::from_f64(F32, ONES as f64));
+}
