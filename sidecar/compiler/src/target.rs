@@ -8,9 +8,10 @@ pub struct Target {
     pub workgroup: u32,
     /// How many neighbouring work-items can exchange values by shuffles.
     pub subgroup: Option<u32>,
-    /// Whether a subgroup can run a [`MatrixStep`](crate::ir::MatrixStep). A workgroup may then
-    /// declare 48 KiB of memory, and otherwise 32.
+    /// Whether a subgroup can run a [`MatrixStep`](crate::ir::MatrixStep).
     pub matrix_units: bool,
+    /// The memory that one workgroup may declare: 32 KiB at least, or 48 with matrix units.
+    pub workgroup_bytes: usize,
     /// Multiprocessors or cores.
     pub compute_units: usize,
     /// The most bytes of parameters that a kernel may take.
@@ -35,6 +36,7 @@ impl Target {
             workgroup: 1024,
             subgroup: Some(32),
             matrix_units: true,
+            workgroup_bytes: 48 << 10,
             compute_units: multiprocessors,
             parameter_bytes: 4096,
             f64: true,
@@ -48,6 +50,7 @@ impl Target {
             workgroup: 256,
             subgroup: None,
             matrix_units: false,
+            workgroup_bytes: 32 << 10,
             parameter_bytes: 1024,
             ..Self::cuda(compute_units)
         }
