@@ -27,7 +27,8 @@ pub fn wavegate() -> Command {
     let binary = binary();
     let mut command = Command::new(&binary);
     for (name, _) in env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"WAVEGATE_") {
+        let text = name.to_string_lossy().to_uppercase();
+        if text.starts_with("WAVEGATE_") || text.ends_with("_PROXY") {
             command.env_remove(name);
         }
     }

@@ -98,14 +98,12 @@ fn a_device_is_named_by_kind_or_id_and_never_replaced_by_another() {
         let (_, trace) = explained(&tenant, &negate(json!({"device": device.kind()})));
         assert!(trace["device"].as_str().unwrap().starts_with(device.kind()), "{trace}");
     }
-    for absent in ["cuda:99", "opencl:99"] {
+    for absent in ["cuda:99", "opencl:99", "abacus"] {
         let reply = tenant.job(&negate(json!({"device": absent})));
         reply.refused(422, "device-unavailable").at("/device").naming(absent);
     }
-    for field in ["device", "candidate"] {
-        let reply = tenant.job(&negate(json!({field: "abacus"})));
-        reply.refused(422, "invalid-field").at(&format!("/{field}"));
-    }
+    let reply = tenant.job(&negate(json!({"candidate": "abacus"})));
+    reply.refused(422, "invalid-field").at("/candidate");
 }
 
 #[test]

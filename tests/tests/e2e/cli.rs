@@ -33,7 +33,7 @@ pub fn result(command: &mut Command) -> Value {
 }
 
 #[track_caller]
-fn assert_fails(command: &mut Command, cause: &str) {
+pub fn assert_fails(command: &mut Command, cause: &str) {
     let Output { status, stdout, stderr } = command.output().unwrap();
     let said = String::from_utf8([stdout, stderr].concat()).unwrap();
     assert!(matches!(status.code(), Some(1 | 2)) && said.contains(cause), "{status}: {said}");
@@ -126,22 +126,13 @@ fn devices_says_why_a_provider_is_unavailable() {
 }
 
 #[test]
-fn serve_says_why_it_cannot_start() {
-    let serve = |listen: &str, data: &std::path::Path| {
-        let mut command = wavegate();
-        command.args(["serve", "--listen", listen, "--data"]).arg(data);
-        command.envs(Setup::without_drivers().env);
-        command
-    };
-    let (running, folder) = (Server::start(Setup::without_drivers()), tempdir().unwrap());
-    let taken = running.url().trim_start_matches("http://");
-    assert_fails(&mut serve(taken, folder.path()), taken);
-    // The port is taken in the next cases too, so that a server which misses the fault ends.
-    assert_fails(
-        serve(taken, folder.path()).env("WAVEGATE_ADMIN_TOKEN", ""),
-        "WAVEGATE_ADMIN_TOKEN",
-    );
-    let config = folder.path().join("wavegate.toml");
-    fs::write(&config, "wrokers = 2").unwrap();
-    assert_fails(serve(taken, folder.path()).arg("--config").arg(&config), "wrokers");
+fn run_reads_a_job_as_windows_saves_it() {
+    let job = unary("Neg", ints(&[1]));
+    let text = format!("\u{feff}{job:#}").replace('\n', "\r\n");
+    let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let (folder, mut command) = run(&job);
+    for bytes in [text.as_bytes(), &utf16] {
+        fs::write(folder.path().join("job.json"), bytes).unwrap();
+        assert_eq!(result(&mut command)["outputs"]["y"], ints(&[-1]));
+    }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use wavegate_tests::{Server, devices};
 
-use crate::descriptor::{assert_unharmed, binary, ints, node, ones, tensor, unary, with, y};
+use crate::descriptor::{assert_unharmed, binary, ints, node, ones, tensor, unary, y};
 
 #[track_caller]
 fn assert_refused(job: &Value, code: &str, pointer: &str, cause: &str) {
@@ -104,15 +104,21 @@ fn sizes_that_wrap_to_zero_in_64_bits() {
         let job = unary("Abs", tensor("f32", shape, json!([])));
         assert_refused(&job, "size-overflow", "/inputs/x/shape", "too large");
     }
-    assert_refused(&ones(1 << 62), "size-overflow", "/wave/nodes/0", "too large");
+    assert_refused(&ones(1 << 62), "size-overflow", "/wave/nodes/0/in/1", "too large");
 }
 
 #[test]
 fn more_memory_than_any_device_has() {
-    let tenant = Server::shared().tenant();
+    let tenant = Server::shared().tenant_with(json!({"memory_bytes": 1u64 << 50}));
+    // Its inputs and its output are tiny, but the sort needs terabytes.
+    let mut job = ones(1 << 39);
+    job["wave"]["nodes"] = json!([
+        node("Expand", &["a", "b"], "many"),
+        {"op": "Sort", "in": ["many"], "out": ["sorted", "order"]},
+        node("ReduceMax", &["order"], "y"),
+    ]);
     for device in devices() {
-        let job = with(&device.pin(&ones(1 << 39)), json!({"keep": {"y": "huge"}}));
-        tenant.job(&job).refused(422, "memory-limit").naming("bytes");
+        tenant.job(&device.pin(&job)).refused(422, "memory-limit").naming("bytes");
         assert_unharmed(&tenant, device);
     }
 }

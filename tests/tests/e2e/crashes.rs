@@ -1,5 +1,8 @@
 //! Servers and sidecars that stop, gently or not. Each test has a server of its own.
 
+use std::net::TcpStream;
+use std::thread;
+
 use serde_json::json;
 use wavegate_tests::{Process, Server, Setup, devices, eventually};
 
@@ -27,9 +30,9 @@ fn what_was_acknowledged_survives_a_stop_and_a_kill() {
         tenant.put("/v1/tensors/deleted", &ints(&[0])).ok();
         tenant.delete("/v1/tensors/deleted").ok();
         let job = json!({"wave": "negate", "inputs": {"x": stored("put")}});
-        tenant.run(&with(&job, json!({"keep": {"y": "kept"}})));
         tenant.run(&with(&job, json!({"store": {"y": "written"}})));
         let stored_bytes = tenant.usage("stored_bytes");
+        tenant.run(&with(&job, json!({"keep": {"y": "kept"}})));
 
         let sidecars = sidecars(&server);
         match gently {
@@ -49,6 +52,21 @@ fn what_was_acknowledged_survives_a_stop_and_a_kill() {
         assert_eq!(tenant.usage("stored_bytes"), stored_bytes);
         tenant.put("/v1/tensors/large", &ints(&[0; 3000])).refused(429, "quota-exceeded");
     }
+}
+
+#[test]
+fn a_stop_lets_running_jobs_finish() {
+    let mut server = Server::start(Setup::without_drivers());
+    let (tenant, body) = (server.tenant(), unary("Neg", ints(&[1])).to_string());
+    let job = Posted::partly(&server, &tenant, body.len(), "");
+    eventually("the job is admitted", || tenant.usage("running_jobs") == 1);
+    let address = server.url().trim_start_matches("http://").to_owned();
+    thread::scope(|scope| {
+        let stopped = scope.spawn(|| server.terminate());
+        eventually("the server stops listening", || TcpStream::connect(&address).is_err());
+        assert_eq!(job.then(&body).status(), 200);
+        assert!(stopped.join().unwrap().success());
+    });
 }
 
 #[test]
@@ -79,7 +97,7 @@ fn a_job_whose_sidecar_dies_runs_again_but_only_once() {
     let tenant = server.tenant();
     let job = Posted::new(&server, &tenant, &endless(LONG_MS));
     for _ in 0..2 {
-        eventually("the loop runs", || tenant.usage("reserved_bytes") > 0);
+        job.wait_until_running(&tenant);
         let first = sidecars(&server);
         first.iter().for_each(|sidecar| sidecar.kill());
         eventually("a new sidecar starts", || {

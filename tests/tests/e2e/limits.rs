@@ -79,7 +79,7 @@ fn a_body() {
 #[test]
 fn an_output_too_large_for_a_reply_can_still_be_kept() {
     let (tenant, job) = (Server::shared().tenant(), ones((16 << 20) + 1));
-    tenant.job(&job).refused(422, "limit-exceeded").naming("store");
+    tenant.job(&job).refused(422, "memory-limit").naming("store");
     tenant.run(&with(&job, json!({"keep": {"y": "large"}})));
     tenant.delete("/v1/tensors/large").ok();
 }

@@ -21,5 +21,6 @@ mod outputs;
 mod quotas;
 mod repeat;
 mod requests;
+mod settings;
 mod stored;
 mod tensors;

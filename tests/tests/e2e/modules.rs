@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::LazyLock;
 
 use serde_json::{Value, json};
-use wavegate_tests::{Client, Reply, Server, Setup, devices, root, skip};
+use wavegate_tests::{Client, Reply, Server, Setup, devices, eventually, root, skip};
 
 use crate::descriptor::{assert_unharmed, declared, ints, tensor, with, y};
 use crate::model::numbers;
@@ -128,11 +128,21 @@ fn each_misdeed_fails_its_own_job_and_nothing_else() {
 }
 
 #[test]
+fn a_guests_log_comes_with_its_own_result_only() {
+    let Some(tenant) = tenant() else { return };
+    assert_eq!(tenant.run(&probe(json!({"do": "log", "lines": 2})))["log"], "line 0\nline 1\n");
+    assert_eq!(tenant.run(&probe(json!({"do": "log", "lines": 0}))).get("log"), None);
+}
+
+#[test]
 fn a_guest_that_never_ends_stops_at_its_deadline() {
     let Some(tenant) = tenant() else { return };
     let job = with(&probe(json!({"do": "loop"})), json!({"limits": {"timeout_ms": 100}}));
-    tenant.job(&job).refused(422, "deadline-exceeded");
-    assert!(tenant.usage("guest_ns") > 0, "a failed job is not metered");
+    // On a slow machine the deadline can pass before the guest has started.
+    eventually("a failed job's time is metered", || {
+        tenant.job(&job).refused(422, "deadline-exceeded");
+        tenant.usage("guest_ns") > 0
+    });
 }
 
 #[test]

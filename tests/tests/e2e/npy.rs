@@ -57,7 +57,9 @@ fn every_dtype_crosses_between_npy_and_json() {
 
         tenant.put("/v1/tensors/t", &tensor(sample.dtype, &[60], json!(sample.data))).ok();
         let (header, data) = download(&tenant);
-        assert!(header.contains(&format!("'{descr}'")) && header.contains("(60,)"), "{header}");
+        // A single byte has no order, so either mark is right for it.
+        let names_dtype = header.replace('|', "<").contains(&descr.replace('|', "<"));
+        assert!(names_dtype && header.contains("(60,)"), "{header}");
         assert_eq!(data, sample.bytes);
     }
 }

@@ -70,8 +70,8 @@ fn concurrent_jobs_turns_away_only_its_own_tenant() {
     let job = unary("Neg", ints(&[1]));
     (0..20).for_each(|_| _ = tenant.run(&job));
 
-    let _loop = Posted::new(&server, &tenant, &endless(LONG_MS));
-    eventually("the loop runs", || tenant.usage("reserved_bytes") > 0);
+    let running = Posted::new(&server, &tenant, &endless(LONG_MS));
+    running.wait_until_running(&tenant);
     let reply = tenant.job(&job).refused(429, "quota-exceeded").naming("concurrent_jobs");
     reply.header("retry-after").parse::<u32>().unwrap();
     server.tenant().run(&job);

@@ -18,15 +18,20 @@ impl Posted {
     /// Sends `body`, which may be only the start of the `length` bytes that it announces.
     pub fn partly(server: &Server, client: &Client, length: usize, body: &str) -> Self {
         let address = server.url().trim_start_matches("http://");
-        let mut stream = TcpStream::connect(address).unwrap();
+        let stream = TcpStream::connect(address).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         let request = format!(
             "POST /v1/jobs HTTP/1.1\r\nhost: {address}\r\nauthorization: Bearer {}\r\n\
-             content-type: application/json\r\ncontent-length: {length}\r\n\r\n{body}",
+             content-type: application/json\r\ncontent-length: {length}\r\n\r\n",
             client.token(),
         );
-        stream.write_all(request.as_bytes()).unwrap();
-        Self(stream)
+        Self(stream).then(&request).then(body)
+    }
+
+    /// Sends more of the body.
+    pub fn then(mut self, rest: &str) -> Self {
+        self.0.write_all(rest.as_bytes()).unwrap();
+        self
     }
 
     pub fn new(server: &Server, client: &Client, descriptor: &Value) -> Self {
@@ -37,8 +42,21 @@ impl Posted {
     /// Starts a loop that outlasts the test, and waits until the device has taken it.
     pub fn endless(server: &Server, client: &Client, device: &Device) -> Self {
         let posted = Self::new(server, client, &device.pin(&endless(LONG_MS)));
-        eventually("the loop runs", || client.usage("reserved_bytes") > 0);
+        posted.wait_until_running(client);
         posted
+    }
+
+    /// `client` has no other job.
+    pub fn wait_until_running(&self, client: &Client) {
+        self.0.set_nonblocking(true).unwrap();
+        eventually("the job runs", || {
+            let mut reply = [0; 1000];
+            if let Ok(length) = self.0.peek(&mut reply) {
+                panic!("the job has ended: {}", String::from_utf8_lossy(&reply[..length]));
+            }
+            client.usage("reserved_bytes") > 0
+        });
+        self.0.set_nonblocking(false).unwrap();
     }
 
     /// Waits for the reply.
