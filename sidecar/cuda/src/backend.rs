@@ -24,7 +24,9 @@ use crate::memory::{Allocation, Heap};
 use crate::nvrtc::Nvrtc;
 use crate::runner::CudaRunner;
 
-/// The first compute capability on which a kernel can start while the one before it runs.
+/// The first compute capability with the matrix instructions that generated kernels use.
+const MATRIX_ARCHITECTURE: u32 = 80;
+/// The first on which a kernel can start while the one before it runs.
 const OVERLAPPING_ARCHITECTURE: u32 = 90;
 
 pub struct Cuda {
@@ -80,6 +82,7 @@ pub fn features(multiprocessors: usize) -> Features {
 
 pub fn describe(ordinal: usize, card: Card) -> Result<(DeviceInfo, Features)> {
     let mut features = features(card.multiprocessors()?);
+    features.target.matrix_units = card.architecture()? >= MATRIX_ARCHITECTURE;
     library::add_features(&mut features);
     let info = DeviceInfo {
         id: DeviceId { kind: DeviceKind::Cuda, ordinal },

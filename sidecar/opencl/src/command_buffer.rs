@@ -5,11 +5,12 @@ use std::ptr::{null, null_mut};
 
 use ocl::core::CommandQueue;
 use ocl::ffi::{cl_command_queue, cl_event, cl_kernel, clGetExtensionFunctionAddressForPlatform};
+use wavegate_compiler::schedule::Launch;
 use wavegate_device::Result;
 
 use crate::adapter::Adapter;
 use crate::check;
-use crate::kernel::Invocation;
+use crate::kernel::{Addresses, Function, Invocation};
 
 const CAPABILITY_SIMULTANEOUS_USE: u64 = 1 << 2;
 /// A driver may count a replay as pending for a moment after its event has completed.
@@ -56,6 +57,8 @@ pub struct CommandBuffer {
     handle: Handle,
     /// The sync point of the last launch, which the next waits for.
     last: Option<u32>,
+    /// One for each launch, since PoCL 3.1 reads a kernel's arguments at each replay.
+    kernels: Vec<Function>,
 }
 
 // SAFETY: any thread may use a command buffer, one at a time, as `&mut` ensures.
@@ -88,7 +91,7 @@ impl Extension {
         // SAFETY: there is one queue, and the properties end with 0.
         let handle = unsafe { (self.create)(1, &queue.as_ptr(), properties, &mut status) };
         check("clCreateCommandBufferKHR", status)?;
-        let mut buffer = CommandBuffer { extension: self, handle, last: None };
+        let mut buffer = CommandBuffer { extension: self, handle, last: None, kernels: Vec::new() };
         add(&mut buffer)?;
         // SAFETY: the handle is live.
         check("clFinalizeCommandBufferKHR", unsafe { (self.finalize)(handle) })?;
@@ -108,7 +111,22 @@ unsafe fn function<F: Copy>(adapter: Adapter, name: &CStr) -> Option<F> {
 }
 
 impl CommandBuffer {
-    pub fn add(&mut self, Invocation { kernel, items, workgroup }: Invocation) -> Result<()> {
+    /// # Safety
+    /// `at` must give live memory objects.
+    pub unsafe fn add(
+        &mut self,
+        launch: &Launch,
+        function: &Function,
+        at: Addresses,
+    ) -> Result<()> {
+        let function = function.duplicate()?;
+        // SAFETY: the caller's promise.
+        unsafe { function.invoke(launch, at, |invocation| self.append(invocation))? };
+        self.kernels.push(function);
+        Ok(())
+    }
+
+    fn append(&mut self, Invocation { kernel, items, workgroup }: Invocation) -> Result<()> {
         let after = self.last.as_ref().map_or(null(), std::ptr::from_ref);
         let mut point = 0;
         // SAFETY: the buffer is recording, and the grid has one axis.

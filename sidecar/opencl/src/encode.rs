@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ocl::core::{self as cl, CommandQueue};
+use ocl::core::CommandQueue;
 use ocl::ffi::cl_mem;
 use wavegate_compiler::schedule::Place;
 use wavegate_device::Result;
@@ -13,10 +13,9 @@ use wavegate_provider::{Executable, FrameMemory, Location, Step};
 
 use crate::backend::{OpenCl, Shared};
 use crate::command_buffer::CommandBuffer;
-use crate::event::{NO_EVENT, NO_WAITS};
-use crate::kernel::Invocation;
+
+use crate::clblast;
 use crate::memory::Allocation;
-use crate::{clblast, failed};
 
 /// A buffer that someone else keeps alive while it is in use.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -63,23 +62,31 @@ impl Bound {
         }
     }
 
-    /// Library calls go straight to the queue, and are in no executable that is recorded.
-    fn walk(
-        &self,
-        (segment, positions): &Stretch,
-        queue: &CommandQueue,
-        mut kernel: impl FnMut(Invocation) -> Result<()>,
-    ) -> Result<()> {
+    fn steps(&self, (segment, positions): &Stretch) -> impl Iterator<Item = &Step<OpenCl>> {
+        let sequence = self.executable.segments[*segment].sequence();
+        sequence.take(positions.end).skip(positions.start).map(|step| &self.executable.steps[step])
+    }
+
+    fn launch(&self, step: &Step<OpenCl>, queue: &CommandQueue) -> Result<()> {
         let at = |place| self.address(place);
-        let steps = self.executable.segments[*segment].sequence();
         // SAFETY: every place is in the frame's own memory or in memory bound to it, and both
         // outlive the run. The workspace is as large as any call asked for.
-        steps.take(positions.end).skip(positions.start).try_for_each(|step| unsafe {
-            match &self.executable.steps[step] {
-                Step::Launch(launch, function) => function.invoke(launch, &at, &mut kernel),
+        unsafe {
+            match step {
+                Step::Launch(launch, function) => {
+                    function.invoke(launch, &at, |invocation| invocation.launch(queue))
+                }
                 Step::Call { call, .. } => clblast::launch(call, queue, &at, self.workspace.raw()),
             }
-        })
+        }
+    }
+
+    fn record(&self, step: &Step<OpenCl>, buffer: &mut CommandBuffer) -> Result<()> {
+        let Step::Launch(launch, function) = step else {
+            unreachable!("a schedule with library calls is not recorded")
+        };
+        // SAFETY: as for a launch.
+        unsafe { buffer.add(launch, function, &|place| self.address(place)) }
     }
 }
 
@@ -115,7 +122,7 @@ impl Encoder {
             Entry::Occupied(held) => held.into_mut(),
             Entry::Vacant(absent) => {
                 absent.insert(extension.record(&shared.lanes[0], |buffer| {
-                    bound.walk(stretch, &shared.lanes[0], |invocation| buffer.add(invocation))
+                    bound.steps(stretch).try_for_each(|step| bound.record(step, buffer))
                 })?)
             }
         }))
@@ -126,13 +133,6 @@ impl Encoder {
             // SAFETY: it names only the frame's memory and what is bound to it now.
             return unsafe { recording.replay(queue) };
         }
-        self.bound.walk(stretch, queue, |Invocation { kernel, items, workgroup }| {
-            let (items, workgroup) = (&[items, 1, 1], Some([workgroup, 1, 1]));
-            // SAFETY: the schedule keeps every access inside its buffer.
-            unsafe {
-                cl::enqueue_kernel(queue, kernel, 1, None, items, workgroup, NO_WAITS, NO_EVENT)
-            }
-            .map_err(failed)
-        })
+        self.bound.steps(stretch).try_for_each(|step| self.bound.launch(step, queue))
     }
 }

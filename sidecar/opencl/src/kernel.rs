@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::path::Path;
 
-use ocl::core::{self as cl, Context, Program, ProgramInfo, ProgramInfoResult};
+use ocl::core::{self as cl, CommandQueue, Context, Program, ProgramInfo, ProgramInfoResult};
 use ocl::ffi::{cl_mem, clSetKernelArg};
 use parking_lot::Mutex;
 use wavegate_compiler::ir::Kernel;
@@ -13,6 +13,7 @@ use wavegate_device::Result;
 use wavegate_provider::DiskCache;
 
 use crate::adapter::Adapter;
+use crate::event::{NO_EVENT, NO_WAITS};
 use crate::{check, failed};
 
 /// Gives each place its memory object, and its offset there in bytes.
@@ -26,6 +27,7 @@ pub struct Compiler {
 }
 
 pub struct Function {
+    program: Program,
     /// Holds its arguments, so one launch at a time is prepared.
     handle: Mutex<cl::Kernel>,
     workgroup: usize,
@@ -48,8 +50,7 @@ impl Compiler {
         let source = write::source(kernel, write::Dialect::OpenCl);
         let cached = self.disk.get(&source).and_then(|binary| self.load(&binary).ok());
         let program = cached.map_or_else(|| self.build_source(&source), Ok).map_err(failed)?;
-        let handle = Mutex::new(cl::create_kernel(&program, write::ENTRY).map_err(failed)?);
-        Ok(Function { handle, workgroup: kernel.workgroup as usize })
+        Function::new(program, kernel.workgroup as usize)
     }
 
     fn load(&self, binary: &[u8]) -> cl::Result<Program> {
@@ -59,9 +60,8 @@ impl Compiler {
     fn build_source(&self, source: &str) -> cl::Result<Program> {
         let program = cl::create_program_with_source(self.context, &[CString::new(source)?])?;
         let program = self.build(program)?;
-        if std::env::var_os("WG_NO_BIN").is_none()
-            && let ProgramInfoResult::Binaries(binaries) =
-                cl::get_program_info(&program, ProgramInfo::Binaries)?
+        if let ProgramInfoResult::Binaries(binaries) =
+            cl::get_program_info(&program, ProgramInfo::Binaries)?
         {
             binaries.iter().for_each(|binary| self.disk.put(source, binary));
         }
@@ -75,6 +75,16 @@ impl Compiler {
 }
 
 impl Function {
+    fn new(program: Program, workgroup: usize) -> Result<Self> {
+        let handle = Mutex::new(cl::create_kernel(&program, write::ENTRY).map_err(failed)?);
+        Ok(Self { program, handle, workgroup })
+    }
+
+    /// The same code, with arguments of its own.
+    pub fn duplicate(&self) -> Result<Self> {
+        Self::new(self.program.clone(), self.workgroup)
+    }
+
     /// Sets a launch's arguments, and keeps them until `enqueue` has passed them on.
     ///
     /// # Safety
@@ -103,5 +113,18 @@ impl Function {
         }
         let items = launch.groups as usize * self.workgroup;
         enqueue(Invocation { kernel: &kernel, items, workgroup: self.workgroup })
+    }
+}
+
+impl Invocation<'_> {
+    /// # Safety
+    /// The memory that the arguments name must outlive the run.
+    pub unsafe fn launch(self, queue: &CommandQueue) -> Result<()> {
+        let (items, workgroup) = (&[self.items, 1, 1], Some([self.workgroup, 1, 1]));
+        // SAFETY: the caller's promise.
+        unsafe {
+            cl::enqueue_kernel(queue, self.kernel, 1, None, items, workgroup, NO_WAITS, NO_EVENT)
+        }
+        .map_err(failed)
     }
 }

@@ -36,15 +36,17 @@ impl Tensor {
 
 impl Grower {
     pub(super) fn propose(&mut self, x: &Tensor) -> Option<Proposal> {
-        match self.rng.u8(..20) {
+        // Few tensors can take a window, so those that can often do.
+        let is_image = x.shape().len() >= 3 && x.dtype().is_float();
+        match self.rng.u8(..if is_image { 28 } else { 19 }) {
             0..3 => Some(self.unary(x)),
             3..7 => self.binary(x),
             7..10 => self.view(x),
             10..12 => self.indexing(x),
             12..16 => self.along_axis(x),
             16..18 => self.product(x),
-            18 => self.window(x),
-            _ => self.repeat(x),
+            18 => self.repeat(x),
+            _ => self.window(x),
         }
     }
 

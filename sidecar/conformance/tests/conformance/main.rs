@@ -8,6 +8,7 @@ mod frames;
 mod graphs;
 mod loops;
 mod nvrtc;
+mod schedules;
 mod waves;
 
 use std::ops::Range;

@@ -135,3 +135,17 @@ fn tensors_past_two_to_the_31_elements_are_indexed_whole() {
         }
     }
 }
+
+/// A generator that validation came to refuse would leave the test above with nothing to check.
+#[test]
+fn random_waves_use_every_kind_of_primitive() {
+    let cases: Vec<_> = (0..60).map(random::wave).collect();
+    let prims =
+        cases.iter().flat_map(|case| &case.program().nodes).map(|node| format!("{:?}", node.prim));
+    let prims: Vec<_> = prims.collect();
+    for kind in
+        ["Map", "View", "Gather", "Reduce", "Scan", "Scatter", "MatMul", "Conv", "Sort", "Repeat"]
+    {
+        assert!(prims.iter().any(|prim| prim.starts_with(kind)), "no {kind}");
+    }
+}

@@ -1,0 +1,107 @@
+//! Sizes and layouts that reach each way of scheduling a primitive.
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use wavegate_conformance::workloads::{list, node, node_with, nodes, scalar};
+use wavegate_conformance::{Case, devices, noise, whole};
+use wavegate_wave::Dtype::{self, Bf16, F16, F32, F64, I8, I32, I64, U8};
+use wavegate_wave::{HostTensor, Scalar};
+
+use crate::{check_everywhere, compiles_slowly};
+
+/// The `few`, and the `more` too unless a device compiles slowly.
+fn cases<T>(few: Vec<T>, more: Vec<T>) -> impl Iterator<Item = T> {
+    let all = wavegate_conformance::setting("SEEDS").is_some() || !devices().any(compiles_slowly);
+    few.into_iter().chain(more.into_iter().filter(move |_| all))
+}
+
+/// A wave on small whole numbers, so that every order of summing gives the same bits.
+fn exact(dtype: Dtype, wave: Value, shapes: &[&[usize]]) -> Case {
+    let rng = &mut Rng::with_seed(0);
+    let inputs =
+        ["a", "b", "c"].into_iter().zip(shapes.iter().map(|shape| whole(rng, dtype, shape)));
+    Case::new(wave, &inputs.collect::<Vec<_>>()).unwrap()
+}
+
+#[test]
+fn products_of_every_shape_and_layout() {
+    let few = vec![
+        (F32, [1, 200, 132], [0, 0]),
+        (F16, [3, 70, 64], [0, 1]),
+        (F32, [600, 570, 36], [0, 1]),
+        (I8, [130, 70, 41], [1, 0]),
+    ];
+    let more = vec![
+        (F32, [301, 1, 260], [0, 0]),
+        (F32, [7, 37, 51], [1, 0]),
+        (F64, [2, 1030, 18], [0, 0]),
+        (F32, [1, 2, 70_000], [0, 1]),
+        (F32, [555, 601, 19], [1, 0]),
+        (F64, [500, 520, 18], [0, 1]),
+        (I64, [500, 520, 11], [0, 0]),
+        (F16, [700, 650, 72], [0, 1]),
+        (F16, [5, 9000, 67], [0, 0]),
+        (Bf16, [50, 5000, 24], [1, 1]),
+    ];
+    check_everywhere(cases(few, more).map(|(dtype, [m, n, k], [flip_a, flip_b])| {
+        let order = |flip: usize| json!({"perm": [flip, 1 - flip]});
+        let mut steps = vec![
+            node_with("left Transpose a", order(flip_a)),
+            node_with("right Transpose b", order(flip_b)),
+        ];
+        steps.extend(nodes("p MatMul left right; y Add p c"));
+        let (a, b) = ([[m, k], [k, m]][flip_a], [[k, n], [n, k]][flip_b]);
+        exact(dtype, json!({"nodes": steps, "outputs": ["y"]}), &[&a, &b, &[n]])
+    }));
+}
+
+#[test]
+fn reductions_along_every_axis() {
+    let few = vec![(F32, [1, 100_000, 1]), (I32, [3, 3001, 20])];
+    let more = vec![
+        (F64, [300, 77, 1]),
+        (I64, [2, 70_001, 1]),
+        (F16, [1, 40, 3000]),
+        (F32, [900, 512, 1]),
+    ];
+    check_everywhere(cases(few, more).map(|(dtype, shape)| {
+        let mut steps = nodes("sum ReduceSum a axis; most ReduceMax a axis; rest Sub a most");
+        steps.extend([node_with("at ArgMax a", json!({"axis": 1})), node("sums CumSum a along")]);
+        let constants = json!({"axis": list(&[1]), "along": scalar(I64, 1)});
+        let outputs = ["sum", "rest", "at", "sums"];
+        exact(dtype, json!({"constants": constants, "nodes": steps, "outputs": outputs}), &[&shape])
+    }));
+}
+
+#[test]
+fn sorts_keep_ties_in_order_and_put_nan_last() {
+    let few = vec![(F32, [2, 700, 1], 700, 0), (F16, [1, 30_001, 2], 5, 1)];
+    let more = vec![(F64, [1, 9000, 1], 3, 0), (I8, [3, 333, 4], 100, 1), (U8, [50, 20, 1], 20, 0)];
+    check_everywhere(cases(few, more).map(|(dtype, shape, k, largest)| {
+        let rng = &mut Rng::with_seed(0);
+        let plain = noise(rng, dtype, &shape, -100.0, 100.0);
+        let special = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0];
+        let mixed = plain.scalars().map(|element| match special.get(rng.usize(..shape[1])) {
+            Some(&value) => Scalar::from_f64(dtype, value),
+            None => Scalar::from_f64(dtype, element.to_f64().round()),
+        });
+        let a = HostTensor::from_scalars(plain.ty().clone(), mixed).unwrap();
+        let top = node_with("y,at TopK a k", json!({"axis": 1, "largest": largest}));
+        let wave = json!({"constants": {"k": list(&[k])}, "nodes": [top], "outputs": ["y", "at"]});
+        Case::new(wave, &[("a", a)]).unwrap()
+    }));
+}
+
+#[test]
+fn a_top_k_of_a_product_finds_the_same_places() {
+    let few = vec![(F16, [1, 5003], 1), (F32, [20, 5003], 1)];
+    let more = vec![(F16, [70, 9001], 1), (F16, [3, 70_001], 1), (F32, [5003, 2], 0)];
+    check_everywhere(cases(few, more).map(|(dtype, [m, n], axis)| {
+        let steps = [
+            node_with("p Gemm a b c", json!({"transB": 1})),
+            node_with("y,at TopK p k", json!({"axis": axis})),
+        ];
+        let wave = json!({"constants": {"k": list(&[4])}, "nodes": steps, "outputs": ["y", "at"]});
+        exact(dtype, wave, &[&[m, 24], &[n, 24], &[n]])
+    }));
+}
