@@ -2,7 +2,6 @@
 
 use std::io;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use wavegate_device::Armed;
@@ -11,8 +10,9 @@ use wavegate_wave::{Error, Result, limits};
 
 use crate::batch;
 use crate::job::{Job, Origin};
+use crate::lanes::Lanes;
 use crate::link::Link;
-use crate::queue::{FamilyId, Queues};
+use crate::queue::Queues;
 use crate::run::{Reservation, Run, cancelled};
 use crate::state::State;
 
@@ -22,7 +22,7 @@ struct Dispatcher<'a> {
     state: &'a Arc<State>,
     links: Vec<Link>,
     queues: Queues,
-    lanes: [Option<Run>; limits::LANES],
+    lanes: Lanes,
     /// What the links' gauges say of how long a new wave would wait.
     backlog: Duration,
 }
@@ -94,7 +94,7 @@ impl Dispatcher<'_> {
         if family.and_then(|family| self.queues.cancel(family, origin)).is_some() {
             return self.complete(origin, DeviceTime::default(), Err(cancelled()));
         }
-        for run in self.lanes.iter_mut().flatten() {
+        for run in self.lanes.runs_mut() {
             if let Some(job) = run.jobs.iter_mut().find(|job| job.origin == origin) {
                 job.cancelled = true;
                 if run.jobs.iter().all(|job| job.cancelled) {
@@ -106,11 +106,7 @@ impl Dispatcher<'_> {
 
     fn finish_runs(&mut self) -> bool {
         let mut any = false;
-        for lane in 0..self.lanes.len() {
-            let Some(Poll::Ready(outcome)) = self.lanes[lane].as_mut().map(Run::poll) else {
-                continue;
-            };
-            let run = self.lanes[lane].take().expect("it was just polled");
+        while let Some((run, outcome)) = self.lanes.take_ended() {
             any = true;
             let time =
                 outcome.as_ref().map_or(DeviceTime::default(), |finished| finished.device_time);
@@ -161,20 +157,23 @@ impl Dispatcher<'_> {
 
     /// Starts the most deserving run that can start. Says whether there was one.
     fn start_run(&mut self) -> bool {
-        if self.queues.is_empty() || self.lanes.iter().all(Option::is_some) {
+        let started = Instant::now();
+        if self.queues.is_empty() || !self.lanes.has_room(started) {
             return false;
         }
-        let started = Instant::now();
         for family in self.queues.in_turn() {
-            let Some(quota_left_bytes) = self.allowance(family) else { continue };
-            let (plan, positions) = batch::select(self.state, self.queues.jobs(family));
+            let waiting = self.queues.jobs(family);
+            let Some(quota_left_bytes) = self.lanes.allowance(&waiting[0], started) else {
+                continue;
+            };
+            let (plan, positions) = batch::select(self.state, waiting);
             let route = plan.planner.choose(&self.state.background);
             if plan.reserved_bytes(route) > quota_left_bytes {
                 continue;
             }
             let Some(reservation) = Reservation::new(self.state, &plan, route) else {
-                // Running waves will make room, and smaller ones must not take it first.
-                if self.lanes.iter().any(Option::is_some) {
+                // Short runs will soon make room, and smaller waves must not take it first.
+                if self.lanes.runs().any(|run| run.is_young(started)) {
                     return false;
                 }
                 continue;
@@ -190,20 +189,8 @@ impl Dispatcher<'_> {
         false
     }
 
-    /// If a family may have another lane, what is left of its tenant's memory quota.
-    fn allowance(&self, family: FamilyId) -> Option<u64> {
-        let share = self.queues.jobs(family)[0].prepared.plan.spec.share;
-        let runs =
-            || self.lanes.iter().flatten().filter(|run| run.plan.spec.share.tenant == share.tenant);
-        let family_runs =
-            runs().filter(|run| Arc::as_ptr(&run.jobs[0].prepared.family) == family).count();
-        // One tenant never has every lane.
-        (family_runs < limits::WAVE_RUNS && runs().count() < limits::LANES - 1)
-            .then(|| share.memory_bytes.saturating_sub(runs().map(Run::reserved_bytes).sum()))
-    }
-
     fn publish_backlog(&mut self) {
-        let backlog: Duration = self.lanes.iter().flatten().map(|run| run.expected).sum();
+        let backlog: Duration = self.lanes.runs().map(|run| run.expected).sum();
         // Short waves come and go too quickly to steer by, or to be worth a write to every link.
         if backlog.abs_diff(self.backlog) > limits::SHORT_RUN
             || backlog.is_zero() && !self.backlog.is_zero()
@@ -217,9 +204,11 @@ impl Dispatcher<'_> {
 
     /// Sleeps for as long as the runs in flight allow. Says whether it did.
     fn rest(&self, now: Instant) -> bool {
-        let polled = self.lanes.iter().flatten().filter(|run| run.armed == Armed::Polled);
+        let polled = self.lanes.runs().filter(|run| run.armed == Armed::Polled);
+        // A waiting job may be able to start as soon as a run is no longer young.
+        let longest = if self.queues.is_empty() { SWEEP_INTERVAL } else { limits::LONG_RUN };
         let nap =
-            polled.map(|run| nap(now - run.started, run.expected)).min().unwrap_or(SWEEP_INTERVAL);
+            polled.map(|run| nap(now - run.started, run.expected)).fold(longest, Duration::min);
         if nap.is_zero() {
             std::thread::yield_now();
             return false;

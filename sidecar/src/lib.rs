@@ -9,6 +9,7 @@ mod batch;
 mod control;
 mod dispatch;
 mod job;
+mod lanes;
 mod ledger;
 #[expect(unsafe_code, reason = "slices of the gateway's shared memory")]
 mod link;

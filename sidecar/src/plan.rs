@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use wavegate_device::Staging;
 use wavegate_protocol::{PlanSpec, Quote};
+use wavegate_wave::program::Prim;
 use wavegate_wave::{Code, Contract, Error, Refusal, Result, TensorType};
 
 use crate::planner::Planner;
@@ -13,6 +14,7 @@ pub struct Plan {
     pub contract: Contract,
     pub constants: Vec<Arc<Resident>>,
     pub planner: Planner,
+    pub has_loop: bool,
     resident_output_bytes: u64,
 }
 
@@ -53,7 +55,8 @@ impl Plan {
         };
         let planner =
             Planner::new(state.device.routes(program, &staging), spec.candidate, device, fits)?;
-        Ok(Self { spec, contract, constants, planner, resident_output_bytes })
+        let has_loop = program.nodes.iter().any(|node| matches!(node.prim, Prim::Repeat { .. }));
+        Ok(Self { spec, contract, constants, planner, has_loop, resident_output_bytes })
     }
 
     /// A quote needs no constants, but a run needs each at the size that the contract gives it.

@@ -11,6 +11,7 @@ use wavegate_protocol::{GraphUpdate, HostStages, Report, Trace};
 use wavegate_wave::{Code, Error, Result, limits};
 
 use crate::job::{Job, JobInput, JobOutput};
+use crate::lanes::Lanes;
 use crate::ledger::{Charge, ChargedFrame};
 use crate::plan::Plan;
 use crate::state::{Resident, State};
@@ -79,7 +80,7 @@ impl Run {
     /// Takes `jobs` through the stages and onto a free lane. Reserving began at `started`.
     pub fn start(
         state: &State,
-        lanes: &mut [Option<Run>],
+        lanes: &mut Lanes,
         reservation: Reservation,
         jobs: Vec<Job>,
         started: Instant,
@@ -107,7 +108,7 @@ impl Run {
             graph_update: None,
         };
         match run.launch(lanes, &state.doorbell.clone().into(), watch) {
-            Ok(lane) => lanes[lane] = Some(run),
+            Ok(lane) => lanes.occupy(lane, run),
             Err(error) => return Err((run.jobs, survive(error))),
         }
         Ok(())
@@ -115,7 +116,7 @@ impl Run {
 
     fn launch(
         &mut self,
-        lanes: &[Option<Run>],
+        lanes: &Lanes,
         waker: &Waker,
         mut watch: Stopwatch,
     ) -> wavegate_device::Result<usize> {
@@ -126,7 +127,7 @@ impl Run {
         stages.provider_node_encode = watch.lap_ns();
 
         let mut enclosing = Stopwatch(watch.0);
-        let lane = lanes.iter().position(Option::is_none).expect("the scheduler saw a free lane");
+        let lane = lanes.first_free();
         stages.lane_reserve = watch.lap_ns();
         frame.submit(lane)?;
         stages.device_runtime_submit = watch.lap_ns();
@@ -164,6 +165,10 @@ impl Run {
 
     pub fn reserved_bytes(&self) -> u64 {
         self.plan.reserved_bytes(self.route)
+    }
+
+    pub fn is_young(&self, now: Instant) -> bool {
+        now - self.started < limits::LONG_RUN
     }
 
     pub fn stop(&mut self) {

@@ -84,7 +84,13 @@ pub const SHORT_RUN: Duration = Duration::from_millis(1);
 pub const DEVICE_START_TIME: Duration = Duration::from_secs(120);
 
 // Devices.
-pub const LANES: usize = 4;
+pub const LANES: usize = 16;
+/// The lanes that one tenant can have, and that all waves with a `Repeat` can have together.
+pub const TENANT_LANES: usize = 6;
+pub const LOOP_LANES: usize = 12;
+/// Runs in flight that began less than `LONG_RUN` ago.
+pub const YOUNG_RUNS: usize = 4;
+pub const LONG_RUN: Duration = Duration::from_millis(20);
 /// A sidecar's threads for requests that a job waits for, and for work that none does.
 pub const CONTROL_THREADS: usize = 4;
 pub const BACKGROUND_THREADS: usize = 2;
