@@ -9,7 +9,7 @@ use super::descriptor::{Job, Write};
 use super::host::Handle;
 use crate::blocking;
 use crate::broker::Tensor;
-use crate::tenants::{Change, Kind, Precondition, Thing};
+use crate::tenants::{Change, Kind, Precondition, Thing, check_keep};
 
 pub struct Output {
     pub name: String,
@@ -38,9 +38,10 @@ impl Job {
             match self.write_of(name) {
                 None => returned_bytes += ty.bytes(),
                 Some(write) => {
+                    let old = self.view.find(Kind::Tensor, &write.name);
+                    check_keep(&write.name, write.is_saved, old)?;
                     added_bytes += ty.bytes() as u64;
-                    freed_bytes +=
-                        self.view.find(Kind::Tensor, &write.name).map_or(0, |old| old.bytes);
+                    freed_bytes += old.map_or(0, |old| old.bytes);
                 }
             }
         }

@@ -148,17 +148,12 @@ impl Tenants {
 
 impl Change {
     fn check(&self, old: Option<&Arc<Thing>>) -> Result<()> {
-        match (&self.thing, old) {
-            (None, None) => Err(not_found(self.kind, &self.name)),
-            (Some(new), Some(old)) if new.blob().is_none() && old.blob().is_some() => {
-                let detail = format!(
-                    "{:?} is stored, and `keep` would put an unsaved tensor in its place",
-                    self.name
-                );
-                Err(Error::new(Code::Conflict, detail).within("keep"))
-            }
-            _ => self.precondition.check(old),
+        match &self.thing {
+            Some(new) => check_keep(&self.name, new.blob().is_some(), old)?,
+            None if old.is_none() => return Err(not_found(self.kind, &self.name)),
+            None => {}
         }
+        self.precondition.check(old)
     }
 
     /// None where only kept tensors are involved.
@@ -173,4 +168,13 @@ impl Change {
         }
         records
     }
+}
+
+/// An unsaved tensor never takes the place of a saved one, since a crash would then lose both.
+pub fn check_keep(name: &str, is_saved: bool, old: Option<&Arc<Thing>>) -> Result<()> {
+    if is_saved || old.is_none_or(|old| old.blob().is_none()) {
+        return Ok(());
+    }
+    let detail = format!("{name:?} is stored, and `keep` would put an unsaved tensor in its place");
+    Err(Error::new(Code::Conflict, detail).within("keep"))
 }

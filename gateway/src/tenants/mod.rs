@@ -20,7 +20,7 @@ use wavegate_wave::{Code, Error, Result};
 
 use self::catalog::Catalog;
 pub use self::catalog::View;
-pub use self::commit::{Change, Precondition};
+pub use self::commit::{Change, Precondition, check_keep};
 pub use self::meter::{Meter, Reserved};
 pub use self::name::{SHARED, check_name};
 pub use self::quota::QuotaFields;

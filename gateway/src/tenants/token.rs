@@ -29,6 +29,9 @@ pub fn admin_token(given: Option<String>, data: &Path) -> anyhow::Result<String>
     };
     let token = given.map_or_else(read, Ok)?.trim().to_owned();
     let is_sendable = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
-    ensure!(is_sendable, "the operator's token must be one word of printable ASCII");
+    ensure!(
+        is_sendable,
+        "the operator's token, from WAVEGATE_ADMIN_TOKEN or admin.token, must be one word of printable ASCII"
+    );
     Ok(token)
 }

@@ -58,7 +58,9 @@ fn classify(error: &serde_json::Error) -> Error {
 }
 
 /// A string that is borrowed from the document unless it has escapes.
+/// It is transparent because an error's path cannot see a key through a newtype.
 #[derive(Deserialize)]
+#[serde(transparent)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// An object's entries in their written order. A repeated key is refused.

@@ -1,5 +1,6 @@
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
@@ -149,8 +150,8 @@ impl<'a> Elements<'a> {
     }
 
     pub fn to_host(&self) -> Result<HostTensor> {
-        let mut bytes = vec![0; self.ty.bytes()];
-        self.decode(&mut bytes)?;
+        let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, self.ty.bytes()).collect();
+        self.decode(Arc::make_mut(&mut bytes))?;
         HostTensor::new(self.ty.clone(), bytes)
     }
 
