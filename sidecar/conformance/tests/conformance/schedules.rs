@@ -1,17 +1,21 @@
 //! Sizes and layouts that reach each way of scheduling a primitive.
 
+use std::collections::HashSet;
+
 use fastrand::Rng;
 use serde_json::{Value, json};
+use wavegate_compiler::schedule::{self, Tier};
+use wavegate_compiler::{fuse, target::Target};
 use wavegate_conformance::workloads::{list, node, node_with, nodes, scalar};
-use wavegate_conformance::{Case, devices, noise, whole};
+use wavegate_conformance::{Case, devices, noise, random, setting, whole};
 use wavegate_wave::Dtype::{self, Bf16, F16, F32, F64, I8, I32, I64, U8};
 use wavegate_wave::{HostTensor, Scalar};
 
-use crate::{check_everywhere, compiles_slowly};
+use crate::{check_everywhere, compiles_slowly, seeds};
 
 /// The `few`, and the `more` too unless a device compiles slowly.
 fn cases<T>(few: Vec<T>, more: Vec<T>) -> impl Iterator<Item = T> {
-    let all = wavegate_conformance::setting("SEEDS").is_some() || !devices().any(compiles_slowly);
+    let all = setting("SEEDS").is_some() || !devices().any(compiles_slowly);
     few.into_iter().chain(more.into_iter().filter(move |_| all))
 }
 
@@ -104,4 +108,17 @@ fn a_top_k_of_a_product_finds_the_same_places() {
         let wave = json!({"constants": {"k": list(&[4])}, "nodes": steps, "outputs": ["y", "at"]});
         exact(dtype, wave, &[&[m, 24], &[n, 24], &[n]])
     }));
+}
+
+#[test]
+fn a_new_wave_needs_only_ready_built_kernels() {
+    for target in [Target::cuda(132), Target::opencl(2)] {
+        let ready: HashSet<_> = schedule::ready_built(&target).into_iter().collect();
+        for seed in seeds(100) {
+            let options = fuse::Options { fused: false, keep_conv: false };
+            let plan = fuse::plan(random::wave(seed).program(), &options);
+            let kernels = schedule::schedule(&plan, &target, Tier::ReadyBuilt).unwrap().kernels;
+            assert!(kernels.iter().all(|kernel| ready.contains(kernel)), "seed {seed}");
+        }
+    }
 }
