@@ -5,7 +5,7 @@
 //! | --- | --- |
 //! | `WAVEGATE_ONNX_CASES` | That folder, if it is not `.tools/onnx-cases`. |
 //! | `WAVEGATE_ONNX_FILTER` | Runs only the cases whose names hold this. |
-//! | `WAVEGATE_ONNX_CANDIDATE` | Pins a candidate, on the devices that have it. |
+//! | `WAVEGATE_ONNX_CANDIDATE` | Pins a candidate, for the devices and cases that it can serve. |
 
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -13,13 +13,17 @@ use std::{env, fs, thread};
 
 use half::{bf16, f16};
 use serde_json::Value;
-use wavegate_tests::{Client, Device, Server, devices, root, skip};
+use wavegate_tests::{Device, Reply, Server, devices, root, skip};
 
 /// The node tests in onnx 1.22.0 that have only Wavegate's operators and dtypes.
 const NODE_TESTS: usize = 1148;
 
-/// Cases that need a wider absolute tolerance than ONNX's, with that tolerance and the reason.
-const EXCEPTIONS: &[(&str, f64, &str)] = &[];
+/// The cases that get a wider absolute tolerance than ONNX's 1e-7.
+const EXCEPTIONS: &[(&str, f64)] = &[
+    // Where the true value is 0, these expect NumPy's own rounding error of 1.9e-7.
+    ("test_dft_inverse", 1e-6),
+    ("test_dft_inverse_opset19", 1e-6),
+];
 
 #[test]
 fn node_tests_pass() {
@@ -57,22 +61,27 @@ fn run(mut cases: Vec<Value>) {
     }
     let mut failures = Vec::new();
     for device in devices {
-        let failed = failures_on(device, &cases);
-        println!("{}: {} of {} cases pass", device.id, cases.len() - failed.len(), cases.len());
-        failures.extend(failed);
+        let verdicts = verdicts(device, &cases);
+        let passed = verdicts.iter().filter(|verdict| verdict.is_ok()).count();
+        println!("{}: {passed} of {} cases pass", device.id, verdicts.len());
+        failures.extend(verdicts.into_iter().filter_map(Result::err));
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
-fn failures_on(device: &Device, cases: &[Value]) -> Vec<String> {
+/// One for each case, except those that a pinned candidate cannot serve.
+fn verdicts(device: &Device, cases: &[Value]) -> Vec<Result<(), String>> {
     let threads = thread::available_parallelism().map_or(1, NonZero::get);
     let share = |first: usize| {
         let client = Server::shared().tenant();
-        let failure = |case: &Value| {
-            let fault = check(&client, device, case).err()?;
-            Some(format!("{} on {}: {fault}", name(case), device.id))
+        let verdict = |case: &Value| {
+            let reply = client.job(&device.pin(&case["job"]));
+            let is_unserved =
+                reply.status == 422 && reply.json()["code"] == "candidate-unavailable";
+            let locate = |fault| format!("{} on {}: {fault}", name(case), device.id);
+            (!is_unserved).then(|| check(&reply, case).map_err(locate))
         };
-        cases.iter().skip(first).step_by(threads).filter_map(failure).collect::<Vec<_>>()
+        cases.iter().skip(first).step_by(threads).filter_map(verdict).collect::<Vec<_>>()
     };
     thread::scope(|scope| {
         let shares: Vec<_> = (0..threads).map(|first| scope.spawn(move || share(first))).collect();
@@ -84,12 +93,11 @@ fn name(case: &Value) -> &str {
     case["name"].as_str().unwrap()
 }
 
-fn check(client: &Client, device: &Device, case: &Value) -> Result<(), String> {
-    let reply = client.job(&device.pin(&case["job"]));
+fn check(reply: &Reply, case: &Value) -> Result<(), String> {
     if reply.status != 200 {
         return Err(reply.to_string());
     }
-    let exception = EXCEPTIONS.iter().find(|(excepted, ..)| *excepted == name(case));
+    let exception = EXCEPTIONS.iter().find(|(excepted, _)| *excepted == name(case));
     let absolute = exception.map_or(case["absolute"].as_f64().unwrap(), |exception| exception.1);
     let (result, relative) = (reply.json(), case["relative"].as_f64().unwrap());
     for (output, expected) in case["outputs"].as_object().unwrap() {

@@ -10,7 +10,7 @@ use crate::{Code, Error, HostTensor, LinkedWave, Result, TensorType, lower};
 
 /// What symbols start from when a wave is tried with no job. Extent 1 broadcasts, and a slice
 /// clamps differently at small and large extents.
-const PROBE_EXTENTS: [usize; 3] = [1, 6, 1200];
+const PROBE_EXTENTS: [usize; 4] = [0, 1, 6, 1200];
 
 /// What validation knows of one input.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -94,7 +94,8 @@ fn bind_inputs<'a>(wave: &'a LinkedWave, inputs: &[Input]) -> Result<Symbols<'a>
 
 impl LinkedWave {
     /// Refuses a wave that is to be stored if it fails for one and the same cause at very
-    /// different extents of its symbols. Pointers in errors are relative to the wave.
+    /// different extents of its symbols. That is sound because an error about extents names them.
+    /// Pointers in errors are relative to the wave.
     pub fn check(&self) -> Result<()> {
         if !self.declares_inputs() && !self.input_names().is_empty() {
             let name = &self.input_names()[0];

@@ -49,8 +49,8 @@ impl Rows {
             }
         })?;
         for (name, &value) in wave.output_names().iter().zip(&walk.few.outputs) {
-            if !matches!(flows[value.index()], Flow::Rows(axis) if outer(walk.few.ty(value), axis) == 1)
-            {
+            let leads = |axis| outer(walk.few.ty(value), axis) == 1;
+            if !matches!(flows[value.index()], Flow::Rows(axis) if leads(axis)) {
                 return Err(format!("output {name:?} does not have the rows as its leading axis"));
             }
         }

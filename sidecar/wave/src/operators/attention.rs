@@ -101,11 +101,11 @@ fn after_past<'b>(
 fn check_shapes(queries: Tensor, keys: Tensor, values: Tensor) -> Result<()> {
     let (q, k, v) = (queries.shape(), keys.shape(), values.shape());
     let (index, complaint) = if q[0] != k[0] || q[3] != k[3] {
-        (1, "Q and K differ in batch or head size")
+        (1, format!("queries {q:?} and keys {k:?} differ in batch or head size"))
     } else if k[1] == 0 || !q[1].is_multiple_of(k[1]) {
-        (1, "the key heads do not divide the query heads")
+        (1, format!("{} key heads do not divide {} query heads", k[1], q[1]))
     } else if k[..3] != v[..3] {
-        (2, "K and V differ in batch, heads or length")
+        (2, format!("keys {k:?} and values {v:?} differ in batch, heads or length"))
     } else {
         return Ok(());
     };

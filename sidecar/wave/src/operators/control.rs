@@ -7,20 +7,27 @@ use crate::builder::Tensor;
 use crate::{Code, Dtype, Error, Result};
 
 pub const OPERATORS: &[Operator] = &[
-    operator_of_many("If", Any, "The outputs of one of two waves, by a condition known on the host.", branch)
-        .takes(&[port("condition", Bool).on_host()])
-        .gives(&[port("outputs", Any).repeated()])
-        .with(&[required("then_branch", Kind::Graph), required("else_branch", Kind::Graph)]),
-    operator_of_many("Call", Any, "Inlines the stored wave `wave`.", |n| n.inline("wave", &n.inputs()))
-        .takes(&[port("inputs", Any).optional().repeated()])
-        .gives(&[port("outputs", Any).repeated()])
-        .with(&[required("wave", Kind::WaveName)]),
+    operator_of_many(
+        "If",
+        Any,
+        "The outputs of one of two waves, by a condition known on the host.",
+        branch,
+    )
+    .takes(&[port("condition", Bool).on_host()])
+    .gives(&[port("outputs", Any).repeated()])
+    .with(&[required("then_branch", Kind::Graph), required("else_branch", Kind::Graph)]),
+    operator_of_many("Call", Any, "Inlines the stored wave `wave`.", |n| {
+        n.inline("wave", &n.inputs())
+    })
+    .takes(&[port("inputs", Any).optional().repeated()])
+    .gives(&[port("outputs", Any).repeated()])
+    .with(&[required("wave", Kind::WaveName)]),
     operator_of_many(
         "Repeat",
         Any,
-        "Runs `body` on the device until it says to stop, at most `max_turns` times. The body takes \
-         the turn's index and the carried tensors, and gives a go-on flag and their next values. \
-         The outputs are their last values, then the number of turns run.",
+        "Runs `body` on the device until it says to stop, at most `max_turns` times. The body \
+         takes the turn's index and the carried tensors, and gives a go-on flag and their next \
+         values. The outputs are their last values, then the number of turns run.",
         repeat,
     )
     .takes(&[port("max_turns", Integer), port("carried", Any).optional().repeated()])

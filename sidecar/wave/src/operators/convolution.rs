@@ -110,7 +110,7 @@ fn spread<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
         products.reshape(&[&[batch, groups * weights.extent(1)], kernel, space].concat())?;
     for (axis, slide) in window::slides(n, kernel)?.into_iter().enumerate() {
         let (start, length) = spread_range(n, axis, slide, space)?;
-        // Each turn removes the first axis of taps, so the next spatial axis takes this one's place.
+        // Each turn removes an axis of taps, so the next spatial axis takes this one's place.
         y = overlap(y, 2 + space.len(), slide, start, length)?;
     }
     add_bias(n, y)

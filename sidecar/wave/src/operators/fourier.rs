@@ -36,8 +36,9 @@ fn dft<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
     let x = n.ranked(0, 2..=limits::RANK)?.widen()?;
     let (inverse, onesided, parts) = (n.flag("inverse"), n.flag("onesided"), x.rank() - 1);
     match x.extent(parts) {
-        0 | 3.. => {
-            return Err(at_input(0, shape_mismatch("the last axis must have extent 1 or 2")));
+        extent @ (0 | 3..) => {
+            let detail = format!("the last axis must have extent 1 or 2, not {extent}");
+            return Err(at_input(0, shape_mismatch(detail)));
         }
         2 if onesided && !inverse => {
             return Err(invalid_attribute("onesided", "needs a real signal"));

@@ -13,30 +13,63 @@ const SCATTERED: &[Port] = &[data("data"), port("indices", Integer), data("updat
 const REDUCTION: Attribute = choice("reduction", &["none", "add", "mul", "max", "min"]);
 
 pub const OPERATORS: &[Operator] = &[
-    operator("Gather", Any, "The slices along `axis` that `indices` name, as NumPy's `take`.", |n| {
-        let (x, axis) = (n.input(0), n.axis("axis", n.input(0).rank())?);
-        x.take(axis, checked(n.input(1), x.extent(axis))?)
-    })
+    operator(
+        "Gather",
+        Any,
+        "The slices along `axis` that `indices` name, as NumPy's `take`.",
+        |n| {
+            let (x, axis) = (n.input(0), n.axis("axis", n.input(0).rank())?);
+            x.take(axis, checked(n.input(1), x.extent(axis))?)
+        },
+    )
     .takes(GATHERED)
     .with(&[int("axis", 0)]),
-    operator("GatherElements", Any, "For each index, the element at its own place but with that index on `axis`.", |n| {
-        let (axis, indices) = element_indices(n)?;
-        n.input(0).gather_along(axis, indices)
-    })
+    operator(
+        "GatherElements",
+        Any,
+        "For each index, the element at its own place but with that index on `axis`.",
+        |n| {
+            let (axis, indices) = element_indices(n)?;
+            n.input(0).gather_along(axis, indices)
+        },
+    )
     .takes(GATHERED)
     .with(&[int("axis", 0)]),
-    operator("GatherND", Any, "The slices whose leading coordinates are the rows of `indices`, after `batch_dims` shared axes.", gather_slices)
-        .takes(GATHERED)
-        .with(&[int("batch_dims", 0)]),
-    operator("ScatterElements", Any, "Writes `updates` where `GatherElements` would read. Of two writes to one place, the later wins.", scatter_elements)
-        .takes(SCATTERED)
-        .with(&[int("axis", 0), REDUCTION]),
-    operator("ScatterND", Any, "Writes `updates` where `GatherND` would read. Of two writes to one place, the later wins.", scatter_slices)
-        .takes(SCATTERED)
-        .with(&[REDUCTION]),
-    operator("TensorScatter", Any, "Writes `update` into a cache along `axis`, from one start for each entry of axis 0.", update_cache)
-        .takes(&[data("past_cache"), data("update"), port("write_indices", Integer).optional()])
-        .with(&[int("axis", -2), choice("mode", &["linear", "circular"])]),
+    operator(
+        "GatherND",
+        Any,
+        "The slices whose leading coordinates are the rows of `indices`, after `batch_dims` \
+         shared axes.",
+        gather_slices,
+    )
+    .takes(GATHERED)
+    .with(&[int("batch_dims", 0)]),
+    operator(
+        "ScatterElements",
+        Any,
+        "Writes `updates` where `GatherElements` would read. Of two writes to one place, the \
+         later wins.",
+        scatter_elements,
+    )
+    .takes(SCATTERED)
+    .with(&[int("axis", 0), REDUCTION]),
+    operator(
+        "ScatterND",
+        Any,
+        "Writes `updates` where `GatherND` would read. Of two writes to one place, the later \
+         wins.",
+        scatter_slices,
+    )
+    .takes(SCATTERED)
+    .with(&[REDUCTION]),
+    operator(
+        "TensorScatter",
+        Any,
+        "Writes `update` into a cache along `axis`, from one start for each entry of axis 0.",
+        update_cache,
+    )
+    .takes(&[data("past_cache"), data("update"), port("write_indices", Integer).optional()])
+    .with(&[int("axis", -2), choice("mode", &["linear", "circular"])]),
 ];
 
 /// Input 1, or a part of it, as `i64` counted from the front. Constants are checked now, and other
@@ -68,7 +101,9 @@ fn element_indices<'b>(n: &Site<'_, 'b>) -> Result<(usize, Tensor<'b>)> {
     let (x, axis) = (n.input(0), n.axis("axis", n.input(0).rank())?);
     let indices = n.ranked(1, x.rank()..=x.rank())?;
     if let Some(at) = (0..x.rank()).find(|&a| a != axis && indices.extent(a) > x.extent(a)) {
-        return Err(at_input(1, shape_mismatch(format!("indices outgrow data on axis {at}"))));
+        let (own, most) = (indices.extent(at), x.extent(at));
+        let detail = format!("indices have extent {own} on axis {at}, and data only {most}");
+        return Err(at_input(1, shape_mismatch(detail)));
     }
     Ok((axis, checked(indices, x.extent(axis))?))
 }
@@ -95,8 +130,10 @@ fn gather_slices<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
     let shared = shared
         .ok_or_else(|| invalid_attribute("batch_dims", "must be a count below both ranks"))?;
     let shape = x.shape();
-    if shape[..shared] != indices.shape()[..shared] {
-        return Err(at_input(1, shape_mismatch("data and indices differ on a batch axis")));
+    let (batch, own) = (&shape[..shared], &indices.shape()[..shared]);
+    if batch != own {
+        let detail = format!("indices have the batch axes {own:?}, but data has {batch:?}");
+        return Err(at_input(1, shape_mismatch(detail)));
     }
     let (positions, depth) = joined(indices, &shape[shared..])?;
     let (picked, slice) = shape[shared..].split_at(depth);

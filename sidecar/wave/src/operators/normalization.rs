@@ -15,26 +15,63 @@ const TRAILING: &[Attribute] = &[int("axis", -1), EPSILON, STASH_TYPE];
 const PER_CHANNEL: &[Port] = &[data("X"), data("scale"), data("B")];
 
 pub const OPERATORS: &[Operator] = &[
-    operator_of_many("LayerNormalization", Float, "Standardizes over the axes from `axis` on, then scales and shifts.", layer)
-        .takes(&[data("X"), data("Scale"), data("B").optional()])
-        .gives(&[data("Y"), port("Mean", Float).optional(), port("InvStdDev", Float).optional()])
-        .with(TRAILING),
-    operator("RMSNormalization", Float, "Divides by the root mean square over the axes from `axis` on, then scales.", root_mean_square)
-        .takes(&[port("X", Float), data("scale")])
-        .with(TRAILING),
-    operator_of_many("BatchNormalization", Float, "Standardizes each channel by the given statistics, or in training mode by the batch's own.", batch)
-        .takes(&[data("X"), port("scale", Float), port("B", Float), port("input_mean", Float), port("input_var", Float)])
-        .gives(&[data("Y"), port("running_mean", Float).optional(), port("running_var", Float).optional()])
-        .with(&[EPSILON, float("momentum", 0.9), flag("training_mode", false)]),
-    operator("InstanceNormalization", Float, "Standardizes each channel of each instance, then scales and shifts.", |n| {
-        let x = n.ranked(0, 2..=limits::RANK)?.widen()?;
-        scale_and_shift(n, standardize(n, x, &Vec::from_iter(2..x.rank()))?)
-    })
+    operator_of_many(
+        "LayerNormalization",
+        Float,
+        "Standardizes over the axes from `axis` on, then scales and shifts.",
+        layer,
+    )
+    .takes(&[data("X"), data("Scale"), data("B").optional()])
+    .gives(&[data("Y"), port("Mean", Float).optional(), port("InvStdDev", Float).optional()])
+    .with(TRAILING),
+    operator(
+        "RMSNormalization",
+        Float,
+        "Divides by the root mean square over the axes from `axis` on, then scales.",
+        root_mean_square,
+    )
+    .takes(&[port("X", Float), data("scale")])
+    .with(TRAILING),
+    operator_of_many(
+        "BatchNormalization",
+        Float,
+        "Standardizes each channel by the given statistics, or in training mode by the batch's \
+         own.",
+        batch,
+    )
+    .takes(&[
+        data("X"),
+        port("scale", Float),
+        port("B", Float),
+        port("input_mean", Float),
+        port("input_var", Float),
+    ])
+    .gives(&[
+        data("Y"),
+        port("running_mean", Float).optional(),
+        port("running_var", Float).optional(),
+    ])
+    .with(&[EPSILON, float("momentum", 0.9), flag("training_mode", false)]),
+    operator(
+        "InstanceNormalization",
+        Float,
+        "Standardizes each channel of each instance, then scales and shifts.",
+        |n| {
+            let x = n.ranked(0, 2..=limits::RANK)?.widen()?;
+            scale_and_shift(n, standardize(n, x, &Vec::from_iter(2..x.rank()))?)
+        },
+    )
     .takes(PER_CHANNEL)
     .with(&[EPSILON]),
-    operator("GroupNormalization", Float, "Standardizes each group of channels of each instance, then scales and shifts each channel.", group)
-        .takes(PER_CHANNEL)
-        .with(&[EPSILON, required("num_groups", Kind::Int(None)), STASH_TYPE]),
+    operator(
+        "GroupNormalization",
+        Float,
+        "Standardizes each group of channels of each instance, then scales and shifts each \
+         channel.",
+        group,
+    )
+    .takes(PER_CHANNEL)
+    .with(&[EPSILON, required("num_groups", Kind::Int(None)), STASH_TYPE]),
 ];
 
 /// The mean and the variance.

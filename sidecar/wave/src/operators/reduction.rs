@@ -37,10 +37,10 @@ pub const OPERATORS: &[Operator] = &[
         .sum(axes)?
         .sqrt()),
     reduction!("ReduceSumSquare", Number, "The sum of squares.", |x, axes| x.square()?.sum(axes)),
-    reduction!("ReduceLogSum", Float, "The logarithm of the sum.", |x, axes| x
+    reduction!("ReduceLogSum", Number, "The logarithm of the sum.", |x, axes| as_float(x)?
         .sum(axes)?
         .unary(Op::Log)),
-    reduction!("ReduceLogSumExp", Float, "`log(sum(exp(data)))`, without overflow.", log_sum_exp),
+    reduction!("ReduceLogSumExp", Number, "`log(sum(exp(data)))`, without overflow.", log_sum_exp),
     operator("ArgMax", Number, "Where the greatest element is, or a NaN.", |n| {
         find(n, Combine::Max)
     })
@@ -63,10 +63,11 @@ pub const OPERATORS: &[Operator] = &[
     .with(&[int("axis", -1), flag("largest", true), flag("sorted", true)]),
     operator_of_many(
         "Sort",
-        Number,
+        Any,
         "A stable sort along `axis`. NaN is greater than every number.",
         |n| {
             let (x, axis) = (n.input(0), n.axis("axis", n.input(0).rank())?);
+            let x = if x.dtype() == Dtype::Bool { x.cast(Dtype::U8)? } else { x };
             x.sort(axis, n.flag("descending"), x.extent(axis)).map(Vec::from)
         },
     )
@@ -104,6 +105,7 @@ fn mean<'b>(x: Tensor<'b>, axes: &[usize]) -> Result<Tensor<'b>> {
 }
 
 fn log_sum_exp<'b>(x: Tensor<'b>, axes: &[usize]) -> Result<Tensor<'b>> {
+    let x = as_float(x)?;
     let greatest = x.reduce(Combine::Max, axes)?;
     // Shifting by an infinity would give NaN.
     let shift = greatest.abs()?.less(f64::INFINITY)?.select(greatest, 0)?;

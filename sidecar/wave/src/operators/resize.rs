@@ -1,4 +1,4 @@
-//! Resampling, one axis at a time. The host works out where each sample reads, and with what weights.
+//! Resampling, one axis at a time. The host works out where each sample reads, and its weights.
 
 use super::entry::Class::{Any, Float, Integer};
 use super::entry::{Kind, Operator, choice, data, flag, float, operator, optional, port};
@@ -96,8 +96,7 @@ fn resamplings(n: &Site) -> Result<Vec<Resampling>> {
     // Exporters write an empty tensor for an input that they skip.
     let is_given = |index| n.optional(index).is_some_and(|input| input.elements() > 0);
     let targets = match (is_given(2), is_given(3)) {
-        (true, false) => by_scales(n, &lengths)
-            .map_err(|error| Error { pointer: Some("/in/2".into()), ..error })?,
+        (true, false) => by_scales(n, &lengths)?,
         (false, true) => by_sizes(n, &lengths)?,
         _ => {
             return Err(
@@ -140,7 +139,8 @@ fn by_scales(n: &Site, lengths: &[usize]) -> Result<Vec<(usize, f64)>> {
         };
         Ok((extent(scaled as i128)?, scale))
     };
-    floats(n, 2, lengths.len())?.into_iter().zip(lengths).map(target).collect()
+    let targets = floats(n, 2, lengths.len())?.into_iter().zip(lengths).map(target);
+    targets.collect::<Result<_>>().map_err(|error| at_input(2, error))
 }
 
 fn by_sizes(n: &Site, lengths: &[usize]) -> Result<Vec<(usize, f64)>> {

@@ -117,10 +117,9 @@ fn transpose<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
 }
 
 fn tile<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
-    let (x, repeats) = (n.input(0), n.host_shape(1)?);
-    if repeats.len() != x.rank() {
-        return Err(at_input(1, shape_mismatch(format!("there must be {} repeats", x.rank()))));
-    }
+    let x = n.input(0);
+    n.counted(1, x.rank())?;
+    let repeats = n.host_shape(1)?;
     let pairs: Shape = repeats.into_iter().zip(x.shape()).flat_map(<[usize; 2]>::from).collect();
     let copies = x.view(&pairs, (0..x.rank()).map(|axis| along(2 * axis + 1)).collect())?;
     copies.reshape(&pairs.chunks(2).map(|pair| pair[0] * pair[1]).collect::<Shape>())

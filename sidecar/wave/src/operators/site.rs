@@ -74,7 +74,7 @@ impl<'s, 'b> Site<'s, 'b> {
             return Err(self.misfit(
                 index,
                 Code::ShapeMismatch,
-                format!("have the shape {shape:?}"),
+                format!("have the shape {shape:?}, not {:?}", input.shape()),
             ));
         }
         Ok(input)

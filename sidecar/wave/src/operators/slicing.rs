@@ -14,28 +14,52 @@ pub const OPERATORS: &[Operator] = &[
     })
     .takes(&[data("inputs").repeated()])
     .with(&[required("axis", Kind::Int(None))]),
-    operator_of_many("Split", Any, "Cuts `axis` into the lengths `split`, or else into equal parts, the last perhaps shorter.", split)
-        .takes(&[data("X"), port("split", Integer).optional().on_host()])
-        .gives(&[data("outputs").repeated()])
-        .with(&[int("axis", 0), optional("num_outputs", Kind::Int(None))]),
-    operator("Slice", Any, "From `starts` short of `ends` on `axes`. Both are clamped, and count from the back if negative.", slice).takes(&[
+    operator_of_many(
+        "Split",
+        Any,
+        "Cuts `axis` into the lengths `split`, or else into equal parts, the last perhaps \
+         shorter.",
+        split,
+    )
+    .takes(&[data("X"), port("split", Integer).optional().on_host()])
+    .gives(&[data("outputs").repeated()])
+    .with(&[int("axis", 0), optional("num_outputs", Kind::Int(None))]),
+    operator(
+        "Slice",
+        Any,
+        "From `starts` short of `ends` on `axes`. Both are clamped, and count from the back if \
+         negative.",
+        slice,
+    )
+    .takes(&[
         data("data"),
         port("starts", Integer).on_host(),
         port("ends", Integer).on_host(),
         port("axes", Integer).optional().on_host(),
         port("steps", Integer).optional().on_host(),
     ]),
-    operator("Pad", Any, "Adds `pads` elements: the counts before each axis, then those after. A negative count removes elements.", pad)
-        .takes(&[
-            data("data"),
-            port("pads", Integer).on_host(),
-            data("constant_value").optional(),
-            port("axes", Integer).optional().on_host(),
-        ])
-        .with(&[choice("mode", &["constant", "reflect", "edge", "wrap"])]),
-    operator("Trilu", Any, "Keeps each matrix's triangle from diagonal `k`, and zeroes the rest.", triangle)
-        .takes(&[data("X"), port("k", Integer).optional()])
-        .with(&[flag("upper", true)]),
+    operator(
+        "Pad",
+        Any,
+        "Adds `pads` elements: the counts before each axis, then those after. A negative count \
+         removes elements.",
+        pad,
+    )
+    .takes(&[
+        data("data"),
+        port("pads", Integer).on_host(),
+        data("constant_value").optional(),
+        port("axes", Integer).optional().on_host(),
+    ])
+    .with(&[choice("mode", &["constant", "reflect", "edge", "wrap"])]),
+    operator(
+        "Trilu",
+        Any,
+        "Keeps each matrix's triangle from diagonal `k`, and zeroes the rest.",
+        triangle,
+    )
+    .takes(&[data("X"), port("k", Integer).optional()])
+    .with(&[flag("upper", true)]),
 ];
 
 fn split<'b>(n: &Site<'_, 'b>) -> Result<Vec<Tensor<'b>>> {

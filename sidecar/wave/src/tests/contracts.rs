@@ -206,7 +206,9 @@ fn an_index_out_of_range_fails_whether_it_is_data_or_constant() {
 fn errors_point_into_a_loop() {
     let looping = |body: Json| {
         let constants = json!({"yes": of("bool", true.into())});
-        let body = json!({"inputs": ["i", "v"], "constants": constants, "nodes": [body], "outputs": ["yes", "w"]});
+        let body = json!({
+            "inputs": ["i", "v"], "constants": constants, "nodes": [body], "outputs": ["yes", "w"],
+        });
         let mut job = one_node("Repeat", &[ints(&[3]), zeros(&[])], json!({"body": body}));
         job["inputs"]["x"] = zeros(&[2]);
         job
@@ -234,7 +236,10 @@ fn errors_point_into_a_loop() {
 
 #[test]
 fn calls_cannot_recurse_or_multiply_without_bound() {
-    let call = |wave: &str, out: &str| json!({"op": "Call", "in": ["x"], "out": [out], "attrs": {"wave": wave}});
+    let call = |wave: &str, out: &str| {
+        let attrs = json!({"wave": wave});
+        json!({"op": "Call", "in": ["x"], "out": [out], "attrs": attrs})
+    };
     let calling = |stored: Json| {
         let mut job = with_nodes(&[call("0", "y")]);
         job["stored"] = stored;
@@ -272,7 +277,9 @@ fn a_stored_wave_is_refused_only_if_no_job_could_run_it() {
     let check = |shape: Json, op| {
         let (inputs, constants) =
             (json!({"x": {"dtype": "f32", "shape": shape}}), json!({"w": zeros(&[5, 3])}));
-        let wave = json!({"inputs": inputs, "constants": constants, "nodes": [node(op, &["x", "w"], "y")], "outputs": ["y"]});
+        let nodes = [node(op, &["x", "w"], "y")];
+        let wave =
+            json!({"inputs": inputs, "constants": constants, "nodes": nodes, "outputs": ["y"]});
         link(&wave, &Json::Null)
             .unwrap()
             .check()

@@ -110,16 +110,21 @@ impl Theme {
             Kind::Ints => (0..self.list_length()).map(|_| self.integer()).collect(),
             Kind::Choice(choices) => self.pick(choices).into(),
             Kind::Dtype => json!(self.dtype(Class::Any)),
-            Kind::Tensor(_) => self.operand(Port { is_on_host: true, ..operators::data("") }, false),
+            Kind::Tensor(_) => {
+                self.operand(Port { is_on_host: true, ..operators::data("") }, false)
+            }
             Kind::Text => {
                 let pieces = ["i", "j", "ij", "k", "...", "...", ",", ",", "->", "é"];
                 (0..self.rng.u8(..6)).map(|_| self.pick(&pieces)).collect::<String>().into()
             }
-            Kind::Graph => self.pick(&[
-                json!({"outputs": ["a"]}),
-                json!({"inputs": ["i"], "constants": {"no": {"dtype": "bool", "data": false}}, "outputs": ["no"]}),
-                json!({"inputs": ["i", "v"], "nodes": [{"op": "Less", "in": ["i", "i"], "out": ["no"]}], "outputs": ["no", "v"]}),
-            ]),
+            Kind::Graph => {
+                let nodes = json!([{"op": "Less", "in": ["i", "i"], "out": ["no"]}]);
+                self.pick(&[
+                    json!({"outputs": ["a"]}),
+                    json!({"inputs": ["i"], "nodes": nodes, "outputs": ["no"]}),
+                    json!({"inputs": ["i", "v"], "nodes": nodes, "outputs": ["no", "v"]}),
+                ])
+            }
             Kind::WaveName => "callee".into(),
         }
     }
@@ -147,12 +152,17 @@ impl Theme {
         job
     }
 
-    /// The operands of the theme's shape lead with the symbol `n`.
-    fn declarations(&self, inputs: &Json) -> Json {
+    /// The operands of the theme's shape lead with the symbol `n`. Some extents have their own.
+    fn declarations(&mut self, inputs: &Json) -> Json {
         let declare = |(name, input): (&String, &Json)| {
             let mut shape = input["shape"].clone();
             if shape == json!(self.shape) && !self.shape.is_empty() {
                 shape[0] = "n".into();
+            }
+            for (axis, extent) in shape.as_array_mut().unwrap().iter_mut().enumerate() {
+                if self.one_in(8) {
+                    *extent = format!("{name}{axis}").into();
+                }
             }
             (name.clone(), json!({"dtype": input["dtype"], "shape": shape}))
         };
@@ -165,7 +175,7 @@ fn is_accepted(job: &Json) -> bool {
     let Ok(wave) = link(&job["wave"], &stored) else { return false };
     let tensors: Vec<_> =
         wave.input_names().iter().map(|name| tensor(&job["inputs"][name])).collect();
-    let checked = wave.check();
+
     let contract = match validate(&wave, &tensors) {
         Ok((contract, _)) => contract,
         Err(error) => {
@@ -176,7 +186,7 @@ fn is_accepted(job: &Json) -> bool {
             return false;
         }
     };
-    checked.expect("a wave that can run can be stored");
+    wave.check().expect("a wave that can run can be stored");
     evaluate::check_promises(contract.program());
     if contract.program().nodes.iter().all(|node| node.ty.elements() <= EVALUATED_ELEMENTS) {
         _ = evaluate::outputs(&contract, &tensors);

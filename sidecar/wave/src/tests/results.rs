@@ -48,12 +48,17 @@ fn random_has_the_moments_of_its_distribution() {
 fn a_loop_stops_at_its_flag_or_its_limit() {
     let body = json!({
         "inputs": ["turn", "sum"],
-        "nodes": [{"op": "Add", "in": ["sum", "turn"], "out": ["next"]}, {"op": "Less", "in": ["next", "bound"], "out": ["more"]}],
+        "nodes": [
+            {"op": "Add", "in": ["sum", "turn"], "out": ["next"]},
+            {"op": "Less", "in": ["next", "bound"], "out": ["more"]},
+        ],
         "outputs": ["more", "next"],
     });
     let scalar = |value: i64| of("i64", value.into());
     for (max_turns, sum, turns) in [(100, 10, 5), (3, 3, 3), (0, 0, 0), (-1, 0, 0)] {
-        let node = json!({"op": "Repeat", "in": ["max", "zero"], "out": ["sum", "turns"], "attrs": {"body": body}});
+        let node = json!({
+            "op": "Repeat", "in": ["max", "zero"], "out": ["sum", "turns"], "attrs": {"body": body},
+        });
         let inputs = json!({"max": scalar(max_turns), "zero": scalar(0), "bound": scalar(7)});
         let job = json!({"wave": {"nodes": [node], "outputs": ["sum", "turns"]}, "inputs": inputs});
         assert_eq!(run(&job).unwrap(), [sum, turns].map(|value| tensor(&scalar(value))));
@@ -69,7 +74,8 @@ fn each_call_binds_its_own_symbols() {
         "outputs": ["y"],
     });
     let wave = json!({"nodes": [call("a", "c"), call("b", "d")], "outputs": ["c", "d"]});
-    let job = json!({"wave": wave, "inputs": {"a": ints(&[1]), "b": ints(&[2, 3])}, "stored": {"negate": negate}});
+    let inputs = json!({"a": ints(&[1]), "b": ints(&[2, 3])});
+    let job = json!({"wave": wave, "inputs": inputs, "stored": {"negate": negate}});
     assert_eq!(run(&job).unwrap(), [tensor(&ints(&[-1])), tensor(&ints(&[-2, -3]))]);
 }
 
