@@ -40,7 +40,6 @@ pub struct Cuda {
 pub struct Gpu {
     pub context: Context,
     pub heap: Heap,
-    /// The first half have high priority.
     pub lanes: Vec<Stream>,
     /// Graphs are recorded on this, so that recording needs no lane.
     pub recorder: Mutex<Stream>,
@@ -105,13 +104,10 @@ impl Cuda {
         let gpu = Gpu {
             context,
             heap: Heap::new(card, context)?,
-            lanes: (0..LANES)
-                .map(|lane| context.stream(lane < LANES / 2))
-                .collect::<Result<_>>()?,
-            recorder: Mutex::new(context.stream(false)?),
+            lanes: (0..LANES).map(|_| context.stream()).collect::<Result<_>>()?,
+            recorder: Mutex::new(context.stream()?),
             control: Control::new(&loader.load(control::SOURCE)?)?,
-            overlaps: architecture >= OVERLAPPING_ARCHITECTURE
-                && std::env::var_os("WG_NO_PDL").is_none(),
+            overlaps: architecture >= OVERLAPPING_ARCHITECTURE,
             libraries: Libraries::open(context, &mut features)?,
         };
         info.candidates = features.candidates();

@@ -166,17 +166,11 @@ impl Context {
         self.0
     }
 
-    /// The workgroups of an urgent stream start ahead of those of others.
-    pub fn stream(self, urgent: bool) -> Result<Stream> {
+    pub fn stream(self) -> Result<Stream> {
         self.enter()?;
-        let (mut lowest, mut highest) = (0, 0);
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-        // SAFETY: the calls write the priorities and the handle.
-        unsafe {
-            call!(cuCtxGetStreamPriorityRange(&mut lowest, &mut highest))?;
-            let priority = if urgent { highest } else { lowest };
-            written(|stream| call!(cuStreamCreateWithPriority(stream, flags, priority))).map(Stream)
-        }
+        // SAFETY: the call writes the handle.
+        unsafe { written(|stream| call!(cuStreamCreate(stream, flags))).map(Stream) }
     }
 }
 

@@ -1,6 +1,8 @@
 //! Device memory, and bulk copies between it and pageable host memory.
 
+use std::sync::mpsc::{self, SyncSender};
 use std::thread;
+use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUmemPool_attribute as PoolAttribute};
 use parking_lot::Mutex;
@@ -14,6 +16,11 @@ use crate::mapped::{Mapped, MappedPool};
 const PIECE_BYTES: usize = 2 << 20;
 /// One core cannot copy into pinned memory as fast as the bus takes it.
 const COPY_THREADS: usize = 4;
+/// The pool keeps free memory up to one part in this many of the card's. It gives back the rest,
+/// which another provider on the same card may have been promised.
+const SPARE_SHARE: usize = 32;
+/// Giving memory back is slow, so it is done at most this often.
+const TRIM_DELAY: Duration = Duration::from_secs(1);
 
 pub struct Heap {
     context: Context,
@@ -21,6 +28,8 @@ pub struct Heap {
     /// Only allocates and frees, so it is always idle.
     ordering: Stream,
     transfers: Stream,
+    /// Tells the thread that trims the pool that something was freed.
+    freed: SyncSender<()>,
 }
 
 pub struct Allocation {
@@ -32,15 +41,22 @@ pub struct Allocation {
 impl Heap {
     pub fn new(card: Card, context: Context) -> Result<Self> {
         context.enter()?;
-        // Giving memory back to the system is slow, and getting it again slower.
+        // Otherwise the pool would give memory back in the middle of a dispatch.
         let (threshold, mut keep_all) =
             (PoolAttribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
         // SAFETY: this attribute is a `u64`.
         unsafe {
             call!(cuMemPoolSetAttribute(card.pool()?, threshold, (&raw mut keep_all).cast()))?
         };
-        let (ordering, transfers) = (context.stream(false)?, context.stream(false)?);
-        Ok(Self { context, mapped: MappedPool::new(context)?, ordering, transfers })
+        let (ordering, transfers) = (context.stream()?, context.stream()?);
+        let (freed, frees) = mpsc::sync_channel(1);
+        thread::spawn(move || {
+            for () in frees {
+                thread::sleep(TRIM_DELAY);
+                log_failure(context.enter().and_then(|()| trim(card, ordering)));
+            }
+        });
+        Ok(Self { context, mapped: MappedPool::new(context)?, ordering, transfers, freed })
     }
 
     pub fn allocate(&'static self, bytes: usize) -> Result<Allocation> {
@@ -96,6 +112,13 @@ impl Heap {
     }
 }
 
+fn trim(card: Card, ordering: Stream) -> Result<()> {
+    ordering.wait()?;
+    let kept = allocated_bytes(card)? as usize + card.memory_bytes()? / SPARE_SHARE;
+    // SAFETY: only memory that nothing uses is given back.
+    unsafe { call!(cuMemPoolTrimTo(card.pool()?, kept)) }
+}
+
 /// The bytes that are allocated from a card's pool now, by the driver's count.
 pub fn allocated_bytes(card: Card) -> Result<u64> {
     let (pool, used) = (card.pool()?, PoolAttribute::CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
@@ -130,9 +153,11 @@ impl Memory for Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let Heap { context, ordering, .. } = self.heap;
+        let Heap { context, ordering, freed, .. } = self.heap;
         // SAFETY: whoever binds memory keeps it alive until the run has completed.
         let free = |()| unsafe { call!(cuMemFreeAsync(self.address, ordering.raw())) };
         log_failure(context.enter().and_then(free));
+        // If this fails, the thread has been told already.
+        _ = freed.try_send(());
     }
 }

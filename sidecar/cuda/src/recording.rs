@@ -1,5 +1,6 @@
 //! A segment's graph, kept in step with the addresses that its frame is bound to.
 
+use std::mem::{replace, swap};
 use std::sync::Arc;
 
 use wavegate_compiler::schedule::Place;
@@ -11,8 +12,77 @@ use crate::backend::Cuda;
 use crate::encode::Bound;
 use crate::graph::{Node, Replay};
 
-pub struct Recording {
-    pub replay: Replay,
+/// A segment's graph, if it has been recorded.
+#[derive(Default)]
+pub struct Recordings {
+    current: Option<Recording>,
+    /// A job that replaces a kept tensor makes its address alternate. Where each move would mean
+    /// recording everything again, the other address gets a graph of its own.
+    alternate: Option<Recording>,
+    /// The resident addresses before they last moved.
+    previous: Option<Vec<u64>>,
+}
+
+impl Recordings {
+    /// Marks them as made for another frame.
+    pub fn donate(&mut self) {
+        let current = self.current.take().map(|old| Recording { residents: None, ..old });
+        *self = Self { current, ..Self::default() };
+    }
+
+    /// Makes the current graph one of the segment as it is bound now, and says how updating the one
+    /// that was there went. After an error there is none, so no stale graph can run.
+    pub fn refresh(&mut self, bound: &Bound, segment: usize) -> Result<Option<GraphUpdate>> {
+        let fits = |held: &Option<Recording>| {
+            held.as_ref().is_some_and(|held| held.residents.as_ref() == Some(&bound.residents))
+        };
+        if fits(&self.alternate) {
+            swap(&mut self.current, &mut self.alternate);
+        }
+        if fits(&self.current) {
+            return Ok(None);
+        }
+        let Some(old) = self.current.take() else { return self.record(None, bound, segment) };
+        if let Some(moved) = old.moved_launches(bound, segment) {
+            self.current = Some(old.patched(bound, &moved)?);
+            return Ok((!moved.is_empty()).then_some(GraphUpdate::Success));
+        }
+        let previous = replace(&mut self.previous, old.residents.clone());
+        if self.alternate.is_none() && previous.as_ref() == Some(&bound.residents) {
+            self.alternate = Some(old);
+            return self.record(None, bound, segment);
+        }
+        self.record(Some(old), bound, segment)
+    }
+
+    /// The graph that has just been refreshed.
+    pub fn replay(&mut self) -> &mut Replay {
+        &mut self.current.as_mut().expect("it has been refreshed").replay
+    }
+
+    fn record(
+        &mut self,
+        mut old: Option<Recording>,
+        bound: &Bound,
+        segment: usize,
+    ) -> Result<Option<GraphUpdate>> {
+        let (graph, nodes) = bound.record(segment)?;
+        let update = old.as_mut().map(|old| old.replay.update(&graph)).transpose()?;
+        self.current = Some(match old {
+            Some(old) if update == Some(GraphUpdate::Success) => old.updated(bound, nodes),
+            _ => Recording {
+                replay: graph.instantiate(bound.gpu.context)?,
+                nodes,
+                residents: Some(bound.residents.clone()),
+                executables: [bound.executable.clone(), bound.executable.clone()],
+            },
+        });
+        Ok(update)
+    }
+}
+
+struct Recording {
+    replay: Replay,
     /// Each step's node, where it is known to have exactly one.
     nodes: Vec<Option<Node>>,
     /// The resident addresses that the graph holds; `None` if it holds another frame's memory.
@@ -22,42 +92,6 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// Marks it as made for another frame.
-    pub fn donate(&mut self) {
-        self.residents = None;
-    }
-
-    /// Makes `held` a graph of the segment as it is bound now, and says how updating the one that
-    /// was there went. After an error there is none, so no stale graph can run.
-    pub fn refresh(
-        held: &mut Option<Self>,
-        bound: &Bound,
-        segment: usize,
-    ) -> Result<Option<GraphUpdate>> {
-        if held.as_ref().is_some_and(|old| old.residents.as_ref() == Some(&bound.residents)) {
-            return Ok(None);
-        }
-        let mut old = held.take();
-        if let Some(moved) = old.as_ref().and_then(|old| old.moved_launches(bound, segment)) {
-            let old = old.expect("it has launches");
-            *held = Some(old.patched(bound, &moved)?);
-            return Ok((!moved.is_empty()).then_some(GraphUpdate::Success));
-        }
-
-        let (graph, nodes) = bound.record(segment)?;
-        let update = old.as_mut().map(|old| old.replay.update(&graph)).transpose()?;
-        *held = Some(match old {
-            Some(old) if update == Some(GraphUpdate::Success) => old.updated(bound, nodes),
-            _ => Self {
-                replay: graph.instantiate(bound.gpu.context)?,
-                nodes,
-                residents: Some(bound.residents.clone()),
-                executables: [bound.executable.clone(), bound.executable.clone()],
-            },
-        });
-        Ok(update)
-    }
-
     /// The steps that use a tensor that has moved, if each is a node that can be changed alone.
     fn moved_launches(&self, bound: &Bound, segment: usize) -> Option<Vec<(usize, Node)>> {
         let (before, executable) = (self.residents.as_ref()?, &bound.executable);

@@ -13,7 +13,7 @@ use crate::control::Signal;
 use crate::driver::{Stream, call};
 use crate::encode::Bound;
 use crate::memory::Allocation;
-use crate::recording::Recording;
+use crate::recording::Recordings;
 
 /// A segment that faults never reports, so one that is late is asked after this often.
 const FAULT_CHECK: Duration = Duration::from_millis(1);
@@ -22,7 +22,7 @@ const SEGMENTS_RECORDED_AHEAD: usize = 4;
 
 pub struct CudaRunner {
     /// By segment: the plain graphs, and those that time each step.
-    recordings: [Vec<Option<Recording>>; 2],
+    recordings: [Vec<Recordings>; 2],
     bound: Bound,
     lane: Stream,
     /// When the segment in flight was submitted, or last found to be running.
@@ -39,8 +39,8 @@ impl CudaRunner {
         let mut recordings = donor.map(|donor| donor.recordings).unwrap_or_default();
         for recordings in &mut recordings {
             let segments = if executable.graph { executable.segments.len() } else { 0 };
-            recordings.resize_with(segments, || None);
-            recordings.iter_mut().flatten().for_each(Recording::donate);
+            recordings.resize_with(segments, Recordings::default);
+            recordings.iter_mut().for_each(Recordings::donate);
         }
         let pool = &gpu.heap.mapped;
         let bound = Bound {
@@ -73,10 +73,9 @@ impl CudaRunner {
         let Some(held) = self.recordings[usize::from(bound.profile)].get_mut(segment) else {
             return bound.launch(lane, segment);
         };
-        Recording::refresh(held, bound, segment)?;
-        let recording = held.as_mut().expect("it has just been refreshed");
+        held.refresh(bound, segment)?;
         // SAFETY: the graph names only the frame's memory and what is bound to it now.
-        unsafe { recording.replay.launch(lane) }
+        unsafe { held.replay().launch(lane) }
     }
 
     /// Finds out whether a segment that has not reported has faulted.
@@ -118,7 +117,7 @@ impl Runner for CudaRunner {
         let recordings = self.recordings[usize::from(profile)].iter_mut();
         let mut outcome = None;
         for (segment, held) in recordings.take(SEGMENTS_RECORDED_AHEAD).enumerate() {
-            let update = Recording::refresh(held, bound, segment)?;
+            let update = held.refresh(bound, segment)?;
             // A refusal says more than a success.
             if matches!(outcome, None | Some(GraphUpdate::Success)) {
                 outcome = update.or(outcome);

@@ -13,6 +13,18 @@ type Ptr = *mut c_void;
 static LOADER: LazyLock<Option<Library>> =
     LazyLock::new(|| unsafe { Library::new("libOpenCL.so.1") }.ok());
 
+/// Left alone, PoCL compiles each kernel again at its first launch, which stalls a run for no gain,
+/// and can abort when two such versions run at once. Only the environment turns that off.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONFIGURE_POCL: extern "C" fn() = {
+    extern "C" fn configure() {
+        // SAFETY: this runs before `main`, so there is no other thread.
+        unsafe { std::env::set_var("POCL_WORK_GROUP_SPECIALIZATION", "0") };
+    }
+    configure
+};
+
 /// Must succeed before `ocl` is used, which sleeps and then panics if there is no platform.
 pub fn find() -> Result<(), String> {
     if LOADER.is_none() {

@@ -16,9 +16,6 @@ use crate::{Backend, Features, Graphs, Layout, segment};
 
 /// Bounds the compiler's time for one route.
 const ROUTE_KERNELS: usize = 1024;
-/// A library call is recorded again whenever one of its tensors moves. With this few launches,
-/// that can cost more than a graph saves.
-const UNRECORDED_LAUNCHES: u64 = 3;
 
 pub struct Provider<B: Backend> {
     backend: Arc<B>,
@@ -62,7 +59,8 @@ impl<B: Backend> Provider<B> {
         let workspace_bytes = (features.runner_bytes + library_bytes).max(1);
         let workspace_bytes = workspace_bytes.next_multiple_of(ALIGNMENT);
         let (bytes, limit) = (layout.bytes.max(workspace_bytes), features.block_bytes);
-        if bytes > limit {
+        // What the whole device cannot hold is left for the sidecar to refuse, as on any device.
+        if bytes > limit && bytes as u64 <= self.backend.info().memory_bytes {
             return Err(format!("it needs {bytes} bytes in one piece, and the limit is {limit}"));
         }
         Ok(Admitted { tier, schedule, layout, calls, workspace_bytes })
@@ -118,9 +116,7 @@ impl<B: Backend> Device for Provider<B> {
         let fuses = admitted.iter().any(|schedule| schedule.tier == Candidate::ProviderFusion);
         for schedule in &admitted {
             let fused = schedule.tier == Candidate::ProviderFusion;
-            let launches = schedule.schedule.work.launches;
-            let mostly_calls = schedule.calls > 0 && launches <= UNRECORDED_LAUNCHES;
-            if !fused || features.graphs != Graphs::Everything || mostly_calls {
+            if !fused || features.graphs != Graphs::Everything {
                 offer.routes.push(self.route(schedule, false));
             }
             let recordable = match features.graphs {

@@ -1,14 +1,25 @@
 //! Updating CUDA graphs in place, with the real driver.
 
+use std::sync::Arc;
+
 use fastrand::Rng;
 use serde_json::json;
-use wavegate_conformance::workloads::{list, nodes, price, score};
-use wavegate_conformance::{Bound, Case, devices_of, whole};
-use wavegate_device::{Device, Frame};
+use wavegate_conformance::workloads::{list, nodes, price};
+use wavegate_conformance::{Bound, Case, devices_of, skip, whole};
+use wavegate_device::{Device, Frame, Route, Staging};
 use wavegate_protocol::{Candidate, DeviceKind, GraphUpdate};
 use wavegate_wave::Dtype;
 
 use crate::{DEVICES, loops};
+
+/// With library calls, if the case can have any.
+fn graph_route(device: &dyn Device, case: &Case, staging: &Staging) -> Arc<dyn Route> {
+    let mut routes = device.routes(case.program(), staging).routes.into_iter();
+    let route =
+        routes.rfind(|route| route.candidates().contains(Candidate::ProviderGraph)).unwrap();
+    route.build().unwrap();
+    route
+}
 
 /// Runs a case in a frame made from `donor`, checks its results, and says how the update went.
 fn run_after(
@@ -17,7 +28,7 @@ fn run_after(
     case: &Case,
 ) -> (Box<dyn Frame>, Option<GraphUpdate>) {
     let staging = case.staging(|_| true);
-    let mut frame = case.route(device, &staging, Candidate::ProviderGraph).frame(donor).unwrap();
+    let mut frame = graph_route(device, case, &staging).frame(donor).unwrap();
     let mut bound = Bound::new(device, case.program(), &staging, &case.operands);
     bound.run(&mut *frame, false);
     case.compare(case.expected(), &bound.outputs(&*frame)).unwrap();
@@ -36,6 +47,11 @@ fn assert_update(from: &Case, to: &Case, expected: impl Fn(GraphUpdate) -> bool)
         let (_, update) = run_after(device, Some(frame), to);
         assert!(update.is_some_and(&expected), "{update:?}");
     }
+}
+
+fn square(rng: &mut Rng) -> Case {
+    let wave = json!({"nodes": nodes("a Neg x; y MatMul a x"), "outputs": ["y"]});
+    Case::new(wave, &[("x", whole(rng, Dtype::F32, &[64, 64]))]).unwrap()
 }
 
 fn row_sums(rows: usize, columns: usize) -> Case {
@@ -59,27 +75,45 @@ fn another_number_of_launches_is_a_changed_topology() {
     });
 }
 
-/// Many sums leave by a copy node, which stands where the long row had its second kernel.
+/// Many sums leave by a copy node, which stands where the other wave has the library's kernel.
 #[test]
 fn a_node_of_another_type_is_refused_for_another_reason() {
-    assert_update(&row_sums(1, 1 << 20), &row_sums(1 << 16, 4), |update| {
+    if devices_of(DeviceKind::Cuda)
+        .any(|device| !device.info().candidates.contains(Candidate::ProviderLibrary))
+    {
+        return skip("the update that changes a node's type: it needs cuBLASLt");
+    }
+    let product = square(&mut Rng::with_seed(0));
+    assert_update(&product, &row_sums(1 << 16, 4), |update| {
         matches!(update, GraphUpdate::Other(_))
     });
 }
 
 #[test]
-fn a_graph_follows_a_resident_tensor_that_moves() {
+fn a_graph_follows_resident_tensors_that_move_back_and_forth() {
     let _shared = DEVICES.read();
-    let case = score(3);
-    let staging = case.staging(|_| false);
+    let cases = [0, 1, 2].map(|seed| square(&mut Rng::with_seed(seed)));
+    let (case, mut staging) = (&cases[0], cases[0].staging(|_| true));
+    staging.operands.fill(false);
     for device in devices_of(DeviceKind::Cuda) {
-        let mut frame = case.route(device, &staging, Candidate::ProviderGraph).frame(None).unwrap();
-        let mut places =
-            [(); 2].map(|()| Bound::new(device, case.program(), &staging, &case.operands));
-        for (bound, update) in places.iter_mut().zip([None, Some(GraphUpdate::Success)]) {
-            bound.run(&mut *frame, false);
-            assert_eq!(bound.update, update);
-            case.compare(case.expected(), &bound.outputs(&*frame)).unwrap();
+        for route in [
+            case.route(device, &staging, Candidate::ProviderGraph),
+            graph_route(device, case, &staging),
+        ] {
+            let mut frame = route.frame(None).unwrap();
+            let mut places = cases
+                .each_ref()
+                .map(|case| Bound::new(device, case.program(), &staging, &case.operands));
+            for (run, place) in [0, 1, 0, 1, 0, 2, 1, 0].into_iter().enumerate() {
+                let (bound, case) = (&mut places[place], &cases[place]);
+                bound.run(&mut *frame, false);
+                assert!(
+                    run != 1 || bound.update == Some(GraphUpdate::Success),
+                    "{:?}",
+                    bound.update
+                );
+                case.compare(case.expected(), &bound.outputs(&*frame)).unwrap();
+            }
         }
     }
 }

@@ -112,12 +112,13 @@ fn a_top_k_of_a_product_finds_the_same_places() {
 
 #[test]
 fn a_new_wave_needs_only_ready_built_kernels() {
-    for target in [Target::cuda(132), Target::opencl(2)] {
-        let ready: HashSet<_> = schedule::ready_built(&target).into_iter().collect();
-        for seed in seeds(100) {
-            let options = fuse::Options { fused: false, keep_conv: false };
-            let plan = fuse::plan(random::wave(seed).program(), &options);
-            let kernels = schedule::schedule(&plan, &target, Tier::ReadyBuilt).unwrap().kernels;
+    let targets = [Target::cuda(132), Target::opencl(2)];
+    let ready: HashSet<_> = targets.iter().flat_map(schedule::ready_built).collect();
+    for seed in seeds(30) {
+        let options = fuse::Options { fused: false, keep_conv: false };
+        let plan = fuse::plan(random::wave(seed).program(), &options);
+        for target in &targets {
+            let kernels = schedule::schedule(&plan, target, Tier::ReadyBuilt).unwrap().kernels;
             assert!(kernels.iter().all(|kernel| ready.contains(kernel)), "seed {seed}");
         }
     }

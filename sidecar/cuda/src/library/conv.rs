@@ -67,7 +67,7 @@ impl Dnn {
             conv.algorithm = self.fastest(&conv)?.unwrap_or(conv.algorithm);
             Ok(conv)
         };
-        choose().map_err(failed)
+        choose().map_err(|error: CudnnError| super::failed("Choosing a cuDNN algorithm", error.0))
     }
 
     /// The heuristic's first choice among algorithms that fit and always give the same bits.

@@ -31,7 +31,7 @@ pub struct Blas(Owned<sys::cublasLtContext, Status>);
 
 pub struct MatMul {
     blas: &'static Blas,
-    product: LibraryMatMul,
+    pub product: LibraryMatMul,
     /// Holds the bias's address, so it changes with each launch.
     operation: Mutex<Operation>,
     /// A, B and the output.
@@ -42,6 +42,11 @@ pub struct MatMul {
 pub fn workspace_bytes(product: &LibraryMatMul) -> usize {
     let sums = product.batch * product.m * product.n * product.output.dtype.widened().bytes();
     sums.saturating_mul(PARTIAL_SUMS).min(WORKSPACE_BYTES)
+}
+
+pub fn places(product: &LibraryMatMul) -> Vec<Place> {
+    let LibraryMatMul { left, right, output, bias, .. } = *product;
+    [left.place, right.place, output.place].into_iter().chain(bias).collect()
 }
 
 impl Blas {
@@ -74,11 +79,6 @@ impl Blas {
 }
 
 impl MatMul {
-    pub fn places(&self) -> Vec<Place> {
-        let LibraryMatMul { left, right, output, bias, .. } = self.product;
-        [left.place, right.place, output.place].into_iter().chain(bias).collect()
-    }
-
     /// # Safety
     /// As for [`Call::launch`](super::Call::launch).
     pub unsafe fn launch(&self, stream: Stream, at: Addresses, workspace: u64) -> Result<()> {

@@ -14,7 +14,7 @@ use wavegate_provider::Features;
 use crate::driver::{Context, Stream};
 use crate::graph::Graph;
 
-/// Stands for every buffer in a rehearsal, which is recorded but never run.
+/// A rehearsal is recorded but never run, so its addresses are made up: multiples of this.
 const STAND_IN_ADDRESS: u64 = 1 << 40;
 
 /// Gives each place its device address.
@@ -75,27 +75,26 @@ impl Libraries {
             features.target.libraries = TargetLibraries::default();
         }
         features.convolves = features.convolves.filter(|_| dnn.is_some());
-        Ok(Self { blas, dnn, rehearsals: Mutex::new(context.stream(false)?) })
+        Ok(Self { blas, dnn, rehearsals: Mutex::new(context.stream()?) })
     }
 
     /// Chooses a call's algorithm and rehearses it: a library loads a kernel at its first launch,
     /// which waits for the whole device and so must not happen in a run.
     pub fn prepare(&'static self, command: &Command) -> Result<Call> {
-        let stand_in = |place: Place| STAND_IN_ADDRESS + place.offset as u64;
         let stream = self.rehearsals.lock();
         match (command, &self.blas, &self.dnn) {
             (Command::MatMul(product), Some(blas), _) => {
-                let call = blas.choose(product, &stand_in)?;
+                let at = stand_ins(matmul::places(product));
+                let call = blas.choose(product, &at)?;
                 // SAFETY: the graph never runs.
-                let launch = || unsafe { call.launch(*stream, &stand_in, STAND_IN_ADDRESS) };
-                Graph::record(*stream, launch)?;
+                Graph::record(*stream, || unsafe { call.launch(*stream, &at, STAND_IN_ADDRESS) })?;
                 Ok(Call::MatMul(call))
             }
             (Command::Conv(conv), _, Some([running, preparing])) => {
                 let call = preparing.choose(conv, running)?;
+                let at = stand_ins(call.places());
                 // SAFETY: the graph never runs.
-                let launch =
-                    || unsafe { preparing.launch(&call, *stream, &stand_in, STAND_IN_ADDRESS) };
+                let launch = || unsafe { preparing.launch(&call, *stream, &at, STAND_IN_ADDRESS) };
                 Graph::record(*stream, launch)?;
                 Ok(Call::Conv(call))
             }
@@ -104,10 +103,19 @@ impl Libraries {
     }
 }
 
+/// Addresses that are aligned as the real ones will be, and lie apart from each other and from
+/// the workspace, as cuDNN demands.
+fn stand_ins(places: Vec<Place>) -> impl Fn(Place) -> u64 {
+    move |place| {
+        let position = places.iter().take_while(|&&other| other != place).count() as u64;
+        (position + 2) * STAND_IN_ADDRESS + place.offset as u64
+    }
+}
+
 impl Call {
     pub fn places(&self) -> Vec<Place> {
         match self {
-            Self::MatMul(call) => call.places(),
+            Self::MatMul(call) => matmul::places(&call.product),
             Self::Conv(call) => call.places(),
         }
     }
