@@ -1,6 +1,6 @@
 //! Reductions, running sums and sorting.
 
-use super::entry::Class::{Any, Float, Integer, Number};
+use super::entry::Class::{Any, Integer, Number};
 use super::entry::{
     Attribute, Kind, Operator, Port, data, flag, int, operator, operator_of_many, optional, port,
 };
