@@ -69,24 +69,16 @@ fn each_listed_candidate_can_be_pinned_and_is_right_run_after_run() {
 }
 
 #[test]
-fn a_candidate_that_a_device_lacks_is_refused() {
+fn a_candidate_that_the_device_lacks_or_the_wave_cannot_use_is_refused() {
     let tenant = Server::shared().tenant();
     for device in devices() {
-        let lacks = |candidate: &&str| !device.candidates.iter().any(|has| has == candidate);
-        for candidate in CPU.into_iter().chain(PROVIDER).filter(lacks) {
+        // No library negates a vector.
+        let cannot_serve = |candidate: &&str| {
+            candidate.ends_with("-library") || !device.candidates.iter().any(|has| has == candidate)
+        };
+        for candidate in CPU.into_iter().chain(PROVIDER).filter(cannot_serve) {
             let reply = tenant.job(&device.pin(&negate(json!({"candidate": candidate}))));
             reply.refused(422, "candidate-unavailable").at("/candidate").naming(candidate);
-        }
-    }
-}
-
-#[test]
-fn a_library_with_no_part_in_a_wave_is_refused() {
-    let tenant = Server::shared().tenant();
-    for device in devices() {
-        for library in device.candidates.iter().filter(|name| name.ends_with("-library")) {
-            let reply = tenant.job(&device.pin(&negate(json!({"candidate": library}))));
-            reply.refused(422, "candidate-unavailable").at("/candidate").naming(library);
         }
     }
 }

@@ -67,6 +67,16 @@ fn waves_inside_waves() {
 }
 
 #[test]
+fn an_input_that_decides_a_shape() {
+    assert_limit(512, "not-known-on-host", |count| {
+        let mut job = unary("ReduceMax", tensor("i64", &[count], json!(vec![2; count])));
+        job["wave"]["nodes"] =
+            json!([node("ReduceMax", &["x"], "size"), node("ConstantOfShape", &["size"], "y")]);
+        job
+    });
+}
+
+#[test]
 fn a_body() {
     let (server, limit) = (Server::shared(), 64 << 20);
     let tenant = server.tenant();

@@ -24,3 +24,4 @@ mod requests;
 mod settings;
 mod stored;
 mod tensors;
+mod tiers;

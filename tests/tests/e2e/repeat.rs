@@ -53,7 +53,7 @@ fn a_loop_stops_at_its_deadline() {
 fn more_long_loops_than_a_device_has_lanes_let_other_waves_in() {
     for device in devices() {
         let server = Server::start(Setup::default());
-        let loopers: Vec<_> = (0..5).map(|_| server.tenant()).collect();
+        let loopers: Vec<_> = (0..17).map(|_| server.tenant()).collect();
         let _loops: Vec<_> =
             loopers.iter().map(|looper| Posted::endless(&server, looper, device)).collect();
         for tenant in [&server.tenant(), &loopers[0]] {
