@@ -183,7 +183,9 @@ impl Builder {
             Some(_) => then(),
             None => {
                 let (then, otherwise) = (self.block(then).0, self.block(otherwise).0);
-                self.push(Statement::If { condition: condition.value(), then, otherwise });
+                if !then.is_empty() || !otherwise.is_empty() {
+                    self.push(Statement::If { condition: condition.value(), then, otherwise });
+                }
             }
         }
     }
@@ -237,10 +239,11 @@ impl Builder {
     ) -> Vec<Val<'b>> {
         let carried: Vec<_> = state.iter().map(|&value| self.copy(value)).collect();
         let (mut body, next) = self.block(|| {
+            self.branch(go_on(&carried), || (), || self.push(Statement::Break));
             // Copies, so that the order of the assignments at the end cannot matter.
-            let current: Vec<_> = carried.iter().map(|&value| self.copy(value)).collect();
-            self.when(!go_on(&current), || self.push(Statement::Break));
-            next(&current)
+            let is_carried = |next: Val| carried.iter().any(|own| own.value() == next.value());
+            let settle = |next| if is_carried(next) { self.copy(next) } else { next };
+            next(&carried).into_iter().map(settle).collect::<Vec<_>>()
         });
         body.extend(assignments(&carried, &next));
         self.push(Statement::Loop(body));

@@ -20,6 +20,8 @@ const VECTOR_TERMS: usize = 512;
 const SHORT_LOOP: usize = 16;
 /// A longer loop is always cut, which also bounds a sum's rounding error.
 const LONG_LOOP: usize = 4096;
+/// A turn of a ready-built program takes microseconds, and nothing interrupts a workgroup.
+const LONG_PROGRAM_LOOP: usize = 256;
 
 pub fn schedule(scheduler: &mut Scheduler, nest: &Nest) {
     let width = width(scheduler, nest);
@@ -58,7 +60,8 @@ fn reduce(scheduler: &mut Scheduler, nest: &Nest, width: usize) {
     let turns = steps.div_ceil(lanes.count);
     let shortest = if scheduler.is_serial() { LONG_LOOP } else { SHORT_LOOP };
     let to_fill = (scheduler.capacity() / (rows * lanes.count)).min(turns / shortest);
-    let slices = to_fill.max(turns.div_ceil(LONG_LOOP));
+    let longest = if scheduler.tier == Tier::ReadyBuilt { LONG_PROGRAM_LOOP } else { LONG_LOOP };
+    let slices = to_fill.max(turns.div_ceil(longest));
     if slices == 1 || passes.count != 1 {
         return scheduler.teams("reduce", (rows, cost(steps)), lanes, |b, member| {
             passes.whole_row(b, member);

@@ -1,19 +1,22 @@
 //! Scatters with no atomics. Updates that may meet are sorted by position, and then one
-//! work-item applies all those for a position, in their order.
+//! work-item applies all those for a position, in their order. It takes whole blocks of them from
+//! a tree of totals, so its time stays short however many there are.
 
 use wavegate_wave::Dtype;
+use wavegate_wave::program::Op;
 
 use super::scheduler::Scheduler;
 use super::sort::{self, Keys, Ranked};
-use crate::ir::{Builder, Val};
+use crate::ir::Val;
 use crate::plan::{BufferId, Lines, Scatter};
 
+/// The blocks of one level of the tree in a block of the next.
+const FAN: usize = 64;
 const COST: usize = 8;
 
 pub fn schedule(scheduler: &mut Scheduler, scatter: &Scatter) {
-    let count = scheduler.buffers[scatter.updates.0].elements;
-    let (dtype, room) =
-        (scheduler.dtype(scatter.target), scheduler.buffers[scatter.target.0].elements);
+    let (count, dtype) =
+        (scheduler.buffers[scatter.updates.0].elements, scheduler.dtype(scatter.target));
     let order = (!scatter.distinct && count > 1).then(|| {
         let origins = scheduler.temporary(Dtype::I64, count);
         let lines = Lines { outer: 1, length: count, inner: 1 };
@@ -21,24 +24,49 @@ pub fn schedule(scheduler: &mut Scheduler, scatter: &Scatter) {
         sort::sort(scheduler, &keys, Ranked { keep: count, origins, values: None });
         origins
     });
-    let updates = Updates { scatter, dtype, order, count };
+    let mut updates = Updates { scatter, dtype, count, order, totals: None };
+    if let Some(combine) = scatter.combine.filter(|_| order.is_some() && count >= FAN) {
+        updates.add_totals(scheduler, combine.op());
+    }
+    let room = scheduler.buffers[scatter.target.0].elements;
     scheduler.each("scatter", (count, COST), |b, rank| {
         let position = updates.position(rank);
         // A negative position is a large unsigned one.
-        let inside = position.lt(b.size(room));
-        b.when(inside, || updates.apply(b, rank, position));
+        b.when(position.lt(b.size(room)), || updates.apply(rank, position));
     });
 }
 
 struct Updates<'s> {
     scatter: &'s Scatter,
     dtype: Dtype,
+    count: usize,
     /// The updates by position, if two may share one.
     order: Option<BufferId>,
-    count: usize,
+    /// The combination of each aligned block of ranks whose size is a power of [`FAN`].
+    totals: Option<BufferId>,
+}
+
+/// Where a block's total is kept. No two blocks have the same middle.
+fn slot<'b>(first: Val<'b>, size: Val<'b>) -> Val<'b> {
+    (first + size / 2) / (FAN / 2)
 }
 
 impl Updates<'_> {
+    fn add_totals(&mut self, scheduler: &mut Scheduler, op: Op) {
+        let totals = *self.totals.insert(scheduler.temporary(self.dtype, self.count / (FAN / 2)));
+        for size in (1..=self.count.ilog(FAN)).map(|level| FAN.pow(level)) {
+            scheduler.each("scatter totals", (self.count / size, FAN * COST), |b, block| {
+                let (size, part) = (b.size(size), b.size(size / FAN));
+                let first = block * size;
+                let total =
+                    b.fold((b.word(1), b.word(FAN), 1), &[self.block(first, part)], |at, total| {
+                        vec![total[0].binary(op, self.block(first + at * part, part))]
+                    });
+                b.buffer(totals, self.dtype).store(slot(first, size), total[0]);
+            });
+        }
+    }
+
     fn load<'b>(&self, buffer: BufferId, dtype: Dtype, rank: Val<'b>) -> Val<'b> {
         let b = rank.builder();
         let update = self.order.map_or(rank, |order| b.buffer(order, Dtype::U64).load(rank));
@@ -49,9 +77,21 @@ impl Updates<'_> {
         self.load(self.scatter.positions, Dtype::U64, rank)
     }
 
-    fn apply<'b>(&self, b: &'b Builder, rank: Val<'b>, position: Val<'b>) {
+    fn update<'b>(&self, rank: Val<'b>) -> Val<'b> {
+        self.load(self.scatter.updates, self.dtype, rank)
+    }
+
+    /// The combination of `size` updates.
+    fn block<'b>(&self, first: Val<'b>, size: Val<'b>) -> Val<'b> {
+        let b = first.builder();
+        let Some(totals) = self.totals else { return self.update(first) };
+        let total = || vec![b.buffer(totals, self.dtype).load(slot(first, size))];
+        b.choose(size.eq(1), || vec![self.update(first)], total)[0]
+    }
+
+    fn apply<'b>(&self, rank: Val<'b>, position: Val<'b>) {
+        let b = rank.builder();
         let target = b.buffer(self.scatter.target, self.dtype);
-        let update = |rank| self.load(self.scatter.updates, self.dtype, rank);
         // The rank before the first wraps around, and so is out of range too.
         let shares_position = |other: Val<'b>| {
             if self.order.is_none() {
@@ -61,16 +101,28 @@ impl Updates<'_> {
             exists & self.position(exists.select(other, rank)).eq(position)
         };
         let Some(combine) = self.scatter.combine else {
-            return b.when(!shares_position(rank + 1), || target.store(position, update(rank)));
+            return b
+                .when(!shares_position(rank + 1), || target.store(position, self.update(rank)));
+        };
+        // Blocks grow whenever they can, and shrink where they would reach the next position.
+        let advance = |state: &[Val<'b>]| {
+            let (next, size, total) = (state[0], state[1], state[2]);
+            let take = || {
+                let (after, wider) = (next + size, size * FAN);
+                let grows = (after & (wider - 1)).eq(0) & size.lt(b.size(self.count / FAN));
+                vec![
+                    after,
+                    grows.select(wider, size),
+                    total.binary(combine.op(), self.block(next, size)),
+                ]
+            };
+            b.choose(shares_position(next + size - 1), take, || vec![next, size / FAN, total])
         };
         b.when(!shares_position(rank - 1), || {
-            let first = target.load(position).binary(combine.op(), update(rank));
-            let last = b.repeat(
-                &[rank + 1, first],
-                |state| shares_position(state[0]),
-                |state| vec![state[0] + 1, state[1].binary(combine.op(), update(state[0]))],
-            );
-            target.store(position, last[1]);
+            let first = target.load(position).binary(combine.op(), self.update(rank));
+            let one = b.zero(rank.dtype()) + 1;
+            let last = b.repeat(&[rank + 1, one, first], |state| !state[1].eq(0), advance);
+            target.store(position, last[2]);
         });
     }
 }

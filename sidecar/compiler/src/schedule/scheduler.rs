@@ -164,7 +164,8 @@ impl<'p> Scheduler<'p> {
     pub fn kernel(&mut self, kernel: Kernel) -> usize {
         let (bytes, limit) = (kernel.workgroup_bytes, self.target.workgroup_bytes);
         if bytes > limit {
-            self.refusal = Some(format!("a workgroup needs {bytes} bytes, and the limit is {limit}"));
+            self.refusal =
+                Some(format!("a workgroup needs {bytes} bytes, and the limit is {limit}"));
         }
         let next = self.kernels.len();
         *self.kernels.entry(Arc::new(kernel)).or_insert(next)

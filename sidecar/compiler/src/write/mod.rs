@@ -79,6 +79,11 @@ impl Writer<'_> {
             }
             Statement::Load(variables, from) => self.load(variables, *from),
             Statement::Store(to, values) => self.store(*to, values),
+            Statement::If { condition, then, otherwise } if then.is_empty() => {
+                self.line(format!("if (!{}) {{", self.value(*condition)));
+                self.block(otherwise);
+                self.line("}");
+            }
             Statement::If { condition, then, otherwise } => {
                 self.line(format!("if ({}) {{", self.value(*condition)));
                 self.block(then);

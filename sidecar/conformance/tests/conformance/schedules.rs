@@ -111,6 +111,24 @@ fn a_top_k_of_a_product_finds_the_same_places() {
 }
 
 #[test]
+fn scatters_combine_any_number_of_updates_at_one_position() {
+    let few = vec![(I32, "add", 9000)];
+    let more = vec![(F32, "add", 63), (F64, "max", 64), (I64, "add", 8192), (F32, "none", 300)];
+    check_everywhere(cases(few, more).map(|(dtype, reduction, count)| {
+        let rng = &mut Rng::with_seed(0);
+        // Most go to the last of eight places, and few to the first.
+        let places = noise(rng, I64, &[count], 1.0, 2000.0);
+        let skewed =
+            places.scalars().map(|at| Scalar::from_i128(I64, at.to_i128().ilog2().min(7).into()));
+        let at = HostTensor::from_scalars(places.ty().clone(), skewed).unwrap();
+        let scatter = node_with("y ScatterElements a at b", json!({"reduction": reduction}));
+        let inputs =
+            [("a", whole(rng, dtype, &[8])), ("at", at), ("b", whole(rng, dtype, &[count]))];
+        Case::new(json!({"nodes": [scatter], "outputs": ["y"]}), &inputs).unwrap()
+    }));
+}
+
+#[test]
 fn a_new_wave_needs_only_ready_built_kernels() {
     let targets = [Target::cuda(132), Target::opencl(2)];
     let ready: HashSet<_> = targets.iter().flat_map(schedule::ready_built).collect();

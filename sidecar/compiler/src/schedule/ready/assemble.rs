@@ -86,6 +86,12 @@ impl Assembler<'_> {
                 let operands = vec![self.operand(to.index), self.operand(value)];
                 self.push(Operation::Store { buffer, bytes }, None, operands);
             }
+            Statement::If { condition, then, otherwise }
+                if then.is_empty() && otherwise[..] == [Statement::Break] =>
+            {
+                let jump = self.jump_unless(self.operand(*condition));
+                self.breaks.push(jump);
+            }
             Statement::If { condition, then, otherwise } => {
                 let mut skip = self.jump_unless(self.operand(*condition));
                 self.block(then)?;
@@ -102,10 +108,6 @@ impl Assembler<'_> {
                 self.push(Operation::JumpUnless, None, vec![FALSE, Operand::Label(start)]);
                 self.breaks.split_off(outer).into_iter().for_each(|jump| self.land(jump));
                 self.loops.push(start..self.instructions.len());
-            }
-            Statement::Break => {
-                let jump = self.jump_unless(FALSE);
-                self.breaks.push(jump);
             }
             _ => return None,
         }
