@@ -1,9 +1,11 @@
 //! Answers that a careless implementation gets wrong, on every device.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 use wavegate_tests::{Server, devices};
 
-use crate::descriptor::{binary, declared, ints, node, ones, stored, tensor, unary, with, y};
+use crate::descriptor::{binary, declared, explained, ints, node, ones, stored, tensor, unary, y};
 use crate::model::{Matrix, Scorer, assert_close, numbers};
 
 /// The output `y` on each device.
@@ -121,18 +123,20 @@ fn a_shape_that_an_input_decides_follows_its_value() {
 }
 
 #[test]
-fn a_stored_network_is_right_at_each_count_of_rows_and_gives_the_same_bits_again() {
+fn a_stored_network_is_right_at_each_count_of_rows_and_gives_the_same_bits_on_one_plan() {
     let tenant = Server::shared().tenant();
     let scorer = Scorer::store(&tenant, 1);
     for device in devices() {
         for rows in [1, 0, 7] {
             let (job, expected) = scorer.job(rows as u64, rows);
-            // A pinned candidate keeps the planner from trying other plans.
-            let job = with(&device.pin(&job), json!({"candidate": device.candidates[0]}));
-            let first = y(&tenant, &job);
-            assert_eq!(first["shape"], json!([rows, 5]));
-            assert_close(&first, &expected);
-            assert_eq!(y(&tenant, &job), first);
+            let mut by_plan = HashMap::new();
+            for _ in 0..10 {
+                let (outputs, trace) = explained(&tenant, &device.pin(&job));
+                assert_eq!(outputs["y"]["shape"], json!([rows, 5]));
+                assert_close(&outputs["y"], &expected);
+                let plan = trace["candidates"].to_string();
+                assert_eq!(*by_plan.entry(plan).or_insert_with(|| outputs.clone()), outputs);
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use wavegate_tests::{Server, devices, skip};
+use wavegate_tests::{Server, Setup, devices, skip};
 
 use crate::descriptor::{explained, ints, stored, unary, with, y};
 use crate::model::{Scorer, assert_close};
@@ -100,8 +100,9 @@ fn a_device_is_named_by_kind_or_id_and_never_replaced_by_another() {
 
 #[test]
 fn auto_keeps_a_tiny_wave_on_the_cpu() {
-    let (outputs, trace) =
-        explained(&Server::shared().tenant(), &negate(json!({"device": "auto"})));
+    // On a shared server, the CPU could be busy.
+    let server = Server::start(Setup::default());
+    let (outputs, trace) = explained(&server.tenant(), &negate(json!({"device": "auto"})));
     assert_eq!((&outputs["y"], &trace["device"]), (&ints(&[-1]), &json!("cpu:0")));
 }
 

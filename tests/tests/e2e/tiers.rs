@@ -66,7 +66,7 @@ fn ever_new_shapes_do_not_each_compile() {
         }
         // The ready-built kernels are among these.
         let compiled = cached_kernels(cache.path()).len();
-        assert!((1..shapes / 2).contains(&compiled), "{compiled} kernels were compiled");
+        assert!((1..shapes / 4).contains(&compiled), "{compiled} kernels were compiled");
     }
 }
 
