@@ -3,11 +3,13 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use tokio::sync::Semaphore;
+use wavegate_cache::DiskCache;
 use wavegate_protocol::socket;
 use wavegate_store::{Blob, Store};
 use wavegate_wave::{Code, Error, Result, limits};
@@ -17,26 +19,53 @@ use crate::child::Child;
 
 static TURNS: Semaphore = Semaphore::const_new(limits::CONCURRENT_COMPILES);
 
-/// The native code of a component, for `Sandbox::load`.
-pub async fn compile(store: Arc<Store>, component: Arc<Blob>) -> Result<Arc<Blob>> {
-    let turn = TURNS.acquire().await;
-    blocking::run(move || {
-        let _turn = turn;
-        let source = component.open().map_err(blocking::failed)?;
-        let mut child = Child::spawn(&["compile"]).map_err(blocking::failed)?;
-        let bytes = ask(&child.socket, source).map_err(|_| {
-            let (time, memory) = (limits::COMPILE_TIME, limits::COMPILE_MEMORY_BYTES);
-            let detail =
-                format!("it did not compile within {time:?} and {memory} bytes ({})", child.end());
-            Error::new(Code::InvalidModule, detail)
-        })??;
-        let mut code = store.create_blob().map_err(blocking::failed)?;
-        if io::copy(&mut &child.socket, &mut code).map_err(blocking::failed)? != bytes {
-            return Err(blocking::failed("a compiler's output was cut short"));
-        }
-        code.finish().map_err(blocking::failed)
-    })
-    .await
+pub struct Compiler {
+    store: Arc<Store>,
+    folder: PathBuf,
+    /// Opened at first use, since naming the engine takes time.
+    cache: OnceLock<DiskCache>,
+}
+
+impl Compiler {
+    pub fn new(store: Arc<Store>, cache: &Path) -> Arc<Self> {
+        Arc::new(Self { store, folder: cache.join("components"), cache: OnceLock::new() })
+    }
+
+    /// The native code of a tenant's component, for `Sandbox::load`.
+    pub async fn compile(self: Arc<Self>, tenant: &str, component: Arc<Blob>) -> Result<Arc<Blob>> {
+        // With one entry for all tenants, a quick upload would show that another has the same.
+        let key = format!("{tenant}/{}", component.digest());
+        let turn = TURNS.acquire().await;
+        blocking::run(move || {
+            let _turn = turn;
+            let cache = self.cache.get_or_init(|| {
+                DiskCache::new(&self.folder, &wavegate_sandbox::engine_version())
+                    .with_limit(limits::CACHED_CODE_BYTES as u64)
+            });
+            let code = match cache.get(&key) {
+                Some(code) => code,
+                None => compile_in_child(&component).inspect(|code| cache.put(&key, code))?,
+            };
+            self.store.save_blob(&code).map_err(blocking::failed)
+        })
+        .await
+    }
+}
+
+fn compile_in_child(component: &Blob) -> Result<Vec<u8>> {
+    let source = component.open().map_err(blocking::failed)?;
+    let mut child = Child::spawn(&["compile"]).map_err(blocking::failed)?;
+    let bytes = ask(&child.socket, source).map_err(|_| {
+        let (time, memory) = (limits::COMPILE_TIME, limits::COMPILE_MEMORY_BYTES);
+        let detail =
+            format!("it did not compile within {time:?} and {memory} bytes ({})", child.end());
+        Error::new(Code::InvalidModule, detail)
+    })??;
+    let mut code = Vec::new();
+    if (&child.socket).read_to_end(&mut code).map_err(blocking::failed)? as u64 != bytes {
+        return Err(blocking::failed("a compiler's output was cut short"));
+    }
+    Ok(code)
 }
 
 /// The length of the code that follows on the socket.

@@ -7,6 +7,7 @@ use wavegate_store::Store;
 
 use crate::Config;
 use crate::broker::Broker;
+use crate::compiler::Compiler;
 use crate::tenants::Tenants;
 
 /// What all workers share.
@@ -30,7 +31,8 @@ impl Service {
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
         let store = Store::open(data)
             .with_context(|| format!("cannot open the data folder {}", data.display()))?;
-        let tenants = Tenants::load(Arc::new(store), config, &token()?)?;
+        let store = Arc::new(store);
+        let tenants = Tenants::load(store.clone(), Compiler::new(store, cache), config, &token()?)?;
         Ok(Self {
             broker: Arc::new(Broker::new(config, cache)?),
             tenants,

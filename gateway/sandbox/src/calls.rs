@@ -3,9 +3,9 @@
 use wasmtime::component::Resource;
 use wavegate_wave::{Dtype, Error, Shape, TensorType};
 
-use self::wavegate::host::{errors, job, tensors, waves};
+use self::wavegate::host::{errors, job, operators, tensors, waves};
 use crate::state::State;
-use crate::{CompletionHandle, TensorHandle, WaveHandle};
+use crate::{Application, Argument, CompletionHandle, TensorHandle, WaveHandle};
 
 mod generated {
     wasmtime::component::bindgen!({
@@ -16,6 +16,11 @@ mod generated {
             "wavegate:host/waves.[static]wave.stored": async,
             "wavegate:host/waves.[method]wave.submit": async,
             "wavegate:host/waves.[static]completion.wait": async,
+            "wavegate:host/operators.apply": async,
+            "wavegate:host/operators.evaluate": async,
+            "wavegate:host/job.arg": async,
+            "wavegate:host/job.progress": async,
+            "wavegate:host/job.emit": async,
         },
         exports: { default: async },
         with: {
@@ -27,6 +32,7 @@ mod generated {
 }
 
 use generated::wavegate;
+pub use generated::wavegate::host::job::Device;
 pub use generated::{Error as GuestError, Guest, GuestPre};
 
 type Reply<T> = Result<T, GuestError>;
@@ -130,9 +136,53 @@ impl waves::HostCompletion for State {
     }
 }
 
+impl operators::Host for State {
+    async fn apply(
+        &mut self,
+        operator: String,
+        inputs: Vec<operators::Argument>,
+        attributes: Vec<(String, operators::Argument)>,
+        outputs: u32,
+    ) -> Reply<Vec<Resource<TensorHandle>>> {
+        let application = Application {
+            operator,
+            inputs: inputs.into_iter().map(Argument::from).collect(),
+            attributes: attributes.into_iter().map(|(name, value)| (name, value.into())).collect(),
+            outputs: outputs as usize,
+        };
+        let tensors = self.host().apply(application).await;
+        Ok(self.reply(tensors)?.into_iter().map(|tensor| Resource::new_own(tensor.0)).collect())
+    }
+
+    async fn evaluate(&mut self, tensors: Vec<Resource<TensorHandle>>) -> Reply<()> {
+        let tensors = tensors.iter().map(|tensor| TensorHandle(tensor.rep())).collect();
+        let evaluated = self.host().evaluate(tensors).await;
+        self.reply(evaluated)
+    }
+}
+
+impl From<operators::Argument> for Argument {
+    fn from(argument: operators::Argument) -> Self {
+        match argument {
+            operators::Argument::Absent => Self::Absent,
+            operators::Argument::Tensor(tensor) => Self::Tensor(TensorHandle(tensor.rep())),
+            operators::Argument::Integer(value) => Self::Integer(value),
+            operators::Argument::Number(value) => Self::Number(value),
+            operators::Argument::Integers(values) => Self::Integers(values),
+            operators::Argument::Numbers(values) => Self::Numbers(values),
+            operators::Argument::Text(text) => Self::Text(text),
+            operators::Argument::Json(json) => Self::Json(json),
+        }
+    }
+}
+
 impl job::Host for State {
     fn args(&mut self) -> String {
         self.host().args().to_owned()
+    }
+
+    async fn arg(&mut self, name: String) -> Option<String> {
+        self.host().arg(name).await.ok()?
     }
 
     fn inputs(&mut self) -> Reply<Named> {
@@ -154,6 +204,19 @@ impl job::Host for State {
         let log = self.log();
         log.append(line.as_bytes());
         log.append(b"\n");
+    }
+
+    fn devices(&mut self) -> Vec<Device> {
+        self.host().devices()
+    }
+
+    async fn progress(&mut self, done: u64, total: u64) {
+        _ = self.host().progress(done, total).await;
+    }
+
+    async fn emit(&mut self, json: String) -> Reply<()> {
+        let emitted = self.host().emit(json).await;
+        self.reply(emitted)
     }
 }
 

@@ -3,6 +3,8 @@ use std::pin::Pin;
 
 use wavegate_wave::{Result, TensorType};
 
+use crate::Device;
+
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
 
 #[derive(Clone, Copy, Debug)]
@@ -14,6 +16,28 @@ pub struct WaveHandle(pub u32);
 #[derive(Clone, Copy, Debug)]
 pub struct CompletionHandle(pub u32);
 
+/// An operator's input or attribute.
+#[derive(Debug)]
+pub enum Argument {
+    Absent,
+    Tensor(TensorHandle),
+    Integer(i64),
+    Number(f64),
+    Integers(Vec<i64>),
+    Numbers(Vec<f64>),
+    Text(String),
+    Json(String),
+}
+
+/// An operator applied to arguments.
+#[derive(Debug)]
+pub struct Application {
+    pub operator: String,
+    pub inputs: Vec<Argument>,
+    pub attributes: Vec<(String, Argument)>,
+    pub outputs: usize,
+}
+
 /// One job, as its guest sees it. The WIT package documents each call.
 ///
 /// The host numbers the handles and bounds how many there are. The component model ensures that
@@ -21,16 +45,23 @@ pub struct CompletionHandle(pub u32);
 pub trait Host: Any + Send {
     /// The descriptor's `args`, as JSON.
     fn args(&self) -> &str;
+    fn arg(&mut self, name: String) -> Pending<'_, Option<String>>;
     fn inputs(&mut self) -> Result<Vec<(String, TensorHandle)>>;
     /// The descriptor's wave; an error in a job that names a module.
     fn wave(&mut self) -> Result<WaveHandle>;
     fn output(&mut self, name: String, tensor: TensorHandle) -> Result<()>;
+    fn devices(&self) -> Vec<Device>;
+    fn progress(&mut self, done: u64, total: u64) -> Pending<'_, ()>;
+    fn emit(&mut self, json: String) -> Pending<'_, ()>;
 
     fn create_tensor(&mut self, ty: TensorType, bytes: &[u8]) -> Result<TensorHandle>;
     fn stored_tensor(&mut self, name: &str) -> Result<TensorHandle>;
     fn tensor_type(&self, tensor: TensorHandle) -> &TensorType;
     fn read_tensor(&mut self, tensor: TensorHandle) -> Pending<'_, Vec<u8>>;
     fn drop_tensor(&mut self, tensor: TensorHandle);
+
+    fn apply(&mut self, application: Application) -> Pending<'_, Vec<TensorHandle>>;
+    fn evaluate(&mut self, tensors: Vec<TensorHandle>) -> Pending<'_, ()>;
 
     fn parse_wave(&mut self, json: String) -> Pending<'_, WaveHandle>;
     fn stored_wave(&mut self, name: String) -> Pending<'_, WaveHandle>;

@@ -16,6 +16,7 @@ mod state;
 mod threads;
 mod ticker;
 
+pub use calls::Device;
 pub use guest::{Guest, compile, engine_version};
-pub use host::{CompletionHandle, Host, Pending, TensorHandle, WaveHandle};
+pub use host::{Application, Argument, CompletionHandle, Host, Pending, TensorHandle, WaveHandle};
 pub use sandbox::{Limits, Outcome, Sandbox};

@@ -95,6 +95,10 @@ impl Broker {
         }
     }
 
+    pub fn devices_of(&self, target: &Target) -> impl Iterator<Item = &Device> {
+        target.devices.iter().map(|&index| &*self.devices[index])
+    }
+
     fn absence(&self, selector: Selector) -> String {
         let (kind, name) = match selector {
             Selector::Auto => return "this service has no devices".to_owned(),

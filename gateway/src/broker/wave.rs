@@ -56,23 +56,37 @@ impl ReadyWave {
                 };
                 inputs.push(Input { ty: tensor.ty().clone(), value });
             }
-            if let Some(signature) = self.find(&inputs, None) {
+            if let Some(signature) = self.try_signature(&inputs).await? {
                 return Ok(signature);
             }
-            match Box::pin(self.validate(&inputs)).await {
-                Ok(signature) => return Ok(signature),
-                Err(Refusal::Invalid(error)) => return Err(error),
-                Err(Refusal::NeedsValue(input))
-                    if inputs[input].ty.bytes() > limits::HOST_VALUE_BYTES =>
-                {
-                    let detail = format!(
-                        "an input that decides a shape has at most {} bytes",
-                        limits::HOST_VALUE_BYTES
-                    );
-                    let error = Error::new(Code::NotKnownOnHost, detail);
-                    return Err(error.within(&self.linked.input_names()[input]).within("inputs"));
-                }
-                Err(Refusal::NeedsValue(input)) => self.decides_shape[input].store(true, Relaxed),
+        }
+    }
+
+    pub fn decides_shape(&self, input: usize) -> bool {
+        self.decides_shape[input].load(Relaxed)
+    }
+
+    /// `None` if one more input has been found to decide a shape. Ask again, with its value.
+    pub async fn try_signature(&self, inputs: &[Input]) -> Result<Option<Arc<Signature>>> {
+        if let Some(signature) = self.find(inputs, None) {
+            return Ok(Some(signature));
+        }
+        match Box::pin(self.validate(inputs)).await {
+            Ok(signature) => Ok(Some(signature)),
+            Err(Refusal::Invalid(error)) => Err(error),
+            Err(Refusal::NeedsValue(input))
+                if inputs[input].ty.bytes() > limits::HOST_VALUE_BYTES =>
+            {
+                let detail = format!(
+                    "an input that decides a shape has at most {} bytes",
+                    limits::HOST_VALUE_BYTES
+                );
+                let error = Error::new(Code::NotKnownOnHost, detail);
+                Err(error.within(&self.linked.input_names()[input]).within("inputs"))
+            }
+            Err(Refusal::NeedsValue(input)) => {
+                self.decides_shape[input].store(true, Relaxed);
+                Ok(None)
             }
         }
     }

@@ -6,6 +6,7 @@ mod caller;
 mod jobs;
 mod problem;
 mod status;
+mod stream;
 mod things;
 mod upload;
 

@@ -37,18 +37,21 @@ fn status(code: Code) -> StatusCode {
     }
 }
 
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
+impl Failure {
+    /// Its status, and the JSON of its problem document.
+    pub fn into_problem(self) -> (StatusCode, Vec<u8>) {
         let Failure { error: Error { code, detail, pointer }, log } = self;
         let status = status(code);
-        let mut response = super::json(Problem {
-            title: status.canonical_reason(),
-            status: status.as_u16(),
-            code,
-            detail,
-            pointer,
-            log,
-        });
+        let title = status.canonical_reason();
+        let problem = Problem { title, status: status.as_u16(), code, detail, pointer, log };
+        (status, serde_json::to_vec(&problem).expect("it is plain data"))
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let (status, problem) = self.into_problem();
+        let mut response = Response::new(problem.into());
         *response.status_mut() = status;
         let mut set =
             |name, value| _ = response.headers_mut().insert(name, HeaderValue::from_static(value));

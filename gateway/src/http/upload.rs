@@ -11,13 +11,15 @@ use wavegate_wave::{Code, Error, Result};
 use super::things::{NPY, Named};
 use super::{Caller, body};
 use crate::broker::Tensor;
+use crate::compiler::Compiler;
 use crate::tenants::{Content, Kind, Module, Tenant, Thing, View};
-use crate::{blocking, compiler, decode_text, npy};
+use crate::{blocking, decode_text, npy};
 
 pub async fn receive(kind: Kind, caller: &Caller, named: &Named, body: Body) -> Result<Arc<Thing>> {
     let turn = caller.tenant.admit_upload().await;
     let (store, tenant) = (caller.tenants().store.clone(), caller.tenant.clone());
-    let upload = Upload { store, tenant, view: caller.view(), kind, name: named.name.clone() };
+    let (compiler, name) = (caller.tenants().compiler.clone(), named.name.clone());
+    let upload = Upload { store, compiler, tenant, view: caller.view(), kind, name };
     let read: fn(Upload, Bytes) -> _ = match (kind, &*named.media_type) {
         (Kind::Tensor, NPY) => return blocking::run(move || (upload.npy(body), turn)).await.0,
         (Kind::Module, _) => Upload::module,
@@ -42,6 +44,7 @@ pub async fn receive(kind: Kind, caller: &Caller, named: &Named, body: Body) -> 
 /// Its methods block.
 struct Upload {
     store: Arc<Store>,
+    compiler: Arc<Compiler>,
     tenant: Arc<Tenant>,
     view: View,
     kind: Kind,
@@ -94,7 +97,7 @@ impl Upload {
 
     fn module(self, body: Bytes) -> Result<Arc<Thing>> {
         let component = self.save(&body)?;
-        let code = blocking::wait(compiler::compile(self.store, component.clone()))?;
+        let code = blocking::wait(self.compiler.compile(&self.tenant.name, component.clone()))?;
         Ok(Thing::new(Content::Module(Module { component, code: code.into() }), body.len()))
     }
 }

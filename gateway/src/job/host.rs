@@ -1,25 +1,37 @@
 //! A job as its guest sees it: tables of handles, with the broker behind them.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use serde_json::value::RawValue;
 use slab::Slab;
 use smallvec::SmallVec;
+use tokio::time::timeout_at;
 use wavegate_protocol::DeviceTime;
-use wavegate_sandbox::{CompletionHandle, Host, Pending, TensorHandle, WaveHandle};
+use wavegate_sandbox::{
+    Application, CompletionHandle, Device, Host, Pending, TensorHandle, WaveHandle,
+};
 use wavegate_wave::json::NameOr;
 use wavegate_wave::{Code, Error, Result, TensorType, limits};
 
+use super::compute::Purpose;
 use super::descriptor::{Job, Program, check_count, check_port_name};
+use super::events::{Event, Listener};
+use super::expression::{Budget, Value};
 use super::trace::WaveTrace;
+use crate::blocking;
 use crate::broker::{InFlight, Order, ReadyWave, Tensor};
 use crate::tenants::Held;
 
 pub struct JobHost {
-    job: Arc<Job>,
-    tensors: Slab<Handle>,
+    pub(super) job: Arc<Job>,
+    listener: Option<Arc<Listener>>,
+    tensors: Slab<Value>,
     waves: Slab<WaveEntry>,
     completions: Slab<Completion>,
-    pub outputs: Vec<(String, Handle)>,
+    outputs: Vec<(String, Value)>,
+    /// Made at first use, which the runner never comes to.
+    pub(super) budget: Option<Budget>,
     pub device_time: DeviceTime,
     pub traces: Vec<WaveTrace>,
 }
@@ -37,7 +49,7 @@ struct WaveEntry {
     text_bytes: usize,
 }
 
-struct Completion {
+pub(super) struct Completion {
     in_flight: InFlight,
     wave: Arc<ReadyWave>,
     /// One for each output, in a tenant's guest.
@@ -45,9 +57,25 @@ struct Completion {
 }
 
 impl JobHost {
-    pub fn new(job: Arc<Job>) -> Self {
-        let (tensors, waves, completions, outputs, device_time, traces) = Default::default();
-        Self { job, tensors, waves, completions, outputs, device_time, traces }
+    pub fn new(job: Arc<Job>, listener: Option<Arc<Listener>>) -> Self {
+        let (tensors, waves, completions, outputs, budget, device_time, traces) =
+            Default::default();
+        Self { job, listener, tensors, waves, completions, outputs, budget, device_time, traces }
+    }
+
+    /// The job's outputs, once its guest has returned. Those that still wait share one wave.
+    pub async fn finish(&mut self) -> Result<Vec<(String, Handle)>> {
+        if self.budget.is_some() {
+            self.tensors.clear();
+            let values: Vec<_> = self.outputs.iter().map(|(_, value)| value.clone()).collect();
+            let keeps = self.job.writes.iter().any(|write| !write.is_saved);
+            let purpose = if keeps { Purpose::LaterWaves } else { Purpose::Reading };
+            let late = "the job reached its deadline while its outputs were computed";
+            let computed = timeout_at(self.job.deadline.into(), self.compute(&values, purpose));
+            Box::pin(computed).await.map_err(|_| Error::new(Code::DeadlineExceeded, late))??;
+        }
+        let computed = |(name, value): (_, Value)| (name, value.handle().expect("it is computed"));
+        Ok(self.outputs.drain(..).map(computed).collect())
     }
 
     /// The runner's tensors are bounded by its request and its one wave. A tenant's guest could
@@ -68,19 +96,34 @@ impl JobHost {
     }
 
     fn held_bytes(&self) -> u64 {
-        let handles = self
-            .tensors
-            .iter()
-            .map(|(_, handle)| handle)
-            .chain(self.outputs.iter().map(|(_, handle)| handle));
-        let promised = self.completions.iter().flat_map(|(_, completion)| &completion.held);
-        let all = handles.filter_map(|handle| handle.held.as_ref()).chain(promised);
+        let values = self.tensors.iter().map(|(_, value)| value);
+        let values = values.chain(self.outputs.iter().map(|(_, value)| value));
+        let promised = self.completions.iter().flat_map(|(_, completion)| completion.held.clone());
+        let all = values.filter_map(|value| value.handle()?.held).chain(promised);
         // An output may share its part with a handle.
-        all.map(|held| held.amount.div_ceil(Arc::strong_count(held) as u64)).sum()
+        let parts: HashMap<_, _> = all.map(|held| (Arc::as_ptr(&held), held.amount)).collect();
+        parts.values().sum()
     }
 
-    fn add_tensor(&mut self, tensor: Arc<Tensor>, held: Option<Arc<Held>>) -> TensorHandle {
-        TensorHandle(self.tensors.insert(Handle { tensor, held }) as u32)
+    fn add(&mut self, value: Value) -> TensorHandle {
+        TensorHandle(self.tensors.insert(value) as u32)
+    }
+
+    fn add_tensor(&mut self, tensor: Arc<Tensor>) -> TensorHandle {
+        self.add(Value::Ready(Handle { tensor, held: None }))
+    }
+
+    pub(super) fn value(&self, tensor: TensorHandle) -> &Value {
+        &self.tensors[tensor.0 as usize]
+    }
+
+    pub(super) fn stage(&self, ty: TensorType, bytes: &[u8]) -> Result<Value> {
+        let held = self.hold(std::slice::from_ref(&ty))?.pop();
+        let tensor = Tensor::fill(ty, self.job.worker.arena(), |into| {
+            into.copy_from_slice(bytes);
+            Ok(())
+        })?;
+        Ok(Value::Ready(Handle { tensor: Arc::new(tensor), held }))
     }
 
     fn make_room_for_tensors(&self, count: usize) -> Result<()> {
@@ -102,22 +145,40 @@ impl JobHost {
         given: Vec<(String, TensorHandle)>,
     ) -> Result<CompletionHandle> {
         check_room("completions", self.completions.len() + 1, limits::GUEST_COMPLETIONS)?;
-        let (job, wave) = (&*self.job, &self.waves[wave.0 as usize].wave);
+        check_count("inputs", given.len())?;
+        if self.budget.is_some() {
+            let values: Vec<_> = given.iter().map(|(_, at)| self.value(*at).clone()).collect();
+            Box::pin(self.compute(&values, Purpose::LaterWaves)).await?;
+        }
+        let tensor = |at| self.value(at).handle().expect("it is computed").tensor;
+        let given: SmallVec<[_; 2]> =
+            given.into_iter().map(|(name, at)| (name, tensor(at))).collect();
+        let writes = &self.job.writes;
+        let is_kept =
+            |output: &str| writes.iter().any(|write| !write.is_saved && write.output == output);
+        let wave = self.waves[wave.0 as usize].wave.clone();
+        let completion = self.launch(wave, &given, &is_kept).await?;
+        Ok(CompletionHandle(self.completions.insert(completion) as u32))
+    }
+
+    /// `stays` says which outputs are to stay on the device.
+    pub(super) async fn launch(
+        &self,
+        wave: Arc<ReadyWave>,
+        given: &[(String, Arc<Tensor>)],
+        stays: &(dyn Fn(&str) -> bool + Sync),
+    ) -> Result<Completion> {
+        let job = &*self.job;
         let names: SmallVec<[&str; 4]> = given.iter().map(|(name, _)| &**name).collect();
         let order = wave.linked.order_inputs(&names)?;
         let mut held = Vec::new();
-        let is_kept =
-            |output: &str| job.writes.iter().any(|write| !write.is_saved && write.output == output);
         let order = Order {
             worker: job.worker.index,
             tenant: &job.tenant,
             target: &job.target,
-            wave,
-            inputs: order
-                .iter()
-                .map(|&at| self.tensors[given[at].1.0 as usize].tensor.clone())
-                .collect(),
-            stays: &is_kept,
+            wave: &wave,
+            inputs: order.iter().map(|&at| given[at].1.clone()).collect(),
+            stays,
             admit: &mut |outputs| match job.program {
                 Program::Wave(_) => job.check_outputs(
                     wave.linked.output_names().iter().map(String::as_str).zip(outputs),
@@ -127,25 +188,42 @@ impl JobHost {
             explain: job.explain && self.traces.len() < limits::TRACED_WAVES,
         };
         let in_flight = job.worker.service.broker.submit(order).await?;
-        let completion = Completion { in_flight, wave: wave.clone(), held };
-        Ok(CompletionHandle(self.completions.insert(completion) as u32))
+        Ok(Completion { in_flight, wave, held })
     }
 
-    async fn wait_for(
+    /// The wave's outputs, in their declared order.
+    pub(super) async fn complete(
         &mut self,
-        Completion { in_flight, wave, held }: Completion,
-    ) -> Result<Vec<(String, TensorHandle)>> {
+        Completion { in_flight, held, .. }: Completion,
+    ) -> Result<impl Iterator<Item = Handle> + use<>> {
         let mut finished = in_flight.wait().await?;
         self.device_time.ns += finished.device_time.ns;
         if self.traces.len() < limits::TRACED_WAVES {
             self.traces.extend(WaveTrace::take(&mut finished));
         }
-        self.make_room_for_tensors(finished.outputs.len())?;
         let mut held = held.into_iter();
-        let outputs = wave.linked.output_names().iter().zip(finished.outputs);
-        Ok(outputs
-            .map(|(name, tensor)| (name.clone(), self.add_tensor(tensor, held.next())))
-            .collect())
+        Ok(finished.outputs.into_iter().map(move |tensor| Handle { tensor, held: held.next() }))
+    }
+
+    async fn wait_for(&mut self, completion: Completion) -> Result<Vec<(String, TensorHandle)>> {
+        let wave = completion.wave.linked.clone();
+        let outputs = wave.output_names().iter().cloned().zip(self.complete(completion).await?);
+        self.make_room_for_tensors(wave.output_names().len())?;
+        Ok(outputs.map(|(name, handle)| (name, self.add(Value::Ready(handle)))).collect())
+    }
+
+    async fn tell(&self, event: Event) -> Result<()> {
+        if let Some(listener) = &self.listener {
+            listener.tell(event).await;
+        }
+        Ok(())
+    }
+}
+
+fn args_of(job: &Job) -> &str {
+    match &job.program {
+        Program::Module { args, .. } => args,
+        Program::Wave(_) => "null",
     }
 }
 
@@ -158,10 +236,34 @@ fn check_room(what: &str, count: usize, limit: usize) -> Result<()> {
 
 impl Host for JobHost {
     fn args(&self) -> &str {
-        match &self.job.program {
-            Program::Module { args, .. } => args,
-            Program::Wave(_) => "null",
-        }
+        args_of(&self.job)
+    }
+
+    fn arg(&mut self, name: String) -> Pending<'_, Option<String>> {
+        let (job, bytes) = (self.job.clone(), self.args().len());
+        Box::pin(blocking::run_sized(bytes, move || {
+            let fields = serde_json::from_str::<HashMap<String, &RawValue>>(args_of(&job));
+            Ok(fields.unwrap_or_default().get(&name).map(|value| value.get().to_owned()))
+        }))
+    }
+
+    fn devices(&self) -> Vec<Device> {
+        let devices = self.job.worker.service.broker.devices_of(&self.job.target);
+        let describe = |info: &wavegate_protocol::DeviceInfo| Device {
+            id: info.id.to_string(),
+            name: info.name.clone(),
+            memory_bytes: info.memory_bytes,
+            candidates: info.candidates.iter().map(|candidate| candidate.to_string()).collect(),
+        };
+        devices.map(|device| describe(&device.info)).collect()
+    }
+
+    fn progress(&mut self, done: u64, total: u64) -> Pending<'_, ()> {
+        Box::pin(self.tell(Event::Progress { done, total }))
+    }
+
+    fn emit(&mut self, json: String) -> Pending<'_, ()> {
+        Box::pin(async { self.tell(Event::emit(json).await?).await })
     }
 
     fn inputs(&mut self) -> Result<Vec<(String, TensorHandle)>> {
@@ -170,7 +272,7 @@ impl Host for JobHost {
         Ok(job
             .inputs
             .iter()
-            .map(|(name, tensor)| (name.clone(), self.add_tensor(tensor.clone(), None)))
+            .map(|(name, tensor)| (name.clone(), self.add_tensor(tensor.clone())))
             .collect())
     }
 
@@ -193,32 +295,45 @@ impl Host for JobHost {
                 format!("the job already has an output {name:?}"),
             ));
         }
-        self.outputs.push((name, self.tensors[tensor.0 as usize].clone()));
+        self.outputs.push((name, self.value(tensor).clone()));
         Ok(())
     }
 
     fn create_tensor(&mut self, ty: TensorType, bytes: &[u8]) -> Result<TensorHandle> {
         self.make_room_for_tensors(1)?;
-        let held = self.hold(std::slice::from_ref(&ty))?.pop();
-        let tensor = Tensor::fill(ty, self.job.worker.arena(), |into| {
-            into.copy_from_slice(bytes);
-            Ok(())
-        })?;
-        Ok(self.add_tensor(Arc::new(tensor), held))
+        Ok(self.add(self.stage(ty, bytes)?))
     }
 
     fn stored_tensor(&mut self, name: &str) -> Result<TensorHandle> {
         self.make_room_for_tensors(1)?;
-        Ok(self.add_tensor(self.job.view.tensor(name)?, None))
+        Ok(self.add_tensor(self.job.view.tensor(name)?))
     }
 
     fn tensor_type(&self, tensor: TensorHandle) -> &TensorType {
-        self.tensors[tensor.0 as usize].tensor.ty()
+        self.value(tensor).ty()
     }
 
     fn read_tensor(&mut self, tensor: TensorHandle) -> Pending<'_, Vec<u8>> {
-        let tensor = &self.tensors[tensor.0 as usize].tensor;
-        Box::pin(async { tensor.bytes().await.map(Vec::from) })
+        let value = self.value(tensor).clone();
+        Box::pin(async move {
+            self.handle(&value, Purpose::Reading).await?.tensor.bytes().await.map(Vec::from)
+        })
+    }
+
+    fn apply(&mut self, application: Application) -> Pending<'_, Vec<TensorHandle>> {
+        Box::pin(async move {
+            self.make_room_for_tensors(application.outputs)?;
+            let values = self.describe(application).await?;
+            Ok(values.into_iter().map(|value| self.add(value)).collect())
+        })
+    }
+
+    fn evaluate(&mut self, tensors: Vec<TensorHandle>) -> Pending<'_, ()> {
+        Box::pin(async move {
+            check_count("outputs", tensors.len())?;
+            let values: Vec<_> = tensors.iter().map(|&at| self.value(at).clone()).collect();
+            self.compute(&values, Purpose::LaterWaves).await
+        })
     }
 
     fn drop_tensor(&mut self, tensor: TensorHandle) {

@@ -1,6 +1,9 @@
 //! One job, from its descriptor to its result.
 
+mod compute;
 mod descriptor;
+mod events;
+mod expression;
 mod host;
 mod outputs;
 mod result;
@@ -13,6 +16,7 @@ use wavegate_sandbox::{Limits, Outcome};
 use wavegate_wave::{Code, Error, limits};
 
 use self::descriptor::{Job, Program};
+pub use self::events::{Event, Listener, frame};
 use self::host::JobHost;
 use crate::blocking;
 use crate::tenants::Tenant;
@@ -35,6 +39,7 @@ pub async fn run(
     worker: &Arc<Worker>,
     tenant: &Arc<Tenant>,
     body: Bytes,
+    listener: Option<Arc<Listener>>,
 ) -> Result<Vec<u8>, Failure> {
     let (bytes, worker, tenant) = (body.len(), worker.clone(), tenant.clone());
     let read = async move { Job::read(worker, tenant, &body).await };
@@ -43,30 +48,32 @@ pub async fn run(
         false => blocking::run(|| blocking::wait(read)).await?,
     };
     let job = Arc::new(job);
-    let mut outcome = attempt(&job).await;
-    // A job's writes commit only at its end, so one whose sidecar died can be run again.
+    let mut outcome = attempt(&job, &listener).await;
+    // A job's writes commit only at its end, so one whose sidecar died can be run again. But what
+    // it has emitted cannot be taken back.
     if outcome
         .as_ref()
         .is_err_and(|failure| matches!(failure.error.code, Code::DeviceFailed | Code::TensorLost))
+        && !listener.as_ref().is_some_and(|listener| listener.has_emitted())
     {
-        outcome = Box::pin(attempt(&job)).await;
+        outcome = Box::pin(attempt(&job, &listener)).await;
     }
     outcome
 }
 
-async fn attempt(job: &Arc<Job>) -> Result<Vec<u8>, Failure> {
+async fn attempt(job: &Arc<Job>, listener: &Option<Arc<Listener>>) -> Result<Vec<u8>, Failure> {
     let sandbox = &job.worker.sandbox;
     let guest = match &job.program {
         Program::Wave(_) => sandbox.runner(),
         Program::Module { guest, .. } => guest,
     };
     let limits = Limits { deadline: job.deadline, memory_bytes: limits::GUEST_MEMORY_BYTES };
-    let Outcome { host, result, guest_ns, log } =
-        sandbox.run(guest, JobHost::new(job.clone()), limits).await;
+    let Outcome { mut host, result, guest_ns, log } =
+        sandbox.run(guest, JobHost::new(job.clone(), listener.clone()), limits).await;
     job.tenant.meter(job.worker.index).count_guest(guest_ns);
     let deliver = async {
         let value = result?;
-        let outputs = job.deliver(&host.outputs).await?;
+        let outputs = job.deliver(&host.finish().await?).await?;
         let (device_time, traces) = (host.device_time, job.explain.then_some(&host.traces[..]));
         Ok(result::write(outputs, result::Rest { value, log: &log, device_time, guest_ns, traces })
             .await)

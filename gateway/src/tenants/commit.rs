@@ -8,7 +8,7 @@ use wavegate_wave::{Code, Error, Result, limits};
 use super::catalog::{Catalog, not_found};
 use super::thing::{self, Content, Kind, Thing};
 use super::{SHARED, Tenant, Tenants, View, check_name};
-use crate::{blocking, compiler};
+use crate::blocking;
 
 pub struct Change {
     pub kind: Kind,
@@ -128,11 +128,9 @@ impl Tenants {
         if let Some(code) = module.code.get() {
             return Ok(code.clone());
         }
-        let code = module
-            .code
-            .get_or_try_init(|| compiler::compile(self.store.clone(), module.component.clone()))
-            .await?;
         let owner = if name.starts_with(SHARED) { &self.operator } else { tenant };
+        let compile = || self.compiler.clone().compile(&owner.name, module.component.clone());
+        let code = module.code.get_or_try_init(compile).await?;
         let precondition = Precondition { matches: Some(thing.etag()), matches_none: None };
         let change = Change {
             kind: Kind::Module,

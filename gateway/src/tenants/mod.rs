@@ -27,6 +27,7 @@ pub use self::quota::QuotaFields;
 pub use self::tenant::{Held, Tenant};
 pub use self::thing::{Content, Kind, Module, Thing};
 pub use self::token::{admin_token, new_token};
+use crate::compiler::Compiler;
 use crate::{Config, blocking};
 
 const TENANT_KEYS: &str = "tenant/";
@@ -35,6 +36,7 @@ const OPERATOR: &str = "~operator";
 
 pub struct Tenants {
     pub store: Arc<Store>,
+    pub compiler: Arc<Compiler>,
     operator: Arc<Tenant>,
     /// Looked up by the digest of a token, so that the time taken says nothing of any token.
     by_token: Arc<ArcSwap<imbl::HashMap<[u8; 32], Arc<Tenant>>>>,
@@ -52,7 +54,12 @@ struct TenantRecord {
 }
 
 impl Tenants {
-    pub fn load(store: Arc<Store>, config: &Config, admin_token: &str) -> anyhow::Result<Self> {
+    pub fn load(
+        store: Arc<Store>,
+        compiler: Arc<Compiler>,
+        config: &Config,
+        admin_token: &str,
+    ) -> anyhow::Result<Self> {
         let (workers, default_quota) = (config.workers(), config.quota);
         let catalog = Catalog::load(&store, OPERATOR)?;
         let operator = Arc::new(Tenant::new(OPERATOR.into(), quota::UNLIMITED, catalog, workers));
@@ -65,7 +72,15 @@ impl Tenants {
             by_token.insert(blake3::Hash::from_hex(token_blake3)?.into(), Arc::new(tenant));
         }
         let by_token = Arc::new(ArcSwap::from_pointee(by_token));
-        Ok(Self { store, operator, by_token, creating: Arc::default(), default_quota, workers })
+        Ok(Self {
+            store,
+            compiler,
+            operator,
+            by_token,
+            creating: Arc::default(),
+            default_quota,
+            workers,
+        })
     }
 
     pub fn authenticate(&self, token: &[u8]) -> Option<Arc<Tenant>> {

@@ -4,20 +4,20 @@
 #![forbid(unsafe_code)]
 
 mod backend;
-mod disk;
 mod executable;
 mod frame;
 mod kernels;
 mod layout;
 mod offer;
+mod resident;
 mod route;
 mod segment;
 
 pub use backend::{
     Backend, Block, Ended, Features, FrameMemory, Graphs, Rates, Runner, Upload, indeterminate,
 };
-pub use disk::DiskCache;
 pub use executable::{Executable, Step};
 pub use layout::{Layout, Location};
 pub use offer::{Provider, Scheduled, schedules};
 pub use segment::Segment;
+pub use wavegate_cache::DiskCache;

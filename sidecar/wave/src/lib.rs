@@ -17,7 +17,7 @@ pub mod json;
 pub mod limits;
 mod link;
 mod lower;
-mod operators;
+pub mod operators;
 mod parse;
 pub mod program;
 mod rows;

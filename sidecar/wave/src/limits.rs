@@ -59,6 +59,19 @@ pub const GUEST_MEMORY_BYTES: usize = 256 * MIB;
 pub const GUEST_TENSORS: usize = 16_384;
 pub const GUEST_WAVES: usize = 256;
 pub const GUEST_COMPLETIONS: usize = 256;
+/// The longest chain of operators that a guest can leave waiting before it is computed.
+pub const EXPRESSION_DEPTH: usize = 128;
+/// A guest's waiting operators, at about a KiB each, and the numbers and text of any one.
+pub const EXPRESSION_BYTES: usize = 16 * MIB;
+pub const ARGUMENT_BYTES: usize = 256 * KIB;
+/// An expression's larger results stay on the device, unless they are being read.
+pub const RETURNED_STEP_BYTES: usize = 64 * KIB;
+/// One value that a guest emits, and the events that wait for a slow caller before the guest does.
+pub const EMIT_BYTES: usize = MIB;
+pub const QUEUED_EVENTS: usize = 4;
+pub const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
+/// Compiled components in the cache folder.
+pub const CACHED_CODE_BYTES: usize = 1024 * MIB;
 /// Waves that one job's trace describes.
 pub const TRACED_WAVES: usize = 256;
 /// Instances that one worker runs at once; more jobs wait.

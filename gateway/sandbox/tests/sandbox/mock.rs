@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::thread::{self, ThreadId};
 
 use slab::Slab;
-use wavegate_sandbox::{CompletionHandle, Host, Pending, TensorHandle, WaveHandle};
+use wavegate_sandbox::{
+    Application, CompletionHandle, Device, Host, Pending, TensorHandle, WaveHandle,
+};
 use wavegate_wave::{Code, Dtype, Error, HostTensor, Result, TensorType};
 
 const HANDLES: usize = 4096;
@@ -69,6 +71,30 @@ impl Host for Mock {
         self.output_thread = Some(thread::current().id());
         self.outputs.push((name, self.get(tensor).clone()));
         Ok(())
+    }
+
+    fn arg(&mut self, _: String) -> Pending<'_, Option<String>> {
+        unreachable!("the end-to-end tests cover this call")
+    }
+
+    fn devices(&self) -> Vec<Device> {
+        Vec::new()
+    }
+
+    fn progress(&mut self, _: u64, _: u64) -> Pending<'_, ()> {
+        unreachable!("the end-to-end tests cover this call")
+    }
+
+    fn emit(&mut self, _: String) -> Pending<'_, ()> {
+        unreachable!("the end-to-end tests cover this call")
+    }
+
+    fn apply(&mut self, _: Application) -> Pending<'_, Vec<TensorHandle>> {
+        unreachable!("the end-to-end tests cover this call")
+    }
+
+    fn evaluate(&mut self, _: Vec<TensorHandle>) -> Pending<'_, ()> {
+        unreachable!("the end-to-end tests cover this call")
     }
 
     fn create_tensor(&mut self, ty: TensorType, bytes: &[u8]) -> Result<TensorHandle> {

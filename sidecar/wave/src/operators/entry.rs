@@ -187,9 +187,13 @@ impl Operator {
         Self { attributes, ..self }
     }
 
+    pub fn check_counts(&self, inputs: usize, outputs: usize) -> Result<()> {
+        self.check_count("input", self.inputs, inputs).map_err(|e| e.within("in"))?;
+        self.check_count("output", self.outputs, outputs).map_err(|e| e.within("out"))
+    }
+
     pub fn check_arity(&self, inputs: &[String], outputs: &[String]) -> Result<()> {
-        self.check_count("input", self.inputs, inputs.len()).map_err(|e| e.within("in"))?;
-        self.check_count("output", self.outputs, outputs.len()).map_err(|e| e.within("out"))?;
+        self.check_counts(inputs.len(), outputs.len())?;
         for (index, port) in (0..inputs.len()).map(|index| (index, port_at(self.inputs, index))) {
             if inputs[index].is_empty() && (!port.is_optional || port.repeats) {
                 let detail = format!("{} cannot skip its input {}", self.name, port.name);
@@ -219,7 +223,7 @@ impl Operator {
     }
 
     /// One tensor for each output that the node names.
-    pub fn lower<'b>(&self, site: &Site<'_, 'b>) -> Result<Vec<Tensor<'b>>> {
+    pub(crate) fn lower<'b>(&self, site: &Site<'_, 'b>) -> Result<Vec<Tensor<'b>>> {
         let shared = self.check_dtypes(site)?;
         let mut outputs = match self.lowering {
             Lowering::One(lower) => vec![lower(site)?],

@@ -25,10 +25,10 @@ mod window;
 use std::sync::LazyLock;
 
 #[cfg(test)]
-pub use self::entry::{Class, Port, data};
-pub use self::entry::{Kind, Operator};
+pub use self::entry::data;
+pub use self::entry::{Attribute, Class, Kind, Operator, Port};
 pub use self::reference::operator_reference;
-pub use self::site::Site;
+pub(crate) use self::site::Site;
 use crate::{Code, Error, Result};
 
 static FAMILIES: &[(&str, &[&[Operator]])] = &[
@@ -63,7 +63,6 @@ pub fn find(name: &str) -> Result<usize> {
     })
 }
 
-#[cfg(test)]
 pub fn all() -> &'static [&'static Operator] {
     &TABLE
 }

@@ -1,4 +1,5 @@
-//! Compiled kernels on disk, named by what they were compiled from.
+//! Compiled kernels and components on disk, named by what they were compiled from.
+#![forbid(unsafe_code)]
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -29,10 +30,15 @@ impl DiskCache {
         }
     }
 
+    #[must_use]
+    pub fn with_limit(self, limit_bytes: u64) -> Self {
+        Self { limit_bytes, ..self }
+    }
+
     pub fn get(&self, source: &str) -> Option<Vec<u8>> {
         let path = self.path(source);
         let contents = fs::read(&path).ok()?;
-        // Drivers trust a binary, so one that a crash left torn must not reach them.
+        // A binary is trusted, so one that a crash left torn must not be used.
         let (checksum, binary) = contents.split_first_chunk()?;
         if blake3::hash(binary) != blake3::Hash::from_bytes(*checksum) {
             return None;
@@ -44,7 +50,7 @@ impl DiskCache {
 
     pub fn put(&self, source: &str, binary: &[u8]) {
         if let Err(error) = self.write(source, binary) {
-            tracing::warn!(%error, folder = %self.folder.display(), "cannot cache a kernel");
+            tracing::warn!(%error, folder = %self.folder.display(), "cannot cache compiled code");
         }
     }
 
@@ -109,7 +115,7 @@ mod tests {
     #[test]
     fn the_folder_stays_within_its_limit() {
         let folder = tempfile::tempdir().unwrap();
-        let cache = DiskCache { limit_bytes: 10_000, ..DiskCache::new(folder.path(), "") };
+        let cache = DiskCache::new(folder.path(), "").with_limit(10_000);
         for source in 0..50 {
             cache.put(&source.to_string(), &[0; 968]);
             let files = fs::read_dir(folder.path()).unwrap().count();

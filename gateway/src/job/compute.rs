@@ -1,0 +1,87 @@
+//! A guest's expressions: each node is checked as it comes, and run when it is needed.
+
+use smallvec::SmallVec;
+use wavegate_sandbox::Application;
+use wavegate_wave::json::NameOr;
+use wavegate_wave::{Error, HostTensor, Input, Result, TensorType, limits};
+
+use super::expression::{Draft, Operand, Recipe, Value};
+use super::host::{Handle, JobHost};
+
+/// Where the tensors that are computed will be used.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Reading,
+    LaterWaves,
+}
+
+impl JobHost {
+    pub(super) async fn describe(&mut self, application: Application) -> Result<Vec<Value>> {
+        let stage = |tensor: &HostTensor| self.stage(tensor.ty().clone(), tensor.bytes());
+        let recipe = Recipe::new(&application, |handle| self.value(handle).clone(), stage);
+        let recipe = recipe.map_err(unplaced)?;
+        for operand in &recipe.operands {
+            if let Operand::Value(value) = operand
+                && value.is_overdue()
+            {
+                Box::pin(self.handle(value, Purpose::LaterWaves)).await?;
+            }
+        }
+        let types = self.output_types(&recipe).await.map_err(unplaced)?;
+        recipe.defer(types, self.budget.get_or_insert_default())
+    }
+
+    async fn output_types(&mut self, recipe: &Recipe) -> Result<Vec<TensorType>> {
+        let written = recipe.write();
+        let wave = self.job.tenant.wave(&self.job.view, &NameOr::Inline(&written.json)).await?;
+        let names: SmallVec<[&str; 4]> = written.inputs.iter().map(|(name, _)| &**name).collect();
+        let order = wave.linked.order_inputs(&names)?;
+        loop {
+            let mut inputs = SmallVec::<[Input; 2]>::new();
+            for (index, &given) in order.iter().enumerate() {
+                let operand = &written.inputs[given].1;
+                let mut input = Input { ty: operand.ty().clone(), value: None };
+                if wave.decides_shape(index) && input.ty.bytes() <= limits::HOST_VALUE_BYTES {
+                    let handle = Box::pin(self.handle(operand, Purpose::Reading)).await?;
+                    input.value = Box::pin(handle.tensor.value()).await?;
+                }
+                inputs.push(input);
+            }
+            if let Some(signature) = wave.try_signature(&inputs).await? {
+                return Ok(signature.outputs.clone());
+            }
+        }
+    }
+
+    /// A value's tensor, which is computed now if it has not been.
+    pub(super) async fn handle(&mut self, value: &Value, purpose: Purpose) -> Result<Handle> {
+        if let Some(handle) = value.handle() {
+            return Ok(handle);
+        }
+        Box::pin(self.compute(std::slice::from_ref(value), purpose)).await?;
+        Ok(value.handle().expect("a wave stores what was wanted of it"))
+    }
+
+    /// Runs all that the values are waiting for, as one wave.
+    pub(super) async fn compute(&mut self, values: &[Value], purpose: Purpose) -> Result<()> {
+        let Some(draft) = Draft::of(values) else { return Ok(()) };
+        let written = draft.write();
+        let staying = draft.outputs(|is_wanted, ty| {
+            ty.bytes() > limits::RETURNED_STEP_BYTES && !(is_wanted && purpose == Purpose::Reading)
+        });
+        let run = async {
+            let wave = self.job.tenant.wave(&self.job.view, &NameOr::Inline(&written.json)).await?;
+            let stays = |output: &str| staying.contains(output);
+            let completion = self.launch(wave, &written.inputs, &stays).await?;
+            self.complete(completion).await
+        };
+        let outputs = run.await.map_err(unplaced)?;
+        draft.finish(outputs);
+        Ok(())
+    }
+}
+
+/// The guest never saw the wave that a pointer would lead into.
+fn unplaced(error: Error) -> Error {
+    Error { pointer: None, ..error }
+}

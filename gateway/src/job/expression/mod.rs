@@ -1,0 +1,159 @@
+//! Tensors that a guest has described, an operator at a time, and that have not been computed.
+//! The graph lives here, and not in each SDK, so that every language gets the same waves.
+
+mod argument;
+mod draft;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use wavegate_wave::{Code, Error, HostTensor, Result, TensorType, limits};
+
+pub use self::draft::Draft;
+use super::host::Handle;
+
+/// What one node counts for against `EXPRESSION_BYTES`, besides its text and its operands.
+const NODE_BYTES: usize = 1024;
+const OPERAND_BYTES: usize = 64;
+
+/// What a guest's tensor handle stands for.
+#[derive(Clone)]
+pub enum Value {
+    Ready(Handle),
+    Output(Arc<Node>, usize),
+}
+
+pub enum Operand {
+    Absent,
+    /// Part of the wave's text.
+    Constant(HostTensor),
+    Value(Value),
+}
+
+/// How to compute a node.
+pub struct Recipe {
+    /// The `op` and `attrs` fields of its JSON.
+    head: String,
+    pub operands: Vec<Operand>,
+    pub outputs: usize,
+}
+
+pub struct Node {
+    types: Vec<TensorType>,
+    state: Mutex<State>,
+    /// No fewer than the nodes in the longest chain of waiting ones that ends here.
+    depth: AtomicUsize,
+    /// Its uses as an operand of waiting nodes.
+    consumers: AtomicUsize,
+    /// It has been a step of a wave, which did not store it.
+    has_run: AtomicBool,
+}
+
+enum State {
+    Waiting(Arc<Waiting>),
+    Stored(Vec<Handle>),
+}
+
+/// A recipe that is counted: against its job's budget, and as a consumer of its operands.
+struct Waiting {
+    recipe: Recipe,
+    budget: Budget,
+}
+
+/// The bytes of one job's waiting nodes.
+#[derive(Clone, Default)]
+pub struct Budget(Arc<AtomicUsize>);
+
+impl Value {
+    pub fn ty(&self) -> &TensorType {
+        match self {
+            Self::Ready(handle) => handle.tensor.ty(),
+            Self::Output(node, index) => &node.types[*index],
+        }
+    }
+
+    /// `None` until it has been computed.
+    pub fn handle(&self) -> Option<Handle> {
+        match self {
+            Self::Ready(handle) => Some(handle.clone()),
+            Self::Output(node, index) => match &*node.state.lock() {
+                State::Stored(handles) => Some(handles[*index].clone()),
+                State::Waiting(_) => None,
+            },
+        }
+    }
+
+    /// Whether so long a chain waits behind it that it should be computed now. This bounds the
+    /// waves of a loop that reads nothing, and every recursion over the graph.
+    pub fn is_overdue(&self) -> bool {
+        let Self::Output(node, _) = self else { return false };
+        if node.depth.load(Relaxed) < limits::EXPRESSION_DEPTH {
+            return false;
+        }
+        // Much of the chain may have been computed since the node was made.
+        let waiting = Draft::count_nodes(self);
+        node.depth.fetch_min(waiting, Relaxed);
+        waiting >= limits::EXPRESSION_DEPTH / 2
+    }
+}
+
+impl Recipe {
+    fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.operands.iter().filter_map(|operand| match operand {
+            Operand::Value(Value::Output(node, _)) => Some(node),
+            _ => None,
+        })
+    }
+
+    fn bytes(&self) -> usize {
+        let operand_bytes = |operand: &Operand| match operand {
+            Operand::Constant(tensor) => OPERAND_BYTES + tensor.bytes().len(),
+            _ => OPERAND_BYTES,
+        };
+        let operands: usize = self.operands.iter().map(operand_bytes).sum();
+        NODE_BYTES + self.head.len() + operands + self.outputs * OPERAND_BYTES
+    }
+
+    /// The outputs of a new node, whose contract has given their `types`.
+    pub fn defer(self, types: Vec<TensorType>, budget: &Budget) -> Result<Vec<Value>> {
+        if budget.0.load(Relaxed) + self.bytes() > limits::EXPRESSION_BYTES {
+            let detail = "the guest holds too many tensors that it has not computed: evaluate \
+                          them, or give them up";
+            return Err(Error::new(Code::LimitExceeded, detail));
+        }
+        budget.0.fetch_add(self.bytes(), Relaxed);
+        self.nodes().for_each(|node| _ = node.consumers.fetch_add(1, Relaxed));
+        let depth = self.nodes().map(|node| node.depth.load(Relaxed)).max().unwrap_or(0) + 1;
+        let waiting = Arc::new(Waiting { recipe: self, budget: budget.clone() });
+        let node = Arc::new(Node {
+            types,
+            state: State::Waiting(waiting).into(),
+            depth: depth.into(),
+            consumers: 0.into(),
+            has_run: false.into(),
+        });
+        Ok((0..node.types.len()).map(|index| Value::Output(node.clone(), index)).collect())
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        self.budget.0.fetch_sub(self.recipe.bytes(), Relaxed);
+        self.recipe.nodes().for_each(|node| _ = node.consumers.fetch_sub(1, Relaxed));
+    }
+}
+
+impl Node {
+    fn waiting(&self) -> Option<Arc<Waiting>> {
+        match &*self.state.lock() {
+            State::Waiting(waiting) => Some(waiting.clone()),
+            State::Stored(_) => None,
+        }
+    }
+
+    fn store(&self, handles: Vec<Handle>) {
+        self.depth.store(0, Relaxed);
+        *self.state.lock() = State::Stored(handles);
+    }
+}
