@@ -8,13 +8,20 @@ use wavegate_wave::{Dtype, with_number};
 use crate::span::Span;
 use crate::total::Totalled;
 
+/// Runs `work`, which must be inlined always, with the widest SIMD that the CPU has. Without this
+/// bound a closure would be called through a shim, which is compiled for the narrowest.
+#[inline(always)]
+pub fn widest<T>(work: impl FnOnce() -> T) -> T {
+    Arch::new().dispatch(work)
+}
+
 /// Sets so many elements of the first span from those of the arguments.
 pub struct Map(Box<MapLoop>);
 type MapLoop = dyn Fn(Span, [Span; 3], usize) + Send + Sync;
 
 impl Map {
     pub fn new(op: Op, argument: Dtype, result: Dtype) -> Self {
-        Self(arithmetic::visit(op, argument, result, Looping(Arch::new())))
+        Self(arithmetic::visit(op, argument, result, Looping))
     }
 
     /// # Safety
@@ -38,7 +45,7 @@ pub fn cost_ns(op: Op, argument: Dtype) -> f64 {
     }
 }
 
-struct Looping(Arch);
+struct Looping;
 
 impl Visitor for Looping {
     type Output = Box<MapLoop>;
@@ -50,7 +57,7 @@ impl Visitor for Looping {
         Box::new(move |to, [a, ..], count| {
             // SAFETY: as `Map::call` requires.
             let (to, a) = unsafe { (to.write::<R>(0..count), a.read::<A>(0..count)) };
-            self.0.dispatch(
+            widest(
                 #[inline(always)]
                 move || {
                     for at in 0..to.len().min(a.len()) {
@@ -69,7 +76,7 @@ impl Visitor for Looping {
             // SAFETY: as `Map::call` requires.
             let (to, a, b) =
                 unsafe { (to.write::<R>(0..count), a.read::<A>(0..count), b.read::<A>(0..count)) };
-            self.0.dispatch(
+            widest(
                 #[inline(always)]
                 move || {
                     for at in 0..to.len().min(a.len()).min(b.len()) {
@@ -91,7 +98,7 @@ impl Visitor for Looping {
                     b.read::<A>(0..count),
                 )
             };
-            self.0.dispatch(
+            widest(
                 #[inline(always)]
                 move || {
                     for at in 0..to.len().min(choices.len()).min(a.len()).min(b.len()) {
@@ -128,12 +135,11 @@ fn folding<A: Totalled>(
     combine: impl Fn(A, A) -> A + Copy + Send + Sync + 'static,
     accumulate: impl Fn(A::Total, A::Total) -> A::Total + Copy + Send + Sync + 'static,
 ) -> Box<FoldLoop> {
-    let arch = Arch::new();
     Box::new(move |totals, tile, rows, columns| {
         // SAFETY: as `Fold::call` requires.
         let (totals, tile) =
             unsafe { (totals.write::<A::Total>(0..rows), tile.read::<A>(0..rows * columns)) };
-        arch.dispatch(
+        widest(
             #[inline(always)]
             move || {
                 if columns == 1 {
@@ -157,6 +163,14 @@ fn fold_row<A: Number>(row: &[A], combine: impl Fn(A, A) -> A + Copy) -> A {
     let (mut total, rest) = match row.as_chunks::<LANES>() {
         ([first, others @ ..], rest) => {
             let mut lanes = *first;
+            // Four at a time, so that each step does not wait for the one before.
+            let (fours, others) = others.as_chunks::<4>();
+            for [a, b, c, d] in fours {
+                for lane in 0..LANES {
+                    let four = combine(combine(a[lane], b[lane]), combine(c[lane], d[lane]));
+                    lanes[lane] = combine(lanes[lane], four);
+                }
+            }
             for other in others {
                 for lane in 0..LANES {
                     lanes[lane] = combine(lanes[lane], other[lane]);

@@ -33,7 +33,6 @@ impl Span {
         self.bytes
     }
 
-    /// For generated code.
     pub fn address(self) -> usize {
         self.start.expose_provenance()
     }

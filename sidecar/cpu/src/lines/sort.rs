@@ -9,6 +9,7 @@ use wavegate_wave::arithmetic::Number;
 use wavegate_wave::{Dtype, Scalar};
 
 use super::first;
+use crate::loops::widest;
 use crate::run::{Outcome, Run, TASK_ELEMENTS, split};
 use crate::span::{Span, with_width};
 
@@ -188,7 +189,7 @@ impl<B: Number> Line<'_, B> {
     /// Leaves the first `keep` entries of these places in `best`, in any order.
     fn select(&self, places: Range<usize>, keep: usize, best: &mut Vec<Entry>) {
         let mut bound = Entry::MAX;
-        pulp::Arch::new().dispatch(
+        widest(
             #[inline(always)]
             || {
                 for places in split(places, SIEVE) {

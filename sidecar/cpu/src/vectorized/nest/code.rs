@@ -1,7 +1,9 @@
 //! Turns a nest's terms into instructions over tiles.
 
 use smallvec::SmallVec;
-use wavegate_compiler::plan::{Access, BufferId, Index, Nest, Stage, Store, TermId, TermKind};
+use wavegate_compiler::plan::{
+    Access, BufferId, Index, Nest, Stage, Store, Term, TermId, TermKind,
+};
 use wavegate_wave::program::Op;
 use wavegate_wave::{Dtype, Scalar};
 
@@ -20,6 +22,8 @@ pub type Register = usize;
 pub enum Each {
     Row,
     Point,
+    /// For each point, and the same in every tile.
+    Task,
 }
 
 pub struct Instruction {
@@ -44,8 +48,11 @@ pub enum Action {
         walk: Walk,
         copy: bool,
     },
+    /// A load whose argument shifts each row.
+    LoadRows(BufferId, Walk),
     Gather(BufferId),
-    Map(Map),
+    /// With the store that will take its result, if it may write there itself.
+    Map(Map, Option<(BufferId, Walk)>),
     Spread,
     /// Combines the second argument into the first.
     Fold(Fold),
@@ -85,6 +92,7 @@ pub fn compile(nest: &Nest, tiling: Tiling) -> Code {
         nest,
         tiling,
         stages: &stages,
+        is_fixed: fixed(nest, tiling),
         code: Code::default(),
         pass: Pass::default(),
         by_row: unknown.clone(),
@@ -109,10 +117,29 @@ pub fn compile(nest: &Nest, tiling: Tiling) -> Code {
     code
 }
 
+/// For each term, whether it is the same in every tile of several.
+fn fixed(nest: &Nest, tiling: Tiling) -> Vec<bool> {
+    let has_whole_rows = tiling.columns == nest.column_count();
+    let mut fixed: Vec<bool> = Vec::with_capacity(nest.terms.len());
+    for Term { kind, .. } in &nest.terms {
+        let ignores_rows = |index: &Index| {
+            let along = has_whole_rows || !nest.follows_columns(index);
+            along
+                && nest.row_count() > 1
+                && index.strides[..nest.rows.len()].iter().all(|&stride| stride == 0)
+        };
+        let own = !matches!(kind, TermKind::Reduce(..) | TermKind::Product)
+            && kind.index().is_none_or(ignores_rows);
+        fixed.push(own && kind.sources().iter().all(|source| fixed[source.0]));
+    }
+    fixed
+}
+
 struct Writer<'a> {
     nest: &'a Nest,
     tiling: Tiling,
     stages: &'a [Stage],
+    is_fixed: Vec<bool>,
     code: Code,
     pass: Pass,
     /// For each term, the registers that already hold it.
@@ -130,28 +157,24 @@ impl Writer<'_> {
         dtype: Dtype,
         cost_ns: f64,
     ) -> Register {
-        let instruction = self.instruction(action, args, each, dtype, cost_ns);
-        let list = if each == Each::Row { &mut self.pass.before } else { &mut self.pass.tile };
-        list.push(instruction);
-        self.code.registers - 1
-    }
-
-    fn instruction(
-        &mut self,
-        action: Action,
-        args: &[Register],
-        each: Each,
-        dtype: Dtype,
-        cost_ns: f64,
-    ) -> Instruction {
+        let to = self.code.registers;
         self.code.registers += 1;
-        Instruction {
+        self.list(each).push(Instruction {
             action,
-            to: self.code.registers - 1,
+            to,
             args: args.into(),
             each,
             width: dtype.bytes(),
             cost_ns,
+        });
+        to
+    }
+
+    fn list(&mut self, each: Each) -> &mut Vec<Instruction> {
+        match each {
+            Each::Row => &mut self.pass.before,
+            Each::Point => &mut self.pass.tile,
+            Each::Task => &mut self.code.constants,
         }
     }
 
@@ -185,6 +208,11 @@ impl Writer<'_> {
         for (Store { to, value }, register) in values {
             let walk = self.walk(&to.index, each);
             let (dtype, cost_ns) = (self.nest.terms[value.0].dtype, walk.cost_ns());
+            let is_loaded = self.nest.loads().any(|load| load.buffer == to.buffer);
+            let maker = self.list(each).iter_mut().find(|made| made.to == register && !is_loaded);
+            if let Some(Instruction { action: Action::Map(_, into), .. }) = maker {
+                *into = Some((to.buffer, walk.clone()));
+            }
             self.push(Action::Store(to.buffer, walk), &[register], each, dtype, cost_ns);
         }
     }
@@ -192,8 +220,11 @@ impl Writer<'_> {
     fn value(&mut self, id: TermId, each: Each) -> Register {
         let term = &self.nest.terms[id.0];
         let is_uniform = self.nest.columns.is_empty() || !self.stages[id.0].varies;
-        let is_same_by_row = self.tiling.columns == 1 || matches!(term.kind, TermKind::Constant(_));
-        let each = if is_uniform && is_same_by_row { Each::Row } else { each };
+        let each = match each {
+            _ if self.is_fixed[id.0] => Each::Task,
+            _ if is_uniform && self.tiling.columns == 1 => Each::Row,
+            each => each,
+        };
         if let Some(register) = *self.known(id, each) {
             return register;
         }
@@ -213,7 +244,7 @@ impl Writer<'_> {
     }
 
     fn known(&mut self, id: TermId, each: Each) -> &mut Option<Register> {
-        if each == Each::Row { &mut self.by_row[id.0] } else { &mut self.by_point[id.0] }
+        if each == Each::Point { &mut self.by_point[id.0] } else { &mut self.by_row[id.0] }
     }
 
     fn compute(&mut self, id: TermId, each: Each) -> Register {
@@ -223,16 +254,7 @@ impl Writer<'_> {
             TermKind::Constant(scalar) => self.constant(*scalar),
             TermKind::Product => self.push(Action::Product, &[], each, dtype, 0.0),
             TermKind::Index(index) => self.positions(index, each),
-            TermKind::Load(Access { buffer, index }) if index.terms.is_empty() => {
-                let copy = self.nest.stores.iter().any(|store| store.to.buffer == *buffer);
-                let walk = self.walk(index, each);
-                let cost_ns = walk.cost_ns();
-                self.push(Action::Load { buffer: *buffer, walk, copy }, &[], each, dtype, cost_ns)
-            }
-            TermKind::Load(Access { buffer, index }) => {
-                let positions = self.positions(index, each);
-                self.push(Action::Gather(*buffer), &[positions], each, dtype, GATHER_NS)
-            }
+            TermKind::Load(access) => self.load(access, each, dtype),
             TermKind::Map(op, args) => {
                 let registers: SmallVec<[_; 3]> =
                     args.iter().map(|&arg| self.value(arg, each)).collect();
@@ -261,7 +283,7 @@ impl Writer<'_> {
         result: Dtype,
     ) -> Register {
         self.push(
-            Action::Map(Map::new(op, argument, result)),
+            Action::Map(Map::new(op, argument, result), None),
             args,
             each,
             result,
@@ -270,17 +292,47 @@ impl Writer<'_> {
     }
 
     fn constant(&mut self, scalar: Scalar) -> Register {
-        let fill =
-            self.instruction(Action::Fill(scalar.bits()), &[], Each::Point, scalar.dtype(), 0.0);
-        self.code.constants.push(fill);
-        self.code.registers - 1
+        self.push(Action::Fill(scalar.bits()), &[], Each::Task, scalar.dtype(), SIMPLE_NS)
+    }
+
+    fn load(&mut self, Access { buffer, index }: &Access, each: Each, dtype: Dtype) -> Register {
+        let walk = self.walk(index, each);
+        let cost_ns = walk.cost_ns();
+        if index.terms.is_empty() {
+            let copy = self.nest.stores.iter().any(|store| store.to.buffer == *buffer);
+            return self.push(
+                Action::Load { buffer: *buffer, walk, copy },
+                &[],
+                each,
+                dtype,
+                cost_ns,
+            );
+        }
+        let by_row = index.terms.iter().all(|(term, _)| !self.stages[term.0].varies);
+        if by_row && each == Each::Point && self.tiling.columns > 1 {
+            let zero = self.constant(Scalar::from_bits(Dtype::I64, 0));
+            let shifts = self.add_terms(zero, index, Each::Row);
+            return self.push(
+                Action::LoadRows(*buffer, walk),
+                &[shifts],
+                each,
+                dtype,
+                2.0 * cost_ns,
+            );
+        }
+        let positions = self.positions(index, each);
+        self.push(Action::Gather(*buffer), &[positions], each, dtype, GATHER_NS)
     }
 
     fn positions(&mut self, index: &Index, each: Each) -> Register {
-        const I64: Dtype = Dtype::I64;
         let walk = self.walk(index, each);
         let cost_ns = walk.cost_ns();
-        let mut sum = self.push(Action::Positions(walk), &[], each, I64, cost_ns);
+        let affine = self.push(Action::Positions(walk), &[], each, Dtype::I64, cost_ns);
+        self.add_terms(affine, index, each)
+    }
+
+    fn add_terms(&mut self, mut sum: Register, index: &Index, each: Each) -> Register {
+        const I64: Dtype = Dtype::I64;
         for &(term, factor) in &index.terms {
             let mut part = self.value(term, each);
             if factor != 1 {
@@ -298,7 +350,10 @@ impl Writer<'_> {
                 index.offset,
                 self.nest.rows.iter().copied().zip(index.strides.iter().copied()),
             ),
-            Each::Point => super::walk_points(self.nest, index, self.tiling.columns == 1),
+
+            Each::Point | Each::Task => {
+                super::walk_points(self.nest, index, self.tiling.columns == 1)
+            }
         }
     }
 }

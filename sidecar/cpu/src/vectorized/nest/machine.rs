@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use pulp::Arch;
 use smallvec::SmallVec;
 use wavegate_wave::arithmetic::Number;
 
 use super::code::{Action, Code, Each, Instruction, Register};
-use super::{TILE, moves};
+use super::{TILE, Walk, moves};
+use crate::loops::widest;
 use crate::memory::Workspace;
 use crate::span::{Span, with_width};
 use crate::vectorized::Buffers;
@@ -29,7 +29,6 @@ pub struct Machine<'a> {
     memory: Workspace,
     /// Where each register's elements are now: in `memory`, or where a load found them.
     registers: SmallVec<[Span; 16]>,
-    arch: Arch,
 }
 
 impl<'a> Machine<'a> {
@@ -37,7 +36,7 @@ impl<'a> Machine<'a> {
     pub fn new(buffers: Buffers<'a>, code: &Code, points: usize) -> Self {
         let memory = Workspace::new(code.registers * REGISTER_BYTES);
         let registers = SmallVec::from_elem(Span::default(), code.registers);
-        let mut machine = Self { buffers, memory, registers, arch: Arch::new() };
+        let mut machine = Self { buffers, memory, registers };
         machine.run(&code.constants, &Tile { points: 0..points, ..Tile::default() });
         machine
     }
@@ -50,6 +49,9 @@ impl<'a> Machine<'a> {
         for instruction in instructions {
             let own = self.memory.span().skip(instruction.to * REGISTER_BYTES).take(REGISTER_BYTES);
             let range = if instruction.each == Each::Row { &tile.rows } else { &tile.points };
+            let dense = |buffer, walk: &Walk| {
+                Some(self.buffers.span(buffer).skip(walk.dense(range)? * instruction.width))
+            };
             let mut args = [own; 3];
             args.iter_mut()
                 .zip(&instruction.args)
@@ -57,14 +59,23 @@ impl<'a> Machine<'a> {
             self.registers[instruction.to] = match &instruction.action {
                 Action::Product => tile.product,
                 Action::Load { buffer, walk, copy: false }
-                    if let Some(start) = walk.dense(range) =>
+                    if let Some(span) = dense(*buffer, walk) =>
                 {
-                    self.buffers.span(*buffer).skip(start * instruction.width)
+                    span
                 }
-                Action::Map(map) => {
-                    // SAFETY: the register is this worker's and is no argument. An argument is
-                    // another register, or in a buffer that the step does not write.
-                    unsafe { map.call(own, args, range.len()) };
+                Action::Map(map, into) => {
+                    let to = into
+                        .as_ref()
+                        .and_then(|(buffer, walk)| dense(*buffer, walk))
+                        .unwrap_or(own);
+                    // SAFETY: the result goes to this worker's register or this tile's part of a
+                    // buffer, and is no argument. Nothing writes an argument meanwhile.
+                    unsafe { map.call(to, args, range.len()) };
+                    to
+                }
+                Action::Store(buffer, walk)
+                    if dense(*buffer, walk).map(Span::address) == Some(args[0].address()) =>
+                {
                     own
                 }
                 Action::Fold(fold) => {
@@ -90,7 +101,7 @@ impl<'a> Machine<'a> {
 
     fn transfer<B: Number>(&self, Move { action, own, from, range, rows }: Move) {
         let all = 0..range.len();
-        self.arch.dispatch(
+        widest(
             #[inline(always)]
             // SAFETY: `own` is this worker's and differs from `from`. The plan lets no two stores
             // meet, and lets a stored element be loaded only at its own point, in this tile.
@@ -99,8 +110,15 @@ impl<'a> Machine<'a> {
                     Action::Fill(bits) => own.write(all).fill(B::from_word(*bits)),
                     Action::Positions(walk) => moves::positions(walk, range, own.write(all)),
                     Action::Load { buffer, walk, .. } => {
-                        moves::load::<B>(self.buffers.span(*buffer), walk, range, own.write(all))
+                        moves::load::<B>(self.buffers.span(*buffer), walk, range, 0, own.write(all))
                     }
+                    Action::LoadRows(buffer, walk) => moves::load_rows::<B>(
+                        self.buffers.span(*buffer),
+                        walk,
+                        range.start,
+                        from.read(0..rows),
+                        own.write(all),
+                    ),
                     Action::Gather(buffer) => moves::gather::<B>(
                         self.buffers.span(*buffer),
                         from.read(all.clone()),
@@ -110,7 +128,7 @@ impl<'a> Machine<'a> {
                     Action::Store(buffer, walk) => {
                         moves::store::<B>(self.buffers.span(*buffer), walk, range, from.read(all))
                     }
-                    Action::Product | Action::Map(_) | Action::Fold(_) => {
+                    Action::Product | Action::Map(..) | Action::Fold(_) => {
                         unreachable!("it moves nothing")
                     }
                 }

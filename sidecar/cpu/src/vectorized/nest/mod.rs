@@ -10,6 +10,7 @@ mod walk;
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use smallvec::smallvec;
 use wavegate_compiler::plan::{Index, Nest};
 
 use self::code::{Code, Instruction, Pass};
@@ -24,6 +25,8 @@ use crate::span::Span;
 const TILE: usize = 1024;
 /// With fewer groups of rows than this, long rows are cut into parts to make up the number.
 const ENOUGH_TASKS: usize = 64;
+/// The shortest axis that is worth gathering as a whole.
+const GATHERED_ROW: usize = 8;
 const INSTRUCTION_NS: f64 = 12.0;
 const START_NS: f64 = 60.0;
 
@@ -35,6 +38,10 @@ struct Tiling {
 }
 
 impl Tiling {
+    fn points(self) -> usize {
+        self.rows * self.columns
+    }
+
     fn of(nest: &Nest) -> Self {
         let (rows, columns) = (nest.row_count(), nest.column_count());
         let cost_ns = |by_column: bool| {
@@ -79,6 +86,22 @@ pub struct TiledNest {
 
 impl TiledNest {
     pub fn new(nest: &Nest) -> Self {
+        // Gathers, pads and joins mostly do the same for all of a last axis, or all along the
+        // others. With that axis as columns, such work is done once.
+        let gathers = nest.loads().any(|load| !load.index.terms.is_empty());
+        match nest.rows[..] {
+            [ref rows @ .., last] if gathers && nest.columns.is_empty() && last >= GATHERED_ROW => {
+                Self::as_it_is(&Nest {
+                    rows: rows.into(),
+                    columns: smallvec![last],
+                    ..nest.clone()
+                })
+            }
+            _ => Self::as_it_is(nest),
+        }
+    }
+
+    pub fn as_it_is(nest: &Nest) -> Self {
         let (rows, columns, tiling) = (nest.row_count(), nest.column_count(), Tiling::of(nest));
         let code = code::compile(nest, tiling);
         let cost = |list: &[Instruction], elements: usize, per_tile: usize| {
@@ -88,9 +111,10 @@ impl TiledNest {
         };
         let pass = |pass: &Pass| {
             cost(&pass.before, rows, tiling.rows)
-                + cost(&pass.tile, rows * columns, tiling.rows * tiling.columns)
+                + cost(&pass.tile, rows * columns, tiling.points())
         };
         let cost_ns = START_NS
+            + cost(&code.constants, tiling.points(), tiling.points())
             + code.passes.iter().map(pass).sum::<f64>()
             + cost(&code.after, rows, tiling.rows);
         Self { code, rows, columns, tiling, cost_ns }
@@ -123,7 +147,7 @@ impl TiledNest {
     }
 
     fn machine<'a>(&self, buffers: Buffers<'a>) -> Machine<'a> {
-        Machine::new(buffers, &self.code, self.tiling.rows * self.tiling.columns)
+        Machine::new(buffers, &self.code, self.tiling.points())
     }
 
     pub fn run(&self, buffers: Buffers) -> Outcome {

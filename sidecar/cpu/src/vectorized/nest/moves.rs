@@ -10,13 +10,19 @@ use crate::span::Span;
 /// # Safety
 /// Nothing writes the elements at these points.
 #[inline(always)]
-pub unsafe fn load<B: Number>(buffer: Span, walk: &Walk, points: Range<usize>, tile: &mut [B]) {
+pub unsafe fn load<B: Number>(
+    buffer: Span,
+    walk: &Walk,
+    points: Range<usize>,
+    shift: i64,
+    tile: &mut [B],
+) {
     let stride = walk.stride();
     walk.runs(
         points,
         #[inline(always)]
         |run, start| {
-            let to = &mut tile[run];
+            let (to, start) = (&mut tile[run], start + shift);
             // SAFETY: the caller rules out writers.
             unsafe {
                 match stride {
@@ -28,6 +34,27 @@ pub unsafe fn load<B: Number>(buffer: Span, walk: &Walk, points: Range<usize>, t
             }
         },
     );
+}
+
+/// Loads a row for each of `shifts`.
+///
+/// # Safety
+/// As for [`load`].
+#[inline(always)]
+pub unsafe fn load_rows<B: Number>(
+    buffer: Span,
+    walk: &Walk,
+    first: usize,
+    shifts: &[i64],
+    tile: &mut [B],
+) {
+    let columns = tile.len() / shifts.len();
+    for ((row, &shift), first) in
+        tile.chunks_exact_mut(columns).zip(shifts).zip((first..).step_by(columns))
+    {
+        // SAFETY: the caller rules out writers.
+        unsafe { load(buffer, walk, first..first + columns, shift, row) };
+    }
 }
 
 #[inline(always)]

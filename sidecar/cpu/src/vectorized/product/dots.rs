@@ -1,6 +1,7 @@
 //! The skinny product. Its large operand has dense lines along the summed axis and is read once,
 //! where it lies, so that the speed is that of memory.
 
+use std::iter::StepBy;
 use std::ops::Range;
 
 use bytemuck::Zeroable;
@@ -8,7 +9,7 @@ use wavegate_wave::arithmetic::Number;
 
 use super::Block;
 use super::operand::{Area, Matrix, Operand};
-use super::simd::{Stored, Vectors};
+use super::simd::{self, Stored, Vectors};
 use crate::memory::Workspace;
 use crate::run::{Outcome, split};
 
@@ -16,6 +17,8 @@ use crate::run::{Outcome, split};
 const DEPTH: usize = 2048;
 /// The lines of the large operand that are read side by side.
 const LINES: usize = 4;
+/// How far ahead a line is fetched. Past its end there is usually the next one.
+const AHEAD_BYTES: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub enum Large {
@@ -69,11 +72,14 @@ impl<V: Vectors> Dots<'_, V> {
     #[inline(always)]
     fn all<E: Stored<Number = V::Number>>(&mut self, large: Matrix, rows: &Range<usize>) {
         let columns = self.small.len() / self.pitch;
-        for group in split(0..rows.len(), LINES) {
+        // Each of the lines goes through a part of the rows, and so reads memory in order.
+        let part = rows.len().div_ceil(LINES);
+        for first in 0..part {
+            let group = (first..rows.len()).step_by(part);
             let mut lines: [&[E]; LINES] = [&[]; LINES];
-            for (line, row) in lines.iter_mut().zip(group.start..) {
-                // A short group reads its last line again.
-                let row = rows.start + row.min(group.end - 1);
+            for (index, line) in lines.iter_mut().enumerate() {
+                // A short group reads the last line again.
+                let row = rows.start + (first + index * part).min(rows.len() - 1);
                 *line = large.around(&Area::new(&(row..row + 1), &self.depth)).0;
             }
             let mut column = 0;
@@ -92,7 +98,7 @@ impl<V: Vectors> Dots<'_, V> {
     fn tile<E: Stored<Number = V::Number>, const COLUMNS: usize>(
         &mut self,
         lines: [&[E]; LINES],
-        rows: &Range<usize>,
+        rows: &StepBy<Range<usize>>,
         first: usize,
     ) -> usize {
         let (vectors, depth) = (self.vectors, self.depth.len());
@@ -102,6 +108,9 @@ impl<V: Vectors> Dots<'_, V> {
         let mut sums = [[V::Vector::zeroed(); COLUMNS]; LINES];
         for step in (0..whole / V::LANES).map(|vector| vector * V::LANES) {
             for (sums, line) in sums.iter_mut().zip(lines) {
+                simd::prefetch(
+                    line.as_ptr().wrapping_add(step).wrapping_byte_add(AHEAD_BYTES).cast(),
+                );
                 // SAFETY: the assertion above covers the last step.
                 let large = E::load(vectors, unsafe { line.get_unchecked(step..step + V::LANES) });
                 for (column, sum) in sums.iter_mut().enumerate() {

@@ -173,7 +173,7 @@ impl Product {
             Some(_) => DenseLines::default(),
         };
         let method = Method::choose(products, dtype, extents, dense);
-        let epilogue = TiledNest::new(&matmul.epilogue);
+        let epilogue = TiledNest::as_it_is(&matmul.epilogue);
         let patching_ns = if patches.is_some() { 0.2 * n as f64 * k as f64 } else { 0.0 };
         let cost_ns = batches as f64 * (method.cost_ns(dtype, extents, dense) + patching_ns)
             + epilogue.cost_ns;

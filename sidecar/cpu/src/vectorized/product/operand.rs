@@ -2,9 +2,14 @@
 
 use std::ops::Range;
 
+use bytemuck::Zeroable;
+
 use super::patches::Patches;
 use super::simd::{self, Stored, Vectors};
 use crate::span::Span;
+
+/// The elements of a row that are widened together before they are turned.
+const TURNED: usize = 128;
 
 /// Positions and strides count elements.
 #[derive(Clone, Copy)]
@@ -39,7 +44,59 @@ impl Area {
     }
 }
 
+/// Dense lines of an operand, to be fetched into the cache a little at a time while other work
+/// goes on. They are too many and too short for the processor to foresee.
+#[derive(Default)]
+pub struct Ahead {
+    address: usize,
+    lines: usize,
+    line_bytes: usize,
+    pitch_bytes: isize,
+    done_bytes: usize,
+}
+
+impl Ahead {
+    #[inline(always)]
+    pub fn fetch(&mut self) {
+        const CACHE_LINE: usize = 64;
+        const AT_ONCE: usize = 4;
+        for _ in 0..3 {
+            if self.lines == 0 {
+                return;
+            }
+            for line in 0..AT_ONCE {
+                simd::prefetch(
+                    self.address.wrapping_add(self.done_bytes + line * CACHE_LINE) as *const u8
+                );
+            }
+            self.done_bytes += AT_ONCE * CACHE_LINE;
+            if self.done_bytes >= self.line_bytes {
+                self.address = self.address.wrapping_add_signed(self.pitch_bytes);
+                (self.lines, self.done_bytes) = (self.lines - 1, 0);
+            }
+        }
+    }
+}
+
 impl Matrix {
+    pub fn ahead<E>(self, area: &Area) -> Ahead {
+        let (Area { rows, columns }, width) = (area, size_of::<E>() as isize);
+        match (self.row_stride, self.column_stride) {
+            (pitch, 1) if !columns.is_empty() => Ahead {
+                address: self
+                    .span
+                    .address()
+                    .wrapping_add_signed(self.position(rows.start, columns.start) as isize * width),
+                lines: rows.len(),
+                line_bytes: columns.len() * size_of::<E>(),
+                pitch_bytes: pitch as isize * width,
+                done_bytes: 0,
+            },
+            (1, 2..) => self.transposed().ahead::<E>(&area.transposed()),
+            _ => Ahead::default(),
+        }
+    }
+
     pub fn transposed(self) -> Self {
         Self { row_stride: self.column_stride, column_stride: self.row_stride, ..self }
     }
@@ -68,6 +125,12 @@ impl Matrix {
         to: &mut [E::Number],
         pitch: usize,
     ) {
+        if self.row_stride == 1
+            && self.column_stride != 1
+            && area.rows.len().min(area.columns.len()) >= 4
+        {
+            return self.transposed().pack_turned::<E, V>(vectors, &area.transposed(), to, pitch);
+        }
         let (elements, first) = self.around::<E>(area);
         let (rows, width) = (area.rows.len(), area.columns.len());
         let start = |row: usize| (first as i64 + row as i64 * self.row_stride) as usize;
@@ -84,6 +147,44 @@ impl Matrix {
             }
         }
     }
+
+    /// Packs dense rows as columns, in squares of four, of which the last may overlap others.
+    #[inline(always)]
+    fn pack_turned<E: Stored, V: Vectors<Number = E::Number>>(
+        self,
+        vectors: V,
+        Area { rows, columns }: &Area,
+        to: &mut [E::Number],
+        pitch: usize,
+    ) {
+        let mut wide = [[E::Number::zeroed(); TURNED]; 4];
+        for row in overlapping(rows, 4) {
+            let length = columns.len().min(TURNED);
+            for start in overlapping(columns, length) {
+                for (wide, row) in wide.iter_mut().zip(row..) {
+                    let line =
+                        self.around::<E>(&Area::new(&(row..row + 1), &(start..start + length))).0;
+                    widen(vectors, line, &mut wide[..length]);
+                }
+                for column in overlapping(&(0..length), 4) {
+                    let square = std::array::from_fn(|line| {
+                        *wide[line][column..].first_chunk().expect("there are four")
+                    });
+                    let to = &mut to[(start - columns.start + column) * pitch + row - rows.start..];
+                    for (line, turned) in simd::transpose(square).iter().enumerate() {
+                        to[line * pitch..][..4].copy_from_slice(turned);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// The starts of pieces of `size` that cover a range, which is at least that long.
+#[inline(always)]
+pub fn overlapping(range: &Range<usize>, size: usize) -> impl Iterator<Item = usize> {
+    let (start, last) = (range.start, range.end - size);
+    (0..range.len().div_ceil(size)).map(move |piece| last.min(start + piece * size))
 }
 
 impl Operand<'_> {
@@ -118,8 +219,11 @@ pub fn widen<E: Stored, V: Vectors<Number = E::Number>>(
     let Some(last) = to.len().checked_sub(V::LANES) else {
         return to.iter_mut().zip(from).for_each(|(number, element)| *number = element.widen());
     };
-    for (to, from) in to.chunks_exact_mut(V::LANES).zip(from.chunks_exact(V::LANES)) {
-        simd::store::<V>(E::load(vectors, from), to);
+    // The last vector overlaps the one before, which also keeps this from becoming a call to
+    // `memcpy`, too slow for such short rows.
+    let from = &from[..to.len()];
+    for vector in 0..to.len().div_ceil(V::LANES) {
+        let at = last.min(vector * V::LANES);
+        simd::store::<V>(E::load(vectors, &from[at..]), &mut to[at..]);
     }
-    simd::store::<V>(E::load(vectors, &from[last..]), &mut to[last..]);
 }

@@ -7,7 +7,7 @@ use bytemuck::Zeroable;
 use smallvec::SmallVec;
 use wavegate_compiler::plan::Conv;
 
-use super::operand::{Area, widen};
+use super::operand::{Area, overlapping, widen};
 use super::simd::{Stored, Vectors};
 use crate::span::Span;
 
@@ -43,6 +43,37 @@ struct Stretch {
     source: usize,
 }
 
+/// How one tap fills a row.
+#[derive(Default)]
+struct Recipe {
+    stretches: SmallVec<[Stretch; 16]>,
+    /// The columns in the padding, to be zeroed afterwards. A stretch may run over them.
+    gaps: SmallVec<[Range<usize>; 16]>,
+    end: usize,
+}
+
+impl Recipe {
+    fn pad_to(&mut self, column: usize) {
+        if self.end < column {
+            self.gaps.push(self.end..column);
+        }
+    }
+
+    fn add(&mut self, stretch: Stretch, stride: usize) {
+        self.pad_to(stretch.columns.start);
+        self.end = stretch.columns.end;
+        match self.stretches.last_mut() {
+            Some(last)
+                if last.source + (stretch.columns.start - last.columns.start) * stride
+                    == stretch.source =>
+            {
+                last.columns.end = stretch.columns.end;
+            }
+            _ => self.stretches.push(stretch),
+        }
+    }
+}
+
 impl Patches {
     pub fn new(Conv { input, weights, output, window }: &Conv) -> Self {
         let axis = |axis: usize| Axis {
@@ -64,24 +95,27 @@ impl Patches {
             .all(|axis| (axis.taps, axis.stride, axis.pad, axis.output) == (1, 1, 0, axis.input))
     }
 
-    /// Where one tap finds these columns, counted from the first. The others are padding.
-    fn stretches(&self, tap: usize, columns: &Range<usize>, found: &mut SmallVec<[Stretch; 16]>) {
-        let inner = self.axes[0];
-        found.clear();
+    /// Where one tap finds these columns, which the recipe counts from the first.
+    fn recipe(&self, tap: usize, columns: &Range<usize>) -> Recipe {
+        let (inner, mut recipe) = (self.axes[0], Recipe::default());
+        let (outer_tap, origin) = (tap / inner.taps, inner.source(0, tap % inner.taps));
+        let [entering, leaving] = [0, inner.input as i64].map(|source| {
+            ((source - origin).max(0) as usize).div_ceil(inner.stride).min(inner.output)
+        });
         for line in columns.start / inner.output..columns.end.div_ceil(inner.output) {
-            let Some(start) = self.line_start(line, tap / inner.taps) else { continue };
-            let origin = inner.source(0, tap % inner.taps);
-            let reaching = |source: i64| {
-                ((source - origin).max(0) as usize).div_ceil(inner.stride).min(inner.output)
-            };
             let base = line * inner.output;
-            let first = columns.start.max(base + reaching(0));
-            let end = columns.end.min(base + reaching(inner.input as i64));
-            if first < end {
-                let source = start + inner.source(first - base, tap % inner.taps) as usize;
-                found.push(Stretch { columns: first - columns.start..end - columns.start, source });
+            let (first, end) =
+                (columns.start.max(base + entering), columns.end.min(base + leaving));
+            if let Some(start) = self.line_start(line, outer_tap).filter(|_| first < end) {
+                let source = (origin + (start + (first - base) * inner.stride) as i64) as usize;
+                recipe.add(
+                    Stretch { columns: first - columns.start..end - columns.start, source },
+                    inner.stride,
+                );
             }
         }
+        recipe.pad_to(columns.len());
+        recipe
     }
 
     /// The start of the input's line for a line of the output and of the window, unless padding.
@@ -106,19 +140,25 @@ impl Patches {
     ) {
         // SAFETY: a convolution does not write its input.
         let input = unsafe { input.read::<E>(0..rows.end.div_ceil(self.taps) * self.channel) };
-        to[..(rows.len() - 1) * pitch + columns.len()].fill(Zeroable::zeroed());
-        let mut stretches = SmallVec::new();
+
         for first in rows.clone().take(self.taps) {
-            self.stretches(first % self.taps, columns, &mut stretches);
+            let Recipe { stretches, gaps, .. } = self.recipe(first % self.taps, columns);
+            let (stretches, gaps) = (&stretches[..], &gaps[..]);
             for (row, channel) in (first..rows.end).step_by(self.taps).zip(first / self.taps..) {
                 let (from, to) =
                     (&input[channel * self.channel..], &mut to[(row - rows.start) * pitch..]);
-                for Stretch { columns, source } in &stretches {
+                for Stretch { columns, source } in stretches {
                     let (from, to) = (&from[*source..], &mut to[columns.clone()]);
                     match self.axes[0].stride {
                         1 => widen(vectors, &from[..to.len()], to),
-                        2 => every(2, from, to),
+                        2 => every_other(from, to),
                         stride => every(stride, from, to),
+                    }
+                }
+                for gap in gaps {
+                    match &mut to[gap.clone()] {
+                        [one] => *one = Zeroable::zeroed(),
+                        several => several.fill(Zeroable::zeroed()),
                     }
                 }
             }
@@ -133,4 +173,19 @@ fn every<E: Stored>(stride: usize, from: &[E], to: &mut [E::Number]) {
         *number = elements[0].widen();
     }
     to[last] = from[last * stride].widen();
+}
+
+/// In pieces of a fixed size, which become shuffles however short the row is.
+#[inline(always)]
+fn every_other<E: Stored>(from: &[E], to: &mut [E::Number]) {
+    const PIECE: usize = 8;
+    if to.len() < PIECE || from.len() < 2 * to.len() {
+        return every(2, from, to);
+    }
+    for at in overlapping(&(0..to.len()), PIECE) {
+        let pairs: [E; 2 * PIECE] =
+            *from[2 * at..].first_chunk().expect("the length has been checked");
+        to[at..at + PIECE]
+            .copy_from_slice(&std::array::from_fn::<_, PIECE, _>(|pair| pairs[2 * pair].widen()));
+    }
 }

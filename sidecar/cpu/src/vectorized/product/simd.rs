@@ -213,3 +213,27 @@ impl Stored for F16 {
 pub fn store<V: Vectors>(vector: V::Vector, to: &mut [V::Number]) {
     bytemuck::cast_slice_mut(&mut to[..V::LANES]).copy_from_slice(bytemuck::bytes_of(&vector));
 }
+
+/// Asks for the cache line at any address, which need not be valid.
+#[inline(always)]
+pub fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing and cannot fault.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+#[inline(always)]
+pub fn transpose<N: Number>(square: [[N; 4]; 4]) -> [[N; 4]; 4] {
+    #[cfg(target_arch = "x86_64")]
+    if size_of::<N>() == size_of::<f32>() {
+        let [mut a, mut b, mut c, mut d] = bytemuck::cast(square);
+        // SAFETY: every x86-64 has SSE.
+        unsafe { std::arch::x86_64::_MM_TRANSPOSE4_PS(&mut a, &mut b, &mut c, &mut d) };
+        return bytemuck::cast([a, b, c, d]);
+    }
+    std::array::from_fn(|row| square.map(|line| line[row]))
+}

@@ -1,18 +1,24 @@
 //! The general product: packed panels, and a tile of sums that stays in registers.
 
+use std::ops::Range;
+
 use bytemuck::Zeroable;
 
-use super::operand::{Area, Operand};
+use super::operand::{Ahead, Area, Matrix, Operand};
 use super::simd::{self, Stored, Vectors};
 use super::{Block, PANEL};
 use crate::memory::Workspace;
 use crate::run::{Outcome, split};
 
 /// The rows in a panel of the right operand, which should stay in the first cache.
-const DEPTH: usize = 128;
+const DEPTH: usize = 256;
 /// An operand that is read in place is read along this many rows at once, which the prefetcher
 /// can follow.
 const DEPTH_IN_PLACE: usize = 32;
+const ROWS_IN_PLACE: usize = 18;
+/// Patches of up to this many rows are packed in wider panels.
+const SHALLOW: usize = 32;
+const STEPS_PER_FETCH: usize = 32;
 pub const TILE_ROWS: usize = 6;
 /// A row of sums has room for a multiple of this, since vectors are written whole.
 pub const MOST_LANES: usize = 16;
@@ -25,33 +31,32 @@ pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
     let Area { rows, columns } = &block.area;
     let mut memory = Workspace::new((rows.len() + PANEL) * DEPTH * size_of::<E::Number>());
     let (panel, left) = memory.elements((rows.len() + PANEL) * DEPTH).split_at_mut(PANEL * DEPTH);
-    // Packing is a second read, which only pays if several tiles then use the panel.
-    let in_place = match block.right {
-        Operand::Matrix(right)
-            if !E::IS_HALF && right.column_stride == 1 && right.row_stride > 0 =>
-        {
-            (rows.len() <= TILE_ROWS).then_some(right)
-        }
-        _ => None,
-    };
-    let panel_width = V::LANES * V::REGISTERS / 8;
-    for depth in split(0..block.depth, if in_place.is_some() { DEPTH_IN_PLACE } else { DEPTH }) {
+    let in_place = in_place::<E>(block);
+    // Finding patches has a cost for each panel, which few rows would not repay.
+    let is_shallow = matches!(block.right, Operand::Patches(..)) && block.depth <= SHALLOW;
+    let panel_vectors =
+        if is_shallow { PANEL * DEPTH / SHALLOW / V::LANES } else { V::REGISTERS / 8 };
+    let most = if in_place.is_some() { DEPTH_IN_PLACE } else { DEPTH };
+    let most = block.depth.div_ceil(block.depth.div_ceil(most));
+    for depth in split(0..block.depth, most) {
         block.run.check()?;
         Operand::Matrix(block.left).pack::<E, V>(vectors, &Area::new(rows, &depth), left, DEPTH);
-        for part in split(columns.clone(), panel_width) {
-            let (area, width) = (Area::new(&depth, &part), part.len().next_multiple_of(V::LANES));
-            let (right, right_pitch) = match in_place {
-                Some(right) if width == part.len() => {
-                    (right.around::<E::Number>(&area).0, right.row_stride as usize)
+        let mut parts = evenly::<V>(columns, panel_vectors).peekable();
+        while let Some(part) = parts.next() {
+            let area = Area::new(&depth, &part);
+            let (right, right_pitch) =
+                match in_place.filter(|_| part.len().is_multiple_of(V::LANES)) {
+                    Some(right) => (right.around::<E::Number>(&area).0, right.row_stride as usize),
+                    None => pack_panel::<E, V>(vectors, block.right, &area, panel),
+                };
+            let ahead = match (parts.peek(), block.right) {
+                (Some(next), Operand::Matrix(right)) if in_place.is_none() => {
+                    right.ahead::<E>(&Area::new(&depth, next))
                 }
-                _ => {
-                    if width > part.len() {
-                        // What was left here might be subnormal, and slow.
-                        panel[..depth.len() * width].fill(Zeroable::zeroed());
-                    }
-                    block.right.pack::<E, V>(vectors, &area, panel, width);
-                    (&*panel, width)
-                }
+                (None, _) => block
+                    .left
+                    .ahead::<E>(&Area::new(rows, &(depth.end..block.depth.min(depth.end + most)))),
+                _ => Ahead::default(),
             };
             let strip = Strip {
                 vectors,
@@ -62,11 +67,47 @@ pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
                 sums: &mut sums[part.start - columns.start..],
                 pitch: block.pitch,
                 starts: depth.start == 0,
+                ahead,
             };
-            strip.multiply(width / V::LANES);
+            strip.multiply(part.len());
         }
     }
     Ok(())
+}
+
+/// The right operand, if it is best read where it lies. Packing is a second read, which only pays
+/// if several tiles then use the panel.
+fn in_place<E: Stored>(block: &Block) -> Option<Matrix> {
+    let Operand::Matrix(right) = block.right else { return None };
+    let is_dense = !E::IS_HALF && right.column_stride == 1 && right.row_stride > 0;
+    (is_dense && block.area.rows.len() <= ROWS_IN_PLACE).then_some(right)
+}
+
+/// Gives the panel and its pitch.
+fn pack_panel<'a, E: Stored, V: Vectors<Number = E::Number>>(
+    vectors: V,
+    right: Operand,
+    area: &Area,
+    panel: &'a mut [E::Number],
+) -> (&'a [E::Number], usize) {
+    let pitch = area.columns.len().next_multiple_of(V::LANES);
+    if pitch > area.columns.len() {
+        // What was left in the spare lanes might be subnormal, and slow.
+        for row in panel.chunks_exact_mut(pitch).take(area.rows.len()) {
+            simd::store::<V>(Zeroable::zeroed(), &mut row[pitch - V::LANES..]);
+        }
+    }
+    right.pack::<E, V>(vectors, area, panel, pitch);
+    (panel, pitch)
+}
+
+/// Cuts columns into even parts of so many vectors at most, since a narrow one would be slow.
+fn evenly<V: Vectors>(columns: &Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
+    let vectors = columns.len().div_ceil(V::LANES);
+    let count = vectors.div_ceil(most);
+    let edge =
+        move |part: usize| columns.end.min(columns.start + part * vectors / count * V::LANES);
+    (0..count).map(move |part| edge(part)..edge(part + 1))
 }
 
 /// All of a block's rows times one panel.
@@ -80,63 +121,76 @@ struct Strip<'a, V: Vectors> {
     pitch: usize,
     /// Whether the sums are replaced, not added to.
     starts: bool,
+    /// What will be packed next.
+    ahead: Ahead,
 }
 
 impl<V: Vectors> Strip<'_, V> {
     #[inline(never)]
-    fn multiply(mut self, vectors: usize) {
+    fn multiply(mut self, columns: usize) {
         self.vectors.enabled(
             #[inline(always)]
-            || match vectors {
-                4 if const { V::REGISTERS >= 32 } => self.down::<4>(),
-                3 if const { V::REGISTERS >= 32 } => self.down::<3>(),
-                2 => self.down::<2>(),
-                _ => self.down::<1>(),
+            || {
+                for part in evenly::<V>(&(0..columns), V::REGISTERS / 8) {
+                    match part.len().div_ceil(V::LANES) {
+                        4 if const { V::REGISTERS >= 32 } => self.down::<4>(part.start),
+                        3 if const { V::REGISTERS >= 32 } => self.down::<3>(part.start),
+                        2 => self.down::<2>(part.start),
+                        _ => self.down::<1>(part.start),
+                    }
+                }
             },
         );
     }
 
     #[inline(always)]
-    fn down<const WIDTH: usize>(&mut self) {
+    fn down<const WIDTH: usize>(&mut self, column: usize) {
         let mut row = 0;
         while row < self.left.len() {
             row += match self.left.len() - row {
-                1 => self.tile::<1, WIDTH>(row),
-                2 | 3 => self.tile::<2, WIDTH>(row),
-                4 | 5 | 8 => self.tile::<4, WIDTH>(row),
-                _ => self.tile::<TILE_ROWS, WIDTH>(row),
+                1 => self.tile::<1, WIDTH>(row, column),
+                2 | 3 => self.tile::<2, WIDTH>(row, column),
+                4 | 5 | 8 => self.tile::<4, WIDTH>(row, column),
+                _ => self.tile::<TILE_ROWS, WIDTH>(row, column),
             };
         }
     }
 
     /// Gives the number of rows that it did.
     #[inline(always)]
-    fn tile<const ROWS: usize, const WIDTH: usize>(&mut self, first: usize) -> usize {
-        let vectors = self.vectors;
-        let left = &self.left[first..first + ROWS];
+    fn tile<const ROWS: usize, const WIDTH: usize>(
+        &mut self,
+        first: usize,
+        column: usize,
+    ) -> usize {
+        let (vectors, left, right) =
+            (self.vectors, &self.left[first..first + ROWS], &self.right[column..]);
         assert!(
             self.depth <= DEPTH
-                && (self.depth - 1) * self.right_pitch + WIDTH * V::LANES <= self.right.len()
+                && (self.depth - 1) * self.right_pitch + WIDTH * V::LANES <= right.len()
         );
         let mut sums = [[V::Vector::zeroed(); WIDTH]; ROWS];
-        for step in 0..self.depth {
-            // SAFETY: the assertion above covers the last step.
-            let right = unsafe {
-                self.right
-                    .as_ptr()
-                    .add(step * self.right_pitch)
-                    .cast::<[V::Vector; WIDTH]>()
-                    .read_unaligned()
-            };
-            for (sums, left) in sums.iter_mut().zip(left) {
-                let factor = vectors.splat(left[step]);
-                for (sum, &right) in sums.iter_mut().zip(&right) {
-                    *sum = vectors.multiply_add(factor, right, *sum);
+        for steps in split(0..self.depth, STEPS_PER_FETCH) {
+            self.ahead.fetch();
+            for step in steps.start..steps.end.min(DEPTH) {
+                // SAFETY: the assertion above covers the last step.
+                let right = unsafe {
+                    right
+                        .as_ptr()
+                        .add(step * self.right_pitch)
+                        .cast::<[V::Vector; WIDTH]>()
+                        .read_unaligned()
+                };
+                for (sums, left) in sums.iter_mut().zip(left) {
+                    let factor = vectors.splat(left[step]);
+                    for (sum, &right) in sums.iter_mut().zip(&right) {
+                        *sum = vectors.multiply_add(factor, right, *sum);
+                    }
                 }
             }
         }
         for (row, sums) in sums.into_iter().enumerate() {
-            let to = &mut self.sums[(first + row) * self.pitch..][..WIDTH * V::LANES];
+            let to = &mut self.sums[(first + row) * self.pitch + column..][..WIDTH * V::LANES];
             for (sum, to) in sums.into_iter().zip(to.chunks_exact_mut(V::LANES)) {
                 let sum =
                     if self.starts { sum } else { vectors.add(sum, Stored::load(vectors, to)) };
