@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use wavegate_compiler::fuse::{self, Options};
+use wavegate_compiler::plan::Plan;
 use wavegate_compiler::schedule::{Command, Schedule, Tier, schedule};
 use wavegate_compiler::target::Target;
 use wavegate_compiler::write::{Dialect, source};
@@ -36,19 +37,22 @@ impl Library for NothingStored {
     }
 }
 
+fn plan(wave: &str, dtype: Dtype, shapes: &[&[usize]], fused: bool) -> Plan {
+    let (wave, _) = Wave::parse(wave).unwrap().link(&mut NothingStored).unwrap();
+    let input =
+        |shape: &&[usize]| Input { ty: TensorType::new(dtype, shape).unwrap(), value: None };
+    let contract =
+        Contract::validate(&wave, &shapes.iter().map(input).collect::<Vec<_>>()).unwrap();
+    fuse::plan(contract.program(), &Options { fused, keep_conv: false })
+}
+
 fn generate(
     wave: &str,
     dtype: Dtype,
     shapes: &[&[usize]],
     target: &Target,
 ) -> Result<Schedule, String> {
-    let (wave, _) = Wave::parse(wave).unwrap().link(&mut NothingStored).unwrap();
-    let input =
-        |shape: &&[usize]| Input { ty: TensorType::new(dtype, shape).unwrap(), value: None };
-    let contract =
-        Contract::validate(&wave, &shapes.iter().map(input).collect::<Vec<_>>()).unwrap();
-    let plan = fuse::plan(contract.program(), &Options { fused: true, keep_conv: false });
-    schedule(&plan, target, Tier::Generated)
+    schedule(&plan(wave, dtype, shapes, true), target, Tier::Generated)
 }
 
 fn on_cuda(wave: &str, dtype: Dtype, shapes: &[&[usize]]) -> Schedule {
@@ -107,7 +111,7 @@ fn a_top_k_of_a_product_does_not_store_the_scores() {
 
 #[test]
 fn positions_widen_past_two_to_the_31_elements() {
-    for (elements, index) in [(1 << 20, Dtype::U32), ((1 << 32) + 1, Dtype::U64)] {
+    for (elements, index) in [(1 << 20, Dtype::U32), (1 << 32, Dtype::U64)] {
         let schedule = on_cuda(QUOTIENT, I8, &[&[elements], &[elements]]);
         let [Command::Launch(launch)] = &schedule.commands[..] else { panic!("{schedule:?}") };
         assert_eq!(launch.arguments[0].dtype(), index);
@@ -119,4 +123,21 @@ fn a_device_without_f64_refuses_it() {
     let target = Target { f64: false, ..Target::opencl(2) };
     assert!(generate(SOFTMAX, F32, &[&[4]], &target).is_ok());
     assert_eq!(generate(SOFTMAX, F64, &[&[4]], &target).unwrap_err(), "the device has no f64");
+}
+
+/// They are scheduled before their memory is refused, so no count may overflow on the way.
+#[test]
+fn the_largest_shapes_keep_their_true_size() {
+    const SIDE: usize = 1 << 20;
+    let square: &[usize] = &[SIDE, SIDE];
+    for (wave, dtype, inputs) in [(LAYER, I64, 2), (SEARCH, F16, 2), (SOFTMAX, F32, 1)] {
+        for (tier, fused) in [(Tier::ReadyBuilt, false), (Tier::Generated, true)] {
+            for target in [Target::cuda(132), Target::opencl(2), Target::cpu(2)] {
+                match schedule(&plan(wave, dtype, &vec![square; inputs], fused), &target, tier) {
+                    Ok(schedule) => assert!(schedule.work.operations >= (SIDE * SIDE) as u64),
+                    Err(refusal) => assert!(refusal.contains("workgroups"), "{refusal}"),
+                }
+            }
+        }
+    }
 }

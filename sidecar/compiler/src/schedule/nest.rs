@@ -1,10 +1,14 @@
 //! Kernels for loop nests: maps, and rows that reduce.
 
+use std::ops::Range;
+
+use smallvec::smallvec;
 use wavegate_wave::program::Combine;
 use wavegate_wave::{Dtype, Scalar};
 
 use super::Tier;
 use super::scheduler::Scheduler;
+use super::steps::NARROW_ELEMENTS;
 use super::team::Member;
 use super::terms::{Point, Terms};
 use crate::fuse::axes::indices_mut;
@@ -14,6 +18,10 @@ use crate::plan::{Access, BufferId, Index, Nest, Stage, Store, Term, TermId, Ter
 
 /// A smaller nest gains more from extra work-items than from vector loads.
 const VECTOR_POINTS: usize = 1024;
+/// The most points that a work-item takes at once.
+const WIDEST: usize = 8;
+/// From this length on, a map's last few points get their own launch, so that the rest are vectors.
+const LONG_MAP: usize = 1 << 20;
 /// Bounds the code of one kernel: terms, times the points that a work-item takes at once.
 const VECTOR_TERMS: usize = 512;
 /// A lane's loop is not cut shorter than this to fill a GPU.
@@ -28,11 +36,26 @@ pub fn schedule(scheduler: &mut Scheduler, nest: &Nest) {
     if !nest.columns.is_empty() {
         return reduce(scheduler, nest, width);
     }
+    if scheduler.tier == Tier::Generated
+        && let [points @ (LONG_MAP..)] = nest.rows[..]
+        && !points.is_multiple_of(WIDEST)
+    {
+        let whole = points - points % WIDEST;
+        schedule(scheduler, &part(nest, 0..whole));
+        return schedule(scheduler, &part(nest, whole..points));
+    }
     scheduler.each("map", (nest.row_count() / width, nest.terms.len() * width), |b, task| {
         let terms = Terms::new(b, nest);
         let mut point = terms.point((task * width).coordinates(&nest.rows), width);
         terms.store(&mut point, &nest.stores.iter().collect::<Vec<_>>());
     });
+}
+
+/// Some of the points of a nest with one axis.
+fn part(nest: &Nest, points: Range<usize>) -> Nest {
+    let mut part = Nest { rows: smallvec![points.len()], ..nest.clone() };
+    indices_mut(&mut part).for_each(|index| index.offset += index.strides[0] * points.start as i64);
+    part
 }
 
 /// How many neighbouring points a work-item takes at once.
@@ -49,7 +72,7 @@ fn width(scheduler: &Scheduler, nest: &Nest) -> usize {
             && width * nest.terms.len() <= VECTOR_TERMS
             && axes[axes.len() - 1].is_multiple_of(width)
     };
-    [8, 4, 2].into_iter().find(fits).unwrap_or(1)
+    [WIDEST, 4, 2].into_iter().find(fits).unwrap_or(1)
 }
 
 fn reduce(scheduler: &mut Scheduler, nest: &Nest, width: usize) {
@@ -70,7 +93,11 @@ fn reduce(scheduler: &mut Scheduler, nest: &Nest, width: usize) {
     let slice = turns.div_ceil(slices) * lanes.count;
     let slices = steps.div_ceil(slice);
     let tasks = rows * slices;
-    let buffer = scheduler.temporary(Dtype::U64, tasks * passes.reductions(0).count());
+    let results = tasks * passes.reductions(0).count();
+    if results > NARROW_ELEMENTS / size_of::<u64>() {
+        scheduler.index = Dtype::U64;
+    }
+    let buffer = scheduler.temporary(Dtype::U64, results);
     let partials = Partials { buffer, rows, slices };
     scheduler.teams("partial reduce", (tasks, cost(slice)), lanes, |b, member| {
         passes.slice(b, member, slice * width, &partials);
@@ -244,7 +271,7 @@ impl<'n> Passes<'n> {
         }
         let stores = self.row_stores().cloned().collect();
         let mut rest =
-            Nest { rows: rows.clone(), columns: [partials.slices][..].into(), terms, stores };
+            Nest { rows: rows.clone(), columns: smallvec![partials.slices], terms, stores };
         indices_mut(&mut rest).for_each(over_slices);
         let load = |(number, (term, ..)): (usize, (TermId, Combine, TermId))| {
             let dtype = self.nest.terms[term.0].dtype;

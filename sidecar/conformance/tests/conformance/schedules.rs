@@ -60,6 +60,12 @@ fn products_of_every_shape_and_layout() {
 }
 
 #[test]
+fn a_long_map_reaches_its_last_points() {
+    let wave = json!({"nodes": nodes("y Sub a b"), "outputs": ["y"]});
+    check_everywhere([exact(I8, wave, &[&[(1 << 20) + 5], &[]])]);
+}
+
+#[test]
 fn reductions_along_every_axis() {
     let few = vec![(F32, [1, 100_000, 1]), (I32, [3, 3001, 20])];
     let more = vec![

@@ -64,7 +64,7 @@ impl Method {
         }
         let dtype = scheduler.dtype(product.left.buffer);
         let tiled = Tiled::new(scheduler.target, dtype, m).filter(|tiled| {
-            let rows = if tiled.uses_matrix_units() { SKINNY_ROWS / 4 } else { SKINNY_ROWS };
+            let rows = if tiled.uses_matrix_units() { SKINNY_ROWS / 2 } else { SKINNY_ROWS };
             m > rows && tiled.tile().count(product) >= scheduler.target.compute_units / 2
         });
         Some(tiled.map_or_else(|| Self::Skinny(Skinny::new(scheduler, product)), Self::Tiled))

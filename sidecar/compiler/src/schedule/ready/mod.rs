@@ -107,7 +107,7 @@ pub fn run_program(
         None => scheduler.kernel(machine::kernel(scheduler.target)),
     };
     scheduler.machine = Some(kernel);
-    let steps = tasks as u64 * program.instructions as u64 * INSTRUCTION_COST;
+    let steps = (tasks as u64).saturating_mul(program.instructions as u64 * INSTRUCTION_COST);
     scheduler.work.operations = scheduler.work.operations.saturating_add(steps);
 
     let word = |value: usize| Scalar::from_bits(Dtype::U32, value as u64);
