@@ -1,6 +1,7 @@
 //! The devices of this machine, each opened once.
 
 use std::io::Write;
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use wavegate_device::Device;
@@ -50,4 +51,16 @@ fn open(kind: DeviceKind) -> Result<Vec<Arc<dyn Device>>, String> {
 /// Says that something was skipped. The test harness would hide what `eprintln!` prints.
 pub fn skip(what: &str) {
     _ = writeln!(std::io::stderr(), "skipped {what}");
+}
+
+/// An OpenCL device on the CPU takes most of a second to compile each kernel.
+pub fn compiles_slowly(device: &dyn Device) -> bool {
+    device.info().id.kind == DeviceKind::Opencl && device.info().memory == "host"
+}
+
+/// `WAVEGATE_TEST_SEEDS`, or else so many.
+pub fn seeds(default: u64) -> Range<u64> {
+    let Some(range) = setting("SEEDS") else { return 0..default };
+    let (start, end) = range.split_once("..").expect("WAVEGATE_TEST_SEEDS is START..END");
+    start.parse().unwrap()..end.parse().unwrap()
 }

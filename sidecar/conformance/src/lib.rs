@@ -8,5 +8,5 @@ mod run;
 pub mod workloads;
 
 pub use case::{Case, Tolerance, noise, whole};
-pub use devices::{devices, devices_of, setting, skip};
+pub use devices::{compiles_slowly, devices, devices_of, seeds, setting, skip};
 pub use run::{Bound, name};

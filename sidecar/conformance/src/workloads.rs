@@ -109,3 +109,8 @@ pub fn matmul(dtype: Dtype, [m, n, k]: [usize; 3]) -> Case {
     let wave = json!({"nodes": nodes("y MatMul a b"), "outputs": ["y"]});
     Case::new(wave, &inputs).unwrap().within(1e-3, if dtype.is_half() { 1e-2 } else { 0.0 })
 }
+
+/// Each at a size that the interpreter can check.
+pub fn small_benchmarks() -> [Case; 5] {
+    [score(1), score(37), search(2, 3000), price(10_001), solve(48)]
+}

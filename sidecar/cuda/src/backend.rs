@@ -143,7 +143,13 @@ impl Backend for Cuda {
     fn pin(&self, arena: &Region) -> Result<()> {
         self.gpu.context.enter()?;
         // SAFETY: an arena stays mapped until the process ends.
-        unsafe { call!(cuMemHostRegister_v2(arena.as_ptr().cast(), arena.len(), 0)) }
+        match unsafe { call!(cuMemHostRegister_v2(arena.as_ptr().cast(), arena.len(), 0)) } {
+            Err(DeviceError::NotSubmitted(error)) => {
+                tracing::warn!(%error, "large inputs will be copied slowly, from pageable memory");
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 
     fn allocate(&self, bytes: usize) -> Result<Allocation> {

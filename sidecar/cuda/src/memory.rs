@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUmemPool_attribute as PoolAttribute};
 use parking_lot::Mutex;
-use wavegate_device::{Memory, Result};
+use wavegate_device::Result;
 use wavegate_provider::Block;
 
 use crate::driver::{Card, Context, Stream, call, log_failure, written};
@@ -142,12 +142,6 @@ impl Block for Allocation {
             piece.copy_from_slice(&pinned.bytes()[..piece.len()]);
             Ok(())
         })
-    }
-}
-
-impl Memory for Allocation {
-    fn read(&self, into: &mut [u8]) -> Result<()> {
-        self.read_at(0, into)
     }
 }
 

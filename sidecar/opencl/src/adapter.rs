@@ -52,10 +52,6 @@ impl Adapter {
         self.number(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU != 0
     }
 
-    pub fn memory_bytes(self) -> u64 {
-        self.number(CL_DEVICE_GLOBAL_MEM_SIZE)
-    }
-
     /// Division and square roots are approximate unless this is asked for.
     pub fn build_options(self) -> &'static str {
         match self.number(CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT {
@@ -103,7 +99,7 @@ impl Adapter {
             id,
             name: self.text(CL_DEVICE_NAME),
             memory: self.shared_memory().unwrap_or_else(|| id.to_string()),
-            memory_bytes: self.memory_bytes(),
+            memory_bytes: self.number(CL_DEVICE_GLOBAL_MEM_SIZE),
             candidates: features.candidates(),
             enqueue: Enqueue { native, ..Enqueue::default() },
         }

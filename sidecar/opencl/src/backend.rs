@@ -42,9 +42,13 @@ impl OpenCl {
         let context = &*Box::leak(Box::new(context.map_err(failed)?));
         let timed = Some(CommandQueueProperties::PROFILING_ENABLE);
         let queue = || cl::create_command_queue(context, adapter.handle, timed).map_err(failed);
+        // One kernel keeps all of a CPU's cores busy, and PoCL up to 5.0 aborts if two queues run
+        // the same kernel at once on grids of different sizes. Waves take turns between segments.
+        let only = adapter.is_cpu().then(queue).transpose()?;
+        let kernel_queue = || only.clone().map_or_else(queue, Ok);
         let shared = Shared {
-            heap: Heap::new(context, queue()?, adapter.memory_bytes())?,
-            lanes: (0..LANES).map(|_| queue()).collect::<Result<_>>()?,
+            heap: Heap::new(context, queue()?)?,
+            lanes: (0..LANES).map(|_| kernel_queue()).collect::<Result<_>>()?,
             command_buffers: Extension::find(adapter),
             calls_back: adapter.is_cpu(),
         };
@@ -56,7 +60,7 @@ impl OpenCl {
             info: adapter.info(ordinal, &features),
             features,
             compiler: Compiler::new(context, adapter, cache),
-            rehearsals: queue()?,
+            rehearsals: kernel_queue()?,
             shared: Box::leak(Box::new(shared)),
         })
     }

@@ -35,11 +35,10 @@ pub fn is_complete(event: &Event) -> Result<bool> {
     Ok(status == CL_COMPLETE)
 }
 
-/// The device's clock when a completed command ended.
-pub fn ended_ns(event: &Event) -> Result<u64> {
-    cl::get_event_profiling_info(event, ProfilingInfo::End)
-        .and_then(|end| end.time())
-        .map_err(failed)
+/// The device's clock when a command ended. A driver may not know that of a marker yet, even
+/// though the commands after it have completed.
+pub fn ended_ns(event: &Event) -> Option<u64> {
+    cl::get_event_profiling_info(event, ProfilingInfo::End).and_then(|end| end.time()).ok()
 }
 
 /// Wakes when the command completes or fails.

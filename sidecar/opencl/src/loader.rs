@@ -13,8 +13,8 @@ type Ptr = *mut c_void;
 static LOADER: LazyLock<Option<Library>> =
     LazyLock::new(|| unsafe { Library::new("libOpenCL.so.1") }.ok());
 
-/// Left alone, PoCL compiles each kernel again at its first launch, which stalls a run for no gain,
-/// and can abort when two such versions run at once. Only the environment turns that off.
+/// Left alone, PoCL compiles each kernel again at its first launch, which stalls a run for no gain.
+/// Only the environment turns that off.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static CONFIGURE_POCL: extern "C" fn() = {
@@ -86,6 +86,7 @@ forward! {
     clSetEventCallback(event: Ptr, state: i32, notify: Ptr, data: Ptr) -> i32;
 
     clRetainContext(context: Ptr) -> i32;
+    clRetainCommandQueue(queue: Ptr) -> i32;
     clRetainProgram(program: Ptr) -> i32;
     clReleaseContext(context: Ptr) -> i32;
     clReleaseCommandQueue(queue: Ptr) -> i32;

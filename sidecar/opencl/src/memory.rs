@@ -1,12 +1,11 @@
 //! Device buffers, and the pinned host memory that copies without blocking.
 
-use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Sender};
 
 use ocl::core::{self as cl, CommandQueue, Context, MapFlags, Mem, MemFlags};
 use parking_lot::Mutex;
-use wavegate_device::{DeviceError, Memory, Result};
+use wavegate_device::{DeviceError, Result};
 use wavegate_provider::Block;
 
 use crate::event::{NO_EVENT, NO_WAITS};
@@ -14,9 +13,6 @@ use crate::failed;
 
 /// A bulk copy goes a piece at a time, so that a wave's own copy never waits long behind it.
 const PIECE_BYTES: usize = 8 << 20;
-/// Freed buffers are kept for reuse up to this many, and up to one part in this many of the device.
-const SPARE_BUFFERS: usize = 64;
-const SPARE_SHARE: u64 = 64;
 
 static ALLOCATED_BYTES: AtomicU64 = AtomicU64::new(0);
 
@@ -29,9 +25,6 @@ pub struct Heap {
     context: &'static Context,
     transfers: CommandQueue,
     serials: AtomicU64,
-    /// Oldest first.
-    spare: Mutex<VecDeque<Buffer>>,
-    spare_bytes: usize,
     /// Releasing a buffer may wait for the whole device, so a thread of its own does that.
     releases: Sender<Buffer>,
     spare_pinned: Mutex<Vec<Mapping>>,
@@ -64,11 +57,7 @@ pub struct Pinned {
 }
 
 impl Heap {
-    pub fn new(
-        context: &'static Context,
-        transfers: CommandQueue,
-        device_bytes: u64,
-    ) -> Result<Self> {
+    pub fn new(context: &'static Context, transfers: CommandQueue) -> Result<Self> {
         let (releases, released) = mpsc::channel();
         let releaser = std::thread::Builder::new().name("release".into());
         releaser.spawn(move || released.into_iter().for_each(drop)).map_err(|error| {
@@ -78,8 +67,6 @@ impl Heap {
             context,
             transfers,
             serials: AtomicU64::new(1),
-            spare: Mutex::default(),
-            spare_bytes: (device_bytes / SPARE_SHARE) as usize,
             releases,
             spare_pinned: Mutex::default(),
         })
@@ -87,18 +74,8 @@ impl Heap {
 
     pub fn allocate(&'static self, bytes: usize) -> Result<Allocation> {
         let bytes = bytes.max(1);
-        let spare = {
-            let mut spare = self.spare.lock();
-            spare.iter().rposition(|spare| spare.bytes == bytes).and_then(|at| spare.remove(at))
-        };
-        let buffer = match spare {
-            Some(buffer) => buffer,
-            None => Buffer {
-                memory: self.create(MemFlags::READ_WRITE, bytes)?,
-                serial: self.serials.fetch_add(1, Ordering::Relaxed),
-                bytes,
-            },
-        };
+        let memory = self.create(MemFlags::READ_WRITE, bytes)?;
+        let buffer = Buffer { memory, serial: self.serials.fetch_add(1, Ordering::Relaxed), bytes };
         ALLOCATED_BYTES.fetch_add(bytes as u64, Ordering::Relaxed);
         Ok(Allocation { heap: self, buffer: Some(buffer) })
     }
@@ -143,19 +120,9 @@ impl Heap {
         unsafe { cl::create_buffer::<_, u8>(self.context, flags, bytes, None) }.map_err(failed)
     }
 
-    fn recycle(&self, buffer: Buffer) {
+    fn release(&self, buffer: Buffer) {
         ALLOCATED_BYTES.fetch_sub(buffer.bytes as u64, Ordering::Relaxed);
-        let release = |buffer| self.releases.send(buffer).expect("the thread outlives its sender");
-        if buffer.bytes > self.spare_bytes {
-            return release(buffer);
-        }
-        let mut spare = self.spare.lock();
-        spare.push_back(buffer);
-        while spare.len() > SPARE_BUFFERS
-            || spare.iter().map(|spare| spare.bytes).sum::<usize>() > self.spare_bytes
-        {
-            spare.pop_front().into_iter().for_each(release);
-        }
+        self.releases.send(buffer).expect("the thread outlives its sender");
     }
 }
 
@@ -178,15 +145,9 @@ impl Block for Allocation {
     }
 }
 
-impl Memory for Allocation {
-    fn read(&self, into: &mut [u8]) -> Result<()> {
-        self.read_at(0, into)
-    }
-}
-
 impl Drop for Allocation {
     fn drop(&mut self) {
-        self.buffer.take().into_iter().for_each(|buffer| self.heap.recycle(buffer));
+        self.buffer.take().into_iter().for_each(|buffer| self.heap.release(buffer));
     }
 }
 

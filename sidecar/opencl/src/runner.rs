@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
+use std::time::Instant;
 
 use ocl::core::{self as cl, CommandQueue, Event};
 use ocl::ffi::{CL_FALSE, cl_mem, clEnqueueFillBuffer, clEnqueueReadBuffer, clEnqueueWriteBuffer};
@@ -23,6 +24,7 @@ pub struct OpenClRunner {
     host: Pinned,
     lane: &'static CommandQueue,
     segment: usize,
+    submitted: Instant,
     /// Of the segment in flight: its start, the end of each step if they are timed, and its end.
     marks: Vec<Event>,
     /// Empty unless the run is profiled.
@@ -42,6 +44,7 @@ impl OpenClRunner {
             encoder: Encoder::new(shared, executable, memory),
             lane: &shared.lanes[0],
             segment: 0,
+            submitted: Instant::now(),
             marks: Vec::new(),
             step_times: Vec::new(),
             waker: None,
@@ -115,18 +118,22 @@ impl OpenClRunner {
         self.marks.last().expect("a segment is in flight")
     }
 
-    fn ended(&mut self) -> Result<Ended> {
-        let times: Vec<_> = self.marks.iter().map(event::ended_ns).collect::<Result<_>>()?;
+    fn ended(&mut self) -> Ended {
+        let times: Vec<_> = self.marks.iter().map(event::ended_ns).collect();
+        let between = |start: Option<u64>, end: Option<u64>| end?.checked_sub(start?);
         let executable = self.executable().clone();
         let segment = &executable.segments[self.segment];
         if !self.step_times.is_empty() {
             for (step, span) in segment.sequence().zip(times.windows(2)) {
-                self.step_times[step] += span[1].saturating_sub(span[0]);
+                self.step_times[step] += between(span[0], span[1]).unwrap_or(0);
             }
         }
         let flag = self.host.bytes()[executable.layout.mirror_bytes()];
-        let device_ns = times[times.len() - 1].saturating_sub(times[0]);
-        Ok(Ended { device_ns, running: segment.running.is_some() && flag != 0 })
+        // The device cannot have taken longer than the host has waited.
+        let waited_ns = self.submitted.elapsed().as_nanos() as u64;
+        let device_ns =
+            between(times[0], times[times.len() - 1]).map_or(waited_ns, |ns| ns.min(waited_ns));
+        Ended { device_ns, running: segment.running.is_some() && flag != 0 }
     }
 }
 
@@ -155,6 +162,7 @@ impl Runner for OpenClRunner {
 
     fn submit(&mut self, lane: usize, uploads: &[Upload], segment: usize) -> Result<()> {
         (self.lane, self.segment) = (&self.shared.lanes[lane], segment);
+        self.submitted = Instant::now();
         self.marks.clear();
         let enqueued = self.enqueue(uploads).and_then(|()| match &self.waker {
             Some(waker) => event::wake_after(self.end(), waker),
@@ -178,7 +186,7 @@ impl Runner for OpenClRunner {
         if !event::is_complete(self.end()).map_err(indeterminate)? {
             return Poll::Pending;
         }
-        Poll::Ready(self.ended())
+        Poll::Ready(Ok(self.ended()))
     }
 
     fn step_times(&self) -> Vec<u64> {

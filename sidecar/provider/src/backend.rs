@@ -7,7 +7,7 @@ use std::time::Duration;
 use wavegate_compiler::ir::Kernel;
 use wavegate_compiler::schedule::{Command, Work};
 use wavegate_compiler::target::Target;
-use wavegate_device::{Armed, DeviceError, Memory, Result};
+use wavegate_device::{Armed, DeviceError, Result};
 use wavegate_protocol::{Candidate, Candidates, DeviceInfo, GraphUpdate, Region};
 use wavegate_wave::TensorType;
 use wavegate_wave::program::Window;
@@ -122,7 +122,7 @@ impl Rates {
 }
 
 /// One allocation of device memory.
-pub trait Block: Memory {
+pub trait Block: Send + Sync + 'static {
     /// Copies bytes out, and returns when they have arrived.
     fn read_at(&self, offset: usize, into: &mut [u8]) -> Result<()>;
 }

@@ -10,6 +10,7 @@ use std::thread;
 use wavegate_device::{Armed, Bindings, DeviceError, Finished, Frame, Memory, Result, Source};
 use wavegate_protocol::{DeviceTime, GraphUpdate, KernelTime};
 
+use crate::resident::Resident;
 use crate::{Backend, Block, Executable, FrameMemory, Runner, Upload};
 
 pub struct SegmentedFrame<B: Backend> {
@@ -93,7 +94,7 @@ impl<B: Backend> SegmentedFrame<B> {
     }
 
     fn bind_resident(&mut self, slot: usize, memory: &Arc<dyn Memory>) -> Result<()> {
-        let block = (&**memory as &dyn Any).downcast_ref();
+        let block = (&**memory as &dyn Any).downcast_ref().map(Resident::block);
         let block = block.filter(|_| self.executable.layout.staged(slot).is_none());
         self.runner.bind(slot, block.ok_or_else(|| misbound(slot))?);
         Ok(())

@@ -11,6 +11,7 @@ use wavegate_protocol::{Candidate, DeviceInfo, Region};
 use wavegate_wave::program::{Prim, Program};
 
 use crate::kernels::KernelCache;
+use crate::resident::Spares;
 use crate::route::{Admitted, ScheduleRoute};
 use crate::{Backend, Features, Graphs, Layout, segment};
 
@@ -20,6 +21,7 @@ const ROUTE_KERNELS: usize = 1024;
 pub struct Provider<B: Backend> {
     backend: Arc<B>,
     kernels: Arc<KernelCache<B>>,
+    spares: Arc<Spares<B::Block>>,
     /// Holding them keeps them loaded.
     ready_built: OnceLock<Vec<Arc<B::Kernel>>>,
 }
@@ -27,7 +29,8 @@ pub struct Provider<B: Backend> {
 impl<B: Backend> Provider<B> {
     pub fn new(backend: B) -> Arc<Self> {
         let kernels = Arc::new(KernelCache::new());
-        Arc::new(Self { backend: Arc::new(backend), kernels, ready_built: OnceLock::new() })
+        let spares = Spares::new(backend.info().memory_bytes);
+        Arc::new(Self { backend: Arc::new(backend), kernels, spares, ready_built: OnceLock::new() })
     }
 
     /// Loads the ready-built kernels. Until then, a route compiles those that it needs.
@@ -87,11 +90,12 @@ impl<B: Backend> Device for Provider<B> {
     }
 
     fn load(&self, bytes: Region) -> Result<Arc<dyn Memory>> {
-        Ok(Arc::new(self.backend.load(&bytes)?))
+        Ok(Arc::new(self.spares.resident(self.backend.load(&bytes)?, bytes.len())))
     }
 
     fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>> {
-        Ok(Arc::new(self.backend.allocate(bytes.max(1))?))
+        let block = self.spares.take(bytes).map_or_else(|| self.backend.allocate(bytes), Ok)?;
+        Ok(Arc::new(self.spares.resident(block, bytes)))
     }
 
     /// Ready-built kernels are for a wave's first runs, so they are launched one by one. Fused

@@ -101,3 +101,43 @@ impl Cutter {
         next - 1
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use wavegate_compiler::schedule::{Base, Launch};
+
+    use super::*;
+
+    fn launches(count: usize) -> Vec<Command> {
+        let launch = Launch { kernel: 0, groups: 1, buffers: vec![], arguments: vec![], label: "" };
+        vec![Command::Launch(launch); count]
+    }
+
+    /// The steps of each segment that runs, when loops' flags read as `flags` in turn.
+    fn walk(segments: &[Segment], flags: &[bool]) -> Vec<Range<usize>> {
+        let (mut flags, mut at, mut walked) = (flags.iter(), 0, Vec::new());
+        while let Some(segment) = segments.get(at) {
+            walked.push(segment.steps.clone());
+            let running = segment.running.is_some() && *flags.next().unwrap();
+            at = if running { segment.next_if_running } else { segment.next };
+        }
+        walked
+    }
+
+    #[test]
+    fn slow_steps_and_long_lists_are_cut() {
+        assert_eq!(walk(&cut(&launches(5), SEGMENT_TIME / 2), &[]), [0..2, 2..4, 4..5]);
+        let many = cut(&launches(SEGMENT_STEPS + 1), Duration::ZERO);
+        assert_eq!(walk(&many, &[]), [0..SEGMENT_STEPS, SEGMENT_STEPS..SEGMENT_STEPS + 1]);
+    }
+
+    #[test]
+    fn a_body_that_is_cut_runs_whole_in_each_turn() {
+        let running = Place { base: Base::Scratch, offset: 0 };
+        let repeat = Command::Repeat(Repeat { running, body: launches(3), predicated: true });
+        let segments = cut(&[launches(1), vec![repeat], launches(1)].concat(), SEGMENT_TIME / 2);
+        assert!(segments.iter().all(|segment| segment.turns == 1 && !segment.loops));
+        assert_eq!(walk(&segments, &[false]), [0..1, 4..5]);
+        assert_eq!(walk(&segments, &[true, true, false]), [0..1, 1..3, 3..4, 1..3, 3..4, 4..5]);
+    }
+}

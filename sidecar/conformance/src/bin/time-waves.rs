@@ -102,17 +102,23 @@ fn time_route(
         route.build().and_then(|()| route.frame(None)).map_err(|error| error.to_string())?;
     bound.run(&mut *frame, false);
     let (first, started) = (started.elapsed(), Instant::now());
-    let (mut wall, mut busy) = (Vec::new(), Vec::new());
-    while wall.len() < RUNS && (wall.is_empty() || started.elapsed() < TIME) {
+    let mut runs = Vec::new();
+    while runs.len() < RUNS && (runs.is_empty() || started.elapsed() < TIME) {
         let run = Instant::now();
         bound.renew_outputs(device);
-        busy.push(Duration::from_nanos(bound.run(&mut *frame, false).device_time.ns));
-        wall.push(run.elapsed());
+        let allocated = run.elapsed();
+        bound.start(&mut *frame, false);
+        let submitted = run.elapsed();
+        let busy = Duration::from_nanos(bound.finish(&mut *frame).device_time.ns);
+        runs.push([run.elapsed(), busy, allocated, submitted - allocated, route.estimate(), first]);
     }
-    let (name, estimate, [wall, busy]) = (name(route), route.estimate(), [wall, busy].map(median));
-    println!(
-        "  {name:36} {wall:>9.1?}  device {busy:>9.1?}  estimate {estimate:>9.1?}  first {first:>9.1?}"
-    );
+    print!("  {:34}", name(route));
+    for (column, title) in
+        ["", "device", "allocate", "submit", "estimate", "first"].iter().enumerate()
+    {
+        print!(" {title} {:>8.1?}", median(runs.iter().map(|run| run[column]).collect()));
+    }
+    println!();
     if kernels {
         bound.run(&mut *frame, true);
         for kernel in bound.run(&mut *frame, true).kernels {

@@ -5,7 +5,7 @@ use wavegate_conformance::workloads::{node, node_with};
 use wavegate_conformance::{Case, devices};
 use wavegate_wave::{Dtype, HostTensor, Scalar, TensorType};
 
-use crate::{DEVICES, assert_no_faults, compiles_slowly};
+use crate::{assert_no_faults, compiles_slowly};
 
 const FLOATS: [f64; 16] = [
     0.0,
@@ -69,7 +69,6 @@ pub fn table(dtype: Dtype) -> Case {
 
 #[test]
 fn edge_values_behave_the_same_everywhere() {
-    let _shared = DEVICES.read();
     let mut faults = Vec::new();
     for &dtype in Dtype::ALL.iter().filter(|&&dtype| dtype != Dtype::Bool) {
         let case = table(dtype);

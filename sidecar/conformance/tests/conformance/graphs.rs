@@ -10,7 +10,7 @@ use wavegate_device::{Device, Frame, Route, Staging};
 use wavegate_protocol::{Candidate, DeviceKind, GraphUpdate};
 use wavegate_wave::Dtype;
 
-use crate::{DEVICES, loops};
+use crate::loops;
 
 /// With library calls, if the case can have any.
 fn graph_route(device: &dyn Device, case: &Case, staging: &Staging) -> Arc<dyn Route> {
@@ -40,7 +40,6 @@ fn run_after(
 }
 
 fn assert_update(from: &Case, to: &Case, expected: impl Fn(GraphUpdate) -> bool) {
-    let _shared = DEVICES.read();
     for device in devices_of(DeviceKind::Cuda) {
         let (frame, first) = run_after(device, None, from);
         assert_eq!(first, None);
@@ -91,7 +90,6 @@ fn a_node_of_another_type_is_refused_for_another_reason() {
 
 #[test]
 fn a_graph_follows_resident_tensors_that_move_back_and_forth() {
-    let _shared = DEVICES.read();
     let cases = [0, 1, 2].map(|seed| square(&mut Rng::with_seed(seed)));
     let (case, mut staging) = (&cases[0], cases[0].staging(|_| true));
     staging.operands.fill(false);

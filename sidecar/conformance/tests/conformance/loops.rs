@@ -8,7 +8,7 @@ use wavegate_conformance::workloads::{node_with, nodes, price, scalar};
 use wavegate_conformance::{Bound, Case, devices, name, whole};
 use wavegate_wave::{Dtype, HostTensor, TensorType};
 
-use crate::{DEVICES, check_everywhere};
+use crate::check_everywhere;
 
 fn repeat(node: &str, carried: &str, body: Vec<Value>, outputs: [&str; 2]) -> Value {
     let inputs = json!({
@@ -49,7 +49,6 @@ fn loops_nest() {
 
 #[test]
 fn an_endless_loop_lets_another_wave_run_and_then_stops() {
-    let _shared = DEVICES.read();
     let (endless, other) = (counting(i64::MAX), price(10_001));
     let (staging, other_staging) = (endless.staging(|_| true), other.staging(|_| true));
     for device in devices() {

@@ -11,26 +11,7 @@ mod nvrtc;
 mod schedules;
 mod waves;
 
-use std::ops::Range;
-
-use parking_lot::RwLock;
-use wavegate_conformance::{Case, devices, setting, skip};
-use wavegate_device::Device;
-use wavegate_protocol::DeviceKind;
-
-/// Tests share it, except one that counts a device's memory.
-static DEVICES: RwLock<()> = RwLock::new(());
-
-/// An OpenCL device on the CPU takes most of a second to compile each kernel.
-fn compiles_slowly(device: &dyn Device) -> bool {
-    device.info().id.kind == DeviceKind::Opencl && device.info().memory == "host"
-}
-
-fn seeds(default: u64) -> Range<u64> {
-    let Some(range) = setting("SEEDS") else { return 0..default };
-    let (start, end) = range.split_once("..").expect("WAVEGATE_TEST_SEEDS is START..END");
-    start.parse().unwrap()..end.parse().unwrap()
-}
+use wavegate_conformance::{Case, compiles_slowly, devices, seeds, skip};
 
 fn assert_no_faults(faults: &[String]) {
     assert!(
@@ -43,7 +24,6 @@ fn assert_no_faults(faults: &[String]) {
 
 /// Checks each case on each device, with its small tensors staged.
 fn check_everywhere(cases: impl IntoIterator<Item = Case>) {
-    let _shared = DEVICES.read();
     let mut faults = Vec::new();
     for (position, case) in cases.into_iter().enumerate() {
         let staging = case.staging(|ty| ty.bytes() <= 4096);

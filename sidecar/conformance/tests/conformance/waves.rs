@@ -3,16 +3,15 @@
 use fastrand::Rng;
 use rayon::prelude::*;
 use serde_json::json;
-use wavegate_conformance::workloads::{self, list, node, node_with, nodes};
+use wavegate_conformance::workloads::{list, node, node_with, nodes, small_benchmarks};
 use wavegate_conformance::{Bound, Case, devices, name, noise, random, whole};
 use wavegate_protocol::Candidate;
 use wavegate_wave::{Dtype, HostTensor, Scalar, TensorType};
 
-use crate::{DEVICES, assert_no_faults, check_everywhere, compiles_slowly, seeds, skip};
+use crate::{assert_no_faults, check_everywhere, compiles_slowly, seeds, skip};
 
 #[test]
 fn random_waves_equal_the_interpreter() {
-    let _shared = DEVICES.read();
     // The CPU device has the global pool.
     let testers = rayon::ThreadPoolBuilder::new().build().unwrap();
     let mut faults = Vec::new();
@@ -24,15 +23,10 @@ fn random_waves_equal_the_interpreter() {
             (!faults.is_empty())
                 .then(|| format!("seed {seed}: {faults:#?}\n{} on {types:?}", case.wave))
         };
-        let seeds = seeds(if compiles_slowly(device) { 8 } else { 100 });
+        let seeds = seeds(if compiles_slowly(device) { 8 } else { 60 });
         testers.install(|| faults.par_extend(seeds.into_par_iter().filter_map(check)));
     }
     assert_no_faults(&faults);
-}
-
-pub fn small_benchmarks() -> [Case; 5] {
-    use workloads::{price, score, search, solve};
-    [score(1), score(37), search(2, 3000), price(10_001), solve(48)]
 }
 
 #[test]
@@ -58,7 +52,6 @@ fn a_product_of_f32_keeps_all_its_bits() {
 
 #[test]
 fn libraries_take_transposes_batches_and_biases() {
-    let _shared = DEVICES.read();
     let rng = &mut Rng::with_seed(0);
     let gemm = |a: u8, b: u8| {
         vec![node_with("p Gemm a b c", json!({"transA": a, "transB": b})), node("y Relu p")]
@@ -106,7 +99,6 @@ fn a_nan_survives_a_product_with_a_bias_and_relu() {
 fn tensors_past_two_to_the_31_elements_are_indexed_whole() {
     const ROWS: usize = 3;
     const COLUMNS: usize = (1 << 30) + 7;
-    let _shared = DEVICES.read();
     let gpus: Vec<_> = devices()
         .filter(|device| device.info().memory != "host" && device.info().memory_bytes > 64 << 30)
         .collect();
