@@ -4,14 +4,14 @@ use super::FAMILIES;
 use super::entry::{Attribute, Kind, Operator, Port};
 
 const INTRODUCTION: &str = include_str!("reference.md");
+const HEADER: &str = "| operator | T | inputs | outputs | attributes | result |\n\
+                      | --- | --- | --- | --- | --- | --- |\n";
 
 /// The text of `docs/operators.md`.
 pub fn operator_reference() -> String {
     let mut page = INTRODUCTION.to_owned();
     for (family, tables) in FAMILIES {
-        page +=
-            &format!("\n## {family}\n\n| operator | inputs | outputs | attributes | result |\n");
-        page += "| --- | --- | --- | --- | --- |\n";
+        page += &format!("\n## {family}\n\n{HEADER}");
         page.extend(tables.iter().copied().flatten().map(row));
     }
     page
@@ -19,13 +19,12 @@ pub fn operator_reference() -> String {
 
 fn row(operator: &Operator) -> String {
     let Operator { name, about, class, .. } = operator;
-    let mut inputs = ports(operator.inputs);
-    if operator.inputs.iter().any(|port| port.class.is_none()) {
-        inputs += &format!(". T is {class}");
-    }
+    let has_data = operator.inputs.iter().any(|port| port.class.is_none());
+    let class = if has_data { class.to_string() } else { String::new() };
+    let (inputs, outputs) = (ports(operator.inputs), ports(operator.outputs));
     let attributes: Vec<_> = operator.attributes.iter().map(attribute).collect();
-    let (outputs, attributes) = (ports(operator.outputs), attributes.join("; "));
-    format!("| `{name}` | {inputs} | {outputs} | {attributes} | {about} |\n")
+    let attributes = attributes.join("; ");
+    format!("| `{name}` | {class} | {inputs} | {outputs} | {attributes} | {about} |\n")
 }
 
 fn ports(ports: &[Port]) -> String {
@@ -36,8 +35,8 @@ fn ports(ports: &[Port]) -> String {
             (false, true) => "+",
             (true, true) => "*",
         };
-        let dtype = port.class.map_or("T".to_owned(), |class| class.to_string());
-        format!("`{}{count}` {dtype}{}", port.name, if port.is_on_host { " (host)" } else { "" })
+        let dtype = port.class.map(|class| format!(": {class}")).unwrap_or_default();
+        format!("`{}{count}`{dtype}{}", port.name, if port.is_on_host { " (host)" } else { "" })
     };
     ports.iter().map(describe).collect::<Vec<_>>().join(", ")
 }

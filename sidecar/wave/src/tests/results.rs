@@ -122,3 +122,17 @@ fn halves_accumulate_in_f32() {
     gives("ReduceSum", &[ones()], json!({}), of("f16", json!([3000])));
     gives("MatMul", &[ones(), ones()], json!({}), of("f16", json!(3000)));
 }
+
+#[test]
+fn the_loop_in_the_reference_runs() {
+    let page = crate::operator_reference();
+    let example = page.split("```json").last().unwrap().split("```").next().unwrap();
+    let wave = json!({"nodes": [example.parse::<Json>().unwrap()], "outputs": ["small", "turns"]});
+    let inputs =
+        json!({"most": ints(&[9]), "x": of("f32", 6.into()), "bound": of("f32", 1.into())});
+    let expected = [of("f32", 0.75.into()), of("i64", 3.into())];
+    assert_eq!(
+        run(&json!({"wave": wave, "inputs": inputs})).unwrap(),
+        expected.map(|y| tensor(&y))
+    );
+}
