@@ -101,7 +101,8 @@ impl Device for Cpu {
             plan = fuse::plan(program, &Options { fused: true, keep_conv: false });
         }
         let schedule = native::schedule(&plan, cores);
-        let draft = |shapes| Ok(native::draft(schedule.clone()?, shapes, &self.kernels, cores));
+        let draft =
+            |shapes| Ok(native::draft(&plan, schedule.clone()?, shapes, &self.kernels, cores));
         consider(Candidate::GenericNativeCpu, draft(Shapes::Arguments));
         consider(Candidate::SpecializedNativeCpu, draft(Shapes::Constants));
         offer

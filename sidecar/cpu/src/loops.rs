@@ -1,5 +1,7 @@
 //! The arithmetic over a tile, compiled for each width of SIMD.
 
+use std::convert::identity;
+
 use pulp::Arch;
 use wavegate_wave::arithmetic::{self, Number, Visitor};
 use wavegate_wave::program::{Combine, Op};
@@ -31,16 +33,19 @@ impl Map {
     }
 }
 
+/// The least that an elementary function costs. Every simple operation on floats costs less.
+pub const FUNCTION_NS: f64 = 0.3;
+
 /// A guess at the time that an operation takes on one element.
 pub fn cost_ns(op: Op, argument: Dtype) -> f64 {
     use Op::*;
     match op {
-        Exp | Expm1 | Log | Log1p | Erf | Tanh if argument == Dtype::F32 => 0.3,
+        Exp | Expm1 | Log | Log1p | Erf | Tanh if argument == Dtype::F32 => FUNCTION_NS,
         Exp | Expm1 | Log | Log1p | Erf | Tanh | Sin | Cos | Tan | Asin | Acos | Atan | Sinh
         | Cosh => 10.0,
         Pow | Rem if argument.is_float() => 25.0,
         Pow | Div | Rem if argument.is_integer() => 4.0,
-        Div | Sqrt | Cast => 0.04 * argument.bytes() as f64,
+        Div | Sqrt | Cast => 0.035 * argument.bytes() as f64,
         _ => 0.01 * argument.bytes() as f64,
     }
 }
@@ -117,10 +122,10 @@ type FoldLoop = dyn Fn(Span, Span, usize, usize) + Send + Sync;
 impl Fold {
     pub fn new(op: Combine, dtype: Dtype) -> Self {
         Self(with_number!(dtype, A => match op {
-            Combine::Add => folding::<A>(Number::plus, Number::plus),
-            Combine::Mul => folding::<A>(Number::times, Number::times),
-            Combine::Max => folding::<A>(Number::maximum, Number::maximum),
-            Combine::Min => folding::<A>(Number::minimum, Number::minimum),
+            Combine::Add => folding(A::plus, A::to_total, Number::plus),
+            Combine::Mul => folding(A::times, identity, A::times),
+            Combine::Max => folding(<A as Number>::maximum, identity, Number::maximum),
+            Combine::Min => folding(<A as Number>::minimum, identity, Number::minimum),
         }))
     }
 
@@ -131,24 +136,25 @@ impl Fold {
     }
 }
 
-fn folding<A: Totalled>(
+fn folding<A: Number, T: Number>(
     combine: impl Fn(A, A) -> A + Copy + Send + Sync + 'static,
-    accumulate: impl Fn(A::Total, A::Total) -> A::Total + Copy + Send + Sync + 'static,
+    to_total: impl Fn(A) -> T + Copy + Send + Sync + 'static,
+    accumulate: impl Fn(T, T) -> T + Copy + Send + Sync + 'static,
 ) -> Box<FoldLoop> {
     Box::new(move |totals, tile, rows, columns| {
         // SAFETY: as `Fold::call` requires.
         let (totals, tile) =
-            unsafe { (totals.write::<A::Total>(0..rows), tile.read::<A>(0..rows * columns)) };
+            unsafe { (totals.write::<T>(0..rows), tile.read::<A>(0..rows * columns)) };
         widest(
             #[inline(always)]
             move || {
                 if columns == 1 {
                     for at in 0..totals.len().min(tile.len()) {
-                        totals[at] = accumulate(totals[at], tile[at].to_total());
+                        totals[at] = accumulate(totals[at], to_total(tile[at]));
                     }
                 } else {
                     for (total, row) in totals.iter_mut().zip(tile.chunks_exact(columns)) {
-                        *total = accumulate(*total, fold_row(row, combine).to_total());
+                        *total = accumulate(*total, to_total(fold_row(row, combine)));
                     }
                 }
             },

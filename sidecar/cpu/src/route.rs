@@ -14,7 +14,7 @@ use crate::memory::Block;
 use crate::run::{Outcome, Run};
 
 /// A run that one core should finish this soon is not worth handing to another thread.
-const INLINE_NS: f64 = 40_000.0;
+const INLINE_NS: f64 = 100_000.0;
 /// Waking a lane, and then the dispatch thread.
 const HAND_OVER_NS: f64 = 15_000.0;
 const STAGED_BYTES_PER_NS: f64 = 10.0;

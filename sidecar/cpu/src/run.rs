@@ -54,7 +54,7 @@ impl Run<'_> {
     pub fn each(&self, tasks: usize, task: &(dyn Fn(usize) -> Outcome + Sync)) -> Outcome {
         let checked = |index| self.check().and_then(|()| task(index));
         if self.parallel && tasks > 1 {
-            (0..tasks).into_par_iter().try_for_each(checked)
+            (0..tasks).into_par_iter().with_max_len(1).try_for_each(checked)
         } else {
             (0..tasks).try_for_each(checked)
         }

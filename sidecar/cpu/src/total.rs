@@ -2,6 +2,7 @@
 
 use wavegate_wave::Dtype;
 use wavegate_wave::arithmetic::Number;
+use wavegate_wave::program::Combine;
 
 /// An `f32` sum of ones stops growing at 2²⁴, so its total is an `f64`. The others are their own.
 pub trait Totalled: Number {
@@ -11,8 +12,8 @@ pub trait Totalled: Number {
     fn from_total(total: Self::Total) -> Self;
 }
 
-pub fn total_dtype(dtype: Dtype) -> Dtype {
-    if dtype == Dtype::F32 { Dtype::F64 } else { dtype }
+pub fn total_dtype(op: Combine, dtype: Dtype) -> Dtype {
+    if (op, dtype) == (Combine::Add, Dtype::F32) { Dtype::F64 } else { dtype }
 }
 
 macro_rules! totalled {

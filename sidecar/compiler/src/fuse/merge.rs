@@ -16,6 +16,10 @@ const LONG_ROW: usize = 16_384;
 /// This many rows keep a device busy without splitting any.
 const MANY_ROWS: usize = 64;
 
+/// The most reductions that wait for each other in one nest. Each is a pass that may compute all
+/// the earlier ones' terms again.
+const CHAINED_REDUCTIONS: usize = 4;
+
 pub fn merge(buffers: &[Buffer], steps: Vec<Step>) -> Vec<Step> {
     let mut merger = Merger { buffers, readers: vec![0; buffers.len()] };
     merger.count_readers(&steps);
@@ -179,7 +183,8 @@ fn is_worthwhile(first: &Nest, second: &Nest, joined: &Nest) -> bool {
         || shares_input();
     // A second pass over a row keeps it from being split among workers, and would see its stores.
     let few_long_rows = joined.column_count() > LONG_ROW && joined.row_count() < MANY_ROWS;
-    related && (is_one_pass(joined) || !few_long_rows && !is_in_place(joined))
+    let is_deep = || joined.stages().iter().any(|stage| stage.reductions > CHAINED_REDUCTIONS);
+    related && (is_one_pass(joined) || !few_long_rows && !is_in_place(joined) && !is_deep())
 }
 
 fn is_one_pass(nest: &Nest) -> bool {

@@ -145,7 +145,7 @@ fn reduce(
     let mut window = Shape::from_elem(1, point.len());
     axes.iter().for_each(|&axis| window[axis] = source.ty.shape()[axis]);
     let mut within = Shape::from_elem(0, point.len());
-    let wide = total_dtype(source.ty.dtype());
+    let wide = total_dtype(op, source.ty.dtype());
     let mut total = op.identity(wide);
     for _ in 0..window.iter().product() {
         run.check()?;

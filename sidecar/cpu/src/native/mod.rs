@@ -11,13 +11,15 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use smallvec::SmallVec;
-use wavegate_compiler::plan::{Plan, Step};
+use wavegate_compiler::plan::{Buffer, MatMul, Nest, Plan, Step, Term, TermKind};
 use wavegate_compiler::schedule::{self, Command, Launch, Schedule, Tier};
 use wavegate_compiler::target::Target;
 use wavegate_device::{DeviceError, Result};
+use wavegate_wave::program::Op;
 
 pub use self::kernels::Kernels;
 use self::kernels::{Compiled, Source};
+use crate::loops;
 use crate::route::{Cost, Draft, Executable};
 use crate::run::{Outcome, Run};
 
@@ -28,7 +30,9 @@ const TASKS_PER_CORE: usize = 4;
 const COMPILE_TIME: Duration = Duration::from_micros(500);
 const COMPILE_TIME_PER_VARIABLE: Duration = Duration::from_micros(10);
 const LAUNCH_NS: f64 = 50.0;
-const OPERATION_NS: f64 = 0.6;
+const OPERATION_NS: f64 = 0.25;
+/// Calling the arithmetic for one element, besides its own work.
+const CALL_NS: f64 = 8.0;
 const BYTE_NS: f64 = 0.1;
 /// What knowing the shapes leaves of the time.
 const SPECIALIZED_SHARE: f64 = 0.9;
@@ -56,7 +60,40 @@ pub fn schedule(plan: &Plan, cores: usize) -> Result<Arc<Schedule>, String> {
     }
 }
 
+/// A guess at the time that a step spends in calls, which a schedule counts as simple operations.
+fn calls_ns(buffers: &[Buffer], step: &Step) -> f64 {
+    let in_nest = |nest: &Nest| {
+        let call_ns = |term: &Term| match term.kind {
+            TermKind::Map(op, ref args) => {
+                let argument = nest.terms[args[0].0].dtype;
+                let own_ns = loops::cost_ns(op, argument);
+                let converts_half = op == Op::Cast && (argument.is_half() || term.dtype.is_half());
+                if converts_half || argument.is_float() && own_ns >= loops::FUNCTION_NS {
+                    CALL_NS + own_ns
+                } else {
+                    0.0
+                }
+            }
+            _ => 0.0,
+        };
+        // A pass over the columns computes again what it needs of the earlier ones.
+        let passes = nest.stages().iter().map(|stage| stage.reductions).fold(1, usize::max);
+        (passes * nest.row_count() * nest.column_count()) as f64
+            * nest.terms.iter().map(call_ns).sum::<f64>()
+    };
+    match step {
+        Step::Nest(nest) => in_nest(nest),
+        Step::MatMul(MatMul { left, k, epilogue, .. }) => {
+            let widened = if buffers[left.buffer.0].dtype.is_half() { *k } else { 0 };
+            in_nest(epilogue) + CALL_NS * widened as f64 * epilogue.row_count() as f64
+        }
+        Step::Repeat(repeat) => repeat.body.iter().map(|step| calls_ns(buffers, step)).sum(),
+        _ => 0.0,
+    }
+}
+
 pub fn draft(
+    plan: &Plan,
     schedule: Arc<Schedule>,
     shapes: Shapes,
     kernels: &Arc<Kernels>,
@@ -66,6 +103,7 @@ pub fn draft(
     let share = if shapes == Shapes::Constants { SPECIALIZED_SHARE } else { 1.0 };
     cost.add(work.launches as f64 * LAUNCH_NS, 1);
     cost.add(share * (work.operations as f64 * OPERATION_NS + work.bytes as f64 * BYTE_NS), cores);
+    cost.add(plan.steps.iter().map(|step| calls_ns(&plan.buffers, step)).sum(), cores);
     let (literals, scratch_bytes) = (schedule.literals.clone(), schedule.scratch_bytes);
     let native =
         Native { schedule, shapes, kernels: kernels.clone(), cores, calls: OnceLock::new() };

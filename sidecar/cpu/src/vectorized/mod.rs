@@ -3,6 +3,7 @@
 
 mod nest;
 mod product;
+mod strided;
 
 use wavegate_compiler::plan::{self, Buffer, BufferId, Plan, Role};
 use wavegate_compiler::schedule::{Base, Place};

@@ -1,6 +1,7 @@
 //! The CPU's candidates at the sizes where their code changes course. Random waves on every
 //! device are in the conformance crate.
 
+mod fusion;
 mod nests;
 mod products;
 mod routes;

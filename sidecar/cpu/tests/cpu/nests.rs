@@ -42,6 +42,17 @@ fn strided_and_gathered_loads_cross_tiles() {
 }
 
 #[test]
+fn pads_and_joins_move_whole_rows_or_single_elements() {
+    for shape in [[5, 40, 37], [2, 3, 1100], [90, 9, 3]] {
+        for axis in 0..3 {
+            let nodes =
+                vec![node_with("j Concat a b a", json!({"axis": axis})), node("y Pad j pads")];
+            check(&case(nodes, json!({"pads": list(&[0, 1, 2, 1, 0, 3])}), F32, &[&shape, &shape]));
+        }
+    }
+}
+
+#[test]
 fn a_sum_of_ones_goes_past_two_to_the_24() {
     const ONES: i64 = (1 << 24) + (1 << 12);
     let nodes = nodes("zero Mul a nothing; one Exp zero; ones Expand one shape; y ReduceSum ones");

@@ -191,7 +191,7 @@ impl Writer<'_> {
     fn fold(&mut self, reduction: TermId) {
         let term = &self.nest.terms[reduction.0];
         let TermKind::Reduce(op, source) = term.kind else { unreachable!("it is a reduction") };
-        let wide = total_dtype(term.dtype);
+        let wide = total_dtype(op, term.dtype);
         let register =
             self.push(Action::Fill(op.identity(wide).bits()), &[], Each::Row, wide, SIMPLE_NS);
         let args = [register, self.value(source, Each::Point)];
@@ -266,9 +266,9 @@ impl Writer<'_> {
                     dtype,
                 )
             }
-            TermKind::Reduce(..) => {
+            TermKind::Reduce(op, _) => {
                 let total = self.totals[id.0].expect("an earlier pass has folded it");
-                let wide = total_dtype(dtype);
+                let wide = total_dtype(*op, dtype);
                 if wide == dtype { total } else { self.map(Op::Cast, &[total], each, wide, dtype) }
             }
         }

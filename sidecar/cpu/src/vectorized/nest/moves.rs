@@ -6,6 +6,7 @@ use wavegate_wave::arithmetic::Number;
 
 use super::walk::Walk;
 use crate::span::Span;
+use crate::vectorized::strided::every;
 
 /// # Safety
 /// Nothing writes the elements at these points.
@@ -28,7 +29,12 @@ pub unsafe fn load<B: Number>(
                 match stride {
                     0 => to.fill(buffer.read(start as usize..start as usize + 1)[0]),
                     1 => to.copy_from_slice(buffer.read(start as usize..start as usize + to.len())),
-                    2 => load_strided(buffer.strided(start, 2, to.len()), 2, to),
+                    2 => every(
+                        2,
+                        buffer.read(start as usize..start as usize + 2 * to.len() - 1),
+                        to,
+                        |bits| bits,
+                    ),
                     _ => load_strided(buffer.strided(start, stride, to.len()), stride, to),
                 }
             }
@@ -89,9 +95,11 @@ pub unsafe fn store<B: Number>(buffer: Span, walk: &Walk, points: Range<usize>, 
 /// Nothing writes the elements at these positions.
 #[inline(always)]
 pub unsafe fn gather<B: Number>(buffer: Span, positions: &[usize], tile: &mut [B]) {
+    let last = positions.iter().fold(0, |last, &position| position.max(last));
+    let first = buffer.strided::<B>(0, last as i64, 2);
     for (element, &position) in tile.iter_mut().zip(positions) {
-        // SAFETY: the caller rules out writers.
-        *element = unsafe { buffer.read(position..position + 1) }[0];
+        // SAFETY: the greatest position has been checked, and the caller rules out writers.
+        *element = unsafe { first.add(position).read() };
     }
 }
 

@@ -18,7 +18,7 @@ const DEPTH: usize = 2048;
 /// The lines of the large operand that are read side by side.
 const LINES: usize = 4;
 /// How far ahead a line is fetched. Past its end there is usually the next one.
-const AHEAD_BYTES: usize = 1024;
+const AHEAD_BYTES: usize = 2048;
 
 #[derive(Clone, Copy)]
 pub enum Large {

@@ -76,9 +76,9 @@ impl Method {
         }
     }
 
-    pub fn compile(self, dtype: Dtype) -> Multiply {
+    pub fn compile(self, dtype: Dtype, arch: Arch) -> Multiply {
         if dtype.is_float() {
-            return arch().dispatch(ForFloats(self, dtype));
+            return arch.dispatch(ForFloats(self, dtype));
         }
         with_width!(dtype.bytes(), Bits => self.compile_as::<Bits, _>(Integers::default(), dtype))
     }
@@ -100,7 +100,7 @@ impl Method {
     }
 }
 
-fn arch() -> Arch {
+pub fn arch() -> Arch {
     if simd::has_f16c() { Arch::new() } else { Arch::Scalar }
 }
 
@@ -126,6 +126,78 @@ impl WithSimd for ForFloats {
             Dtype::Bf16 => method.compile_as::<Bf16, _>(singles, dtype),
             Dtype::F32 => method.compile_as::<f32, _>(singles, dtype),
             _ => method.compile_as::<f64, _>(Floats::<S, f64>::new(simd), dtype),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicBool;
+
+    use wavegate_wave::{HostTensor, TensorType};
+
+    use super::super::operand::{Area, Matrix, Operand};
+    use super::*;
+    use crate::memory;
+    use crate::run::Run;
+    use crate::span::Span;
+
+    const M: usize = 11;
+    const N: usize = 53;
+    const K: usize = 37;
+    const PITCH: usize = N.next_multiple_of(tiles::MOST_LANES);
+
+    fn element(position: usize) -> i128 {
+        (position * position % 7) as i128 - 3
+    }
+
+    /// Both operands are rows of `K` from one tensor.
+    fn product(multiply: &Multiply, dtype: Dtype) -> Vec<i128> {
+        let elements = (0..N * K).map(|position| Scalar::from_i128(dtype, element(position)));
+        let tensor = HostTensor::from_scalars(TensorType::new(dtype, &[N, K]).unwrap(), elements);
+        let operand = memory::Block::copy_of(tensor.unwrap().bytes());
+        let left =
+            Matrix { span: operand.span(), first: 0, row_stride: K as i64, column_stride: 1 };
+        let (none, stop) = (Span::default(), &AtomicBool::new(false));
+        let run = &Run {
+            operands: &[],
+            outputs: &[],
+            literals: none,
+            scratch: none,
+            stop,
+            parallel: false,
+            profile: None,
+        };
+        let (right, area) = (Operand::Matrix(left.transposed()), Area::new(&(0..M), &(0..N)));
+        let width = dtype.widened().bytes();
+        let mut sums = Workspace::new(M * PITCH * width);
+        multiply(&Block { run, left, right, depth: K, area, pitch: PITCH }, &mut sums).unwrap();
+        let rows = sums.elements(M * PITCH * width).chunks(PITCH * width);
+        let sums = rows.flat_map(|row| row.chunks(width).take(N));
+        sums.map(|bytes| Scalar::from_le_bytes(dtype.widened(), bytes).to_i128()).collect()
+    }
+
+    /// Whole waves only ever meet the widest that this machine has.
+    #[test]
+    fn narrower_instruction_sets_multiply_too() {
+        let mut sets = vec![Arch::Scalar, arch()];
+        #[cfg(target_arch = "x86_64")]
+        sets.extend(pulp::x86::V3::try_new().map(Arch::V3));
+        let dot =
+            |at: usize| (0..K).map(|k| element(at / N * K + k) * element(at % N * K + k)).sum();
+        let expected: Vec<i128> = (0..M * N).map(dot).collect();
+        for method in
+            [Method::Tiles, Method::Dots(Large::Left), Method::Dots(Large::Right), Method::Library]
+        {
+            for dtype in [Dtype::F16, Dtype::Bf16, Dtype::F32, Dtype::F64] {
+                for &set in &sets {
+                    assert_eq!(
+                        product(&method.compile(dtype, set), dtype),
+                        expected,
+                        "{dtype} on {set:?}"
+                    );
+                }
+            }
         }
     }
 }

@@ -187,7 +187,7 @@ impl Product {
             right,
             patches,
             method,
-            multiply: method.compile(dtype),
+            multiply: method.compile(dtype, method::arch()),
             epilogue,
             block,
             cost_ns,

@@ -7,6 +7,7 @@ use bytemuck::Zeroable;
 use super::patches::Patches;
 use super::simd::{self, Stored, Vectors};
 use crate::span::Span;
+use crate::vectorized::strided::overlapping;
 
 /// The elements of a row that are widened together before they are turned.
 const TURNED: usize = 128;
@@ -60,7 +61,8 @@ impl Ahead {
     pub fn fetch(&mut self) {
         const CACHE_LINE: usize = 64;
         const AT_ONCE: usize = 4;
-        for _ in 0..3 {
+        const BURSTS: usize = 3;
+        for _ in 0..BURSTS {
             if self.lines == 0 {
                 return;
             }
@@ -180,13 +182,6 @@ impl Matrix {
     }
 }
 
-/// The starts of pieces of `size` that cover a range, which is at least that long.
-#[inline(always)]
-pub fn overlapping(range: &Range<usize>, size: usize) -> impl Iterator<Item = usize> {
-    let (start, last) = (range.start, range.end - size);
-    (0..range.len().div_ceil(size)).map(move |piece| last.min(start + piece * size))
-}
-
 impl Operand<'_> {
     /// Copies an area to rows that start `pitch` apart.
     #[inline(never)]
@@ -216,14 +211,11 @@ pub fn widen<E: Stored, V: Vectors<Number = E::Number>>(
     from: &[E],
     to: &mut [E::Number],
 ) {
-    let Some(last) = to.len().checked_sub(V::LANES) else {
+    if to.len() < V::LANES {
         return to.iter_mut().zip(from).for_each(|(number, element)| *number = element.widen());
-    };
-    // The last vector overlaps the one before, which also keeps this from becoming a call to
-    // `memcpy`, too slow for such short rows.
+    }
     let from = &from[..to.len()];
-    for vector in 0..to.len().div_ceil(V::LANES) {
-        let at = last.min(vector * V::LANES);
+    for at in overlapping(&(0..to.len()), V::LANES) {
         simd::store::<V>(E::load(vectors, &from[at..]), &mut to[at..]);
     }
 }

@@ -7,9 +7,10 @@ use bytemuck::Zeroable;
 use smallvec::SmallVec;
 use wavegate_compiler::plan::Conv;
 
-use super::operand::{Area, overlapping, widen};
+use super::operand::{Area, widen};
 use super::simd::{Stored, Vectors};
 use crate::span::Span;
+use crate::vectorized::strided::every;
 
 /// One spatial axis.
 #[derive(Clone, Copy)]
@@ -80,7 +81,8 @@ impl Patches {
             input: input.1[axis + 2],
             output: output.1[axis + 2],
             taps: weights.1[axis + 2],
-            stride: window.strides[axis],
+            // A stride that is never taken may be too large to multiply.
+            stride: if output.1[axis + 2] > 1 { window.strides[axis] } else { 1 },
             dilation: window.dilations[axis],
             pad: window.pads[axis].0,
         };
@@ -151,8 +153,7 @@ impl Patches {
                     let (from, to) = (&from[*source..], &mut to[columns.clone()]);
                     match self.axes[0].stride {
                         1 => widen(vectors, &from[..to.len()], to),
-                        2 => every_other(from, to),
-                        stride => every(stride, from, to),
+                        stride => every(stride, from, to, E::widen),
                     }
                 }
                 for gap in gaps {
@@ -163,29 +164,5 @@ impl Patches {
                 }
             }
         }
-    }
-}
-
-#[inline(always)]
-fn every<E: Stored>(stride: usize, from: &[E], to: &mut [E::Number]) {
-    let last = to.len() - 1;
-    for (number, elements) in to.iter_mut().zip(from[..last * stride].chunks_exact(stride)) {
-        *number = elements[0].widen();
-    }
-    to[last] = from[last * stride].widen();
-}
-
-/// In pieces of a fixed size, which become shuffles however short the row is.
-#[inline(always)]
-fn every_other<E: Stored>(from: &[E], to: &mut [E::Number]) {
-    const PIECE: usize = 8;
-    if to.len() < PIECE || from.len() < 2 * to.len() {
-        return every(2, from, to);
-    }
-    for at in overlapping(&(0..to.len()), PIECE) {
-        let pairs: [E; 2 * PIECE] =
-            *from[2 * at..].first_chunk().expect("the length has been checked");
-        to[at..at + PIECE]
-            .copy_from_slice(&std::array::from_fn::<_, PIECE, _>(|pair| pairs[2 * pair].widen()));
     }
 }
