@@ -83,8 +83,9 @@ pub fn price(options: usize) -> Case {
     Case::new(wave, &inputs).unwrap().within(1e-5, 0.0)
 }
 
-/// Repeats `x ← Mx + b` until it settles, which takes about 600 turns.
-pub fn solve(extent: usize) -> Case {
+/// Repeats `x ← Mx + b` until it settles. `M` shrinks a vector by about `factor`, and 0.99 takes
+/// about 600 turns.
+pub fn solve(extent: usize, factor: f64) -> Case {
     let body = json!({
         "inputs": {"turn": {"dtype": "i64", "shape": []}, "x": {"dtype": "f32", "shape": [extent, 1]}},
         "nodes": nodes("p MatMul m x; y Add p b; d Sub y x; a Abs d; most ReduceMax a; on GreaterOrEqual most least"),
@@ -96,10 +97,10 @@ pub fn solve(extent: usize) -> Case {
         "outputs": ["settled"],
     });
     let rng = &mut Rng::with_seed(4);
-    let m = noise(rng, F32, &[extent, extent], 0.0, 1.98 / extent as f64);
+    let m = noise(rng, F32, &[extent, extent], 0.0, 2.0 * factor / extent as f64);
     Case::new(wave, &[("m", m), ("b", noise(rng, F32, &[extent, 1], 0.0, 1.0))])
         .unwrap()
-        .within(0.0, 1e-3)
+        .within(2e-3, 1e-4)
 }
 
 pub fn matmul(dtype: Dtype, [m, n, k]: [usize; 3]) -> Case {
@@ -112,5 +113,5 @@ pub fn matmul(dtype: Dtype, [m, n, k]: [usize; 3]) -> Case {
 
 /// Each at a size that the interpreter can check.
 pub fn small_benchmarks() -> [Case; 5] {
-    [score(1), score(37), search(2, 3000), price(10_001), solve(48)]
+    [score(1), score(37), search(2, 3000), price(10_001), solve(48, 0.85)]
 }

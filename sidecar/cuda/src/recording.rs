@@ -12,15 +12,20 @@ use crate::backend::Cuda;
 use crate::encode::Bound;
 use crate::graph::{Node, Replay};
 
+/// Instantiating a graph costs many updates, so addresses must alternate this often first.
+const RETURNS_FOR_ALTERNATE: u32 = 8;
+
 /// A segment's graph, if it has been recorded.
 #[derive(Default)]
 pub struct Recordings {
     current: Option<Recording>,
-    /// A job that replaces a kept tensor makes its address alternate. Where each move would mean
-    /// recording everything again, the other address gets a graph of its own.
+    /// A job that replaces a kept tensor makes its address alternate, and a graph that has been
+    /// updated is slower to launch. So the other address comes to have a graph of its own.
     alternate: Option<Recording>,
     /// The resident addresses before they last moved.
     previous: Option<Vec<u64>>,
+    /// How many moves in a row have gone back to those.
+    returns: u32,
 }
 
 impl Recordings {
@@ -43,14 +48,16 @@ impl Recordings {
             return Ok(None);
         }
         let Some(old) = self.current.take() else { return self.record(None, bound, segment) };
+        let previous = replace(&mut self.previous, old.residents.clone());
+        self.returns =
+            if previous.as_ref() == Some(&bound.residents) { self.returns + 1 } else { 0 };
+        if self.returns >= RETURNS_FOR_ALTERNATE {
+            (self.alternate, self.returns) = (Some(old), 0);
+            return self.record(None, bound, segment);
+        }
         if let Some(moved) = old.moved_launches(bound, segment) {
             self.current = Some(old.patched(bound, &moved)?);
             return Ok((!moved.is_empty()).then_some(GraphUpdate::Success));
-        }
-        let previous = replace(&mut self.previous, old.residents.clone());
-        if self.alternate.is_none() && previous.as_ref() == Some(&bound.residents) {
-            self.alternate = Some(old);
-            return self.record(None, bound, segment);
         }
         self.record(Some(old), bound, segment)
     }

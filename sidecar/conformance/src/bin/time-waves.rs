@@ -56,7 +56,7 @@ fn workload(text: &str) -> Option<Case> {
         ("score", &[rows]) => score(rows),
         ("search", &[queries, rows]) => search(queries, rows),
         ("price", &[options]) => price(options),
-        ("solve", &[extent]) => solve(extent),
+        ("solve", &[extent]) => solve(extent, 0.99),
         ("f16", &[m, n, k]) => matmul(F16, [m, n, k]),
         ("f32", &[m, n, k]) => matmul(F32, [m, n, k]),
         _ => return None,

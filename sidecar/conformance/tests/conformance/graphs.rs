@@ -102,7 +102,9 @@ fn a_graph_follows_resident_tensors_that_move_back_and_forth() {
             let mut places = cases
                 .each_ref()
                 .map(|case| Bound::new(device, case.program(), &staging, &case.operands));
-            for (run, place) in [0, 1, 0, 1, 0, 2, 1, 0].into_iter().enumerate() {
+            for (run, place) in
+                [[0, 1].repeat(8), [2, 1].repeat(8), vec![0, 2]].concat().into_iter().enumerate()
+            {
                 let (bound, case) = (&mut places[place], &cases[place]);
                 bound.run(&mut *frame, false);
                 assert!(
