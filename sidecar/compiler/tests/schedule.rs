@@ -125,6 +125,14 @@ fn a_device_without_f64_refuses_it() {
     assert_eq!(generate(SOFTMAX, F64, &[&[4]], &target).unwrap_err(), "the device has no f64");
 }
 
+/// The planner tries only routes whose estimate is near the best.
+#[test]
+fn a_product_on_matrix_units_counts_as_less_work() {
+    let square: &[usize] = &[4096, 4096];
+    let operations = |dtype| on_cuda(LAYER, dtype, &[square, square]).work.operations;
+    assert!(4 * operations(F16) < operations(F32));
+}
+
 /// They are scheduled before their memory is refused, so no count may overflow on the way.
 #[test]
 fn the_largest_shapes_keep_their_true_size() {

@@ -5,10 +5,12 @@ use wavegate_wave::{Dtype, Shape};
 use super::place::Draft;
 use super::scheduler::Scheduler;
 use super::{Command, Dense, LibraryConv, Place, Tier, matmul, nest, ready, scan, scatter, sort};
-use crate::plan::{BufferId, Conv, Repeat, Step};
+use crate::plan::{Access, BufferId, Conv, MatMul, Repeat, Step};
 
 /// Up to this many elements, positions are `u32`, with room for padding and for `Val::divide`.
 pub const NARROW_ELEMENTS: usize = 1 << 30;
+/// About how many times faster matrix units multiply 16-bit floats than plain arithmetic does.
+const MATRIX_UNIT_SPEEDUP: usize = 8;
 
 impl Scheduler<'_> {
     pub fn steps(&mut self, steps: &[Step]) {
@@ -62,7 +64,11 @@ impl Scheduler<'_> {
         let touched = points.saturating_mul(operations);
         let bytes = used().map(|buffer| buffer.elements.min(touched) * buffer.dtype.bytes());
         self.work.bytes = self.work.bytes.saturating_add(bytes.sum::<usize>() as u64);
-        self.work.operations = self.work.operations.saturating_add(touched as u64);
+        let on_matrix_units = self.target.matrix_units
+            && matches!(step, Step::MatMul(MatMul { left: Access { buffer, .. }, .. })
+                | Step::Conv(Conv { input: (buffer, _), .. }) if self.dtype(*buffer).is_half());
+        let cost = if on_matrix_units { touched / MATRIX_UNIT_SPEEDUP } else { touched };
+        self.work.operations = self.work.operations.saturating_add(cost as u64);
         let reach = largest.max(points).max(operations);
         let narrow = reach <= NARROW_ELEMENTS && self.tier == Tier::Generated;
         self.index = if narrow { Dtype::U32 } else { Dtype::U64 };
