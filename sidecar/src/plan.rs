@@ -55,7 +55,10 @@ impl Plan {
         };
         let planner =
             Planner::new(state.device.routes(program, &staging), spec.candidate, device, fits)?;
-        let has_loop = program.nodes.iter().any(|node| matches!(node.prim, Prim::Repeat { .. }));
+        let has_loop = program
+            .nodes
+            .iter()
+            .any(|node| matches!(node.prim, Prim::Repeat { .. } | Prim::Kernel(_)));
         Ok(Self { spec, contract, constants, planner, has_loop, resident_output_bytes })
     }
 

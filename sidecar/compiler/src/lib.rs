@@ -10,5 +10,6 @@ pub mod ir;
 pub mod memory;
 pub mod plan;
 pub mod schedule;
+pub mod shader;
 pub mod target;
 pub mod write;

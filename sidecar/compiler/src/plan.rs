@@ -2,6 +2,7 @@
 //! primitives have become the terms of one step. Nothing here depends on a device.
 
 use smallvec::SmallVec;
+use wavegate_wave::kernel::Dispatch;
 use wavegate_wave::program::{Combine, Op, Window};
 use wavegate_wave::{Dtype, HostTensor, Scalar, Shape, TensorType};
 
@@ -44,6 +45,7 @@ pub enum Step {
     Sort(Sort),
     Scatter(Scatter),
     Repeat(Repeat),
+    Kernel(TenantKernel),
 }
 
 /// A loop nest: independent rows, each of which may reduce over its columns, several times.
@@ -183,6 +185,16 @@ pub struct Repeat {
     pub body: Vec<Step>,
 }
 
+/// Works in place: earlier steps have filled all its buffers.
+#[derive(Clone, Debug)]
+pub struct TenantKernel {
+    pub dispatch: Dispatch,
+    /// One for each binding, dense.
+    pub buffers: Vec<BufferId>,
+    /// Zeros, if the kernel has a queue.
+    pub status: BufferId,
+}
+
 impl Step {
     /// The buffers whose earlier contents it needs, some perhaps twice.
     pub fn reads(&self) -> Vec<BufferId> {
@@ -194,6 +206,7 @@ impl Step {
             Self::Conv(conv) => vec![conv.input.0, conv.weights.0],
             Self::Scan(Scan { source, .. }) | Self::Sort(Sort { source, .. }) => vec![*source],
             Self::Scatter(scatter) => vec![scatter.target, scatter.positions, scatter.updates],
+            Self::Kernel(kernel) => kernel.buffers.iter().copied().chain([kernel.status]).collect(),
             Self::Repeat(Repeat { running, body }) => {
                 body.iter().flat_map(Self::reads).chain([*running]).collect()
             }
@@ -210,6 +223,11 @@ impl Step {
             Self::Scan(scan) => vec![scan.sums],
             Self::Sort(sort) => vec![sort.values, sort.origins],
             Self::Scatter(scatter) => vec![scatter.target],
+            Self::Kernel(TenantKernel { dispatch, buffers, status }) => {
+                let bound = buffers.iter().zip(&dispatch.translation.bindings);
+                let written = bound.filter(|(_, binding)| binding.is_written);
+                written.map(|(&buffer, _)| buffer).chain([*status]).collect()
+            }
             Self::Repeat(repeat) => repeat.body.iter().flat_map(Self::writes).collect(),
         }
     }

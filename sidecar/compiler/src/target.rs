@@ -17,6 +17,8 @@ pub struct Target {
     /// The most bytes of parameters that a kernel may take.
     pub parameter_bytes: usize,
     pub f64: bool,
+    /// Whether a running kernel can learn that it is [stopped](crate::ir::Expression::Stopped).
+    pub stops: bool,
     pub libraries: Libraries,
 }
 
@@ -40,6 +42,7 @@ impl Target {
             compute_units: multiprocessors,
             parameter_bytes: 4096,
             f64: true,
+            stops: true,
             libraries: Libraries::default(),
         }
     }
@@ -58,6 +61,7 @@ impl Target {
 
     /// Native code, where a workgroup is one work-item and one task for a core.
     pub fn cpu(cores: usize) -> Self {
-        Self { workgroup: 1, parameter_bytes: usize::MAX, ..Self::opencl(cores) }
+        let workgroup_bytes = wavegate_wave::limits::WORKGROUP_BYTES;
+        Self { workgroup: 1, workgroup_bytes, parameter_bytes: usize::MAX, ..Self::opencl(cores) }
     }
 }

@@ -46,7 +46,7 @@ pub fn describe() -> DeviceInfo {
         memory: "host".into(),
         memory_bytes: host::memory_bytes(),
         candidates: CANDIDATES.into_iter().collect(),
-        enqueue: Enqueue::default(),
+        enqueue: Enqueue { native: Vec::new(), emulated: true },
     }
 }
 
@@ -87,14 +87,16 @@ impl Device for Cpu {
             }
             Err(reason) => offer.refused.push((candidate, reason)),
         };
-        consider(Candidate::SharedRuntime, Ok(interpreter::draft(program)));
+        let has_kernel = program.nodes.iter().any(|node| matches!(node.prim, Prim::Kernel(_)));
+        let interpreted = (!has_kernel).then(|| interpreter::draft(program));
+        consider(Candidate::SharedRuntime, interpreted.ok_or("a Kernel must be compiled".into()));
         let cores = self.lanes.cores;
         let mut plan = fuse::plan(program, &Options { fused: true, keep_conv: true });
-        let draft = |products| vectorized::draft(&plan, products, cores);
-        consider(Candidate::VectorizedNativeCpu, Ok(draft(Products::Own)));
+        let draft = |products| vectorized::draft(&plan, products, &self.kernels, cores);
+        consider(Candidate::VectorizedNativeCpu, draft(Products::Own));
         consider(
             Candidate::CpuLibrary,
-            vectorized::suits_library(&plan).map(|()| draft(Products::Library)),
+            vectorized::suits_library(&plan).and_then(|()| draft(Products::Library)),
         );
 
         if program.nodes.iter().any(|node| matches!(node.prim, Prim::Conv { .. })) {

@@ -75,7 +75,10 @@ impl Ports {
         Self {
             operands: program.operands.iter().zip(&staging.operands).map(port).collect(),
             outputs: outputs.zip(&staging.outputs).map(port).collect(),
-            loops: program.nodes.iter().any(|node| node.prim == Prim::Turn),
+            loops: program
+                .nodes
+                .iter()
+                .any(|node| matches!(node.prim, Prim::Turn | Prim::Kernel(_))),
         }
     }
 

@@ -89,7 +89,7 @@ pub fn describe(ordinal: usize, card: Card) -> Result<(DeviceInfo, Features)> {
         memory: card.pci_address()?,
         memory_bytes: card.memory_bytes()? as u64,
         candidates: features.candidates(),
-        enqueue: Enqueue::default(),
+        enqueue: Enqueue { native: Vec::new(), emulated: true },
     };
     Ok((info, features))
 }
@@ -163,7 +163,9 @@ impl Backend for Cuda {
 
     fn compile(&self, kernel: &Kernel) -> Result<Function> {
         let module = self.loader.load(&write::source(kernel, write::Dialect::Cuda))?;
-        module.function(write::ENTRY, kernel.workgroup)
+        let mut function = module.function(write::ENTRY, kernel.workgroup)?;
+        function.polls = kernel.polls;
+        Ok(function)
     }
 
     fn workspace_bytes(&self, call: &Command, _layout: &Layout) -> Result<usize, String> {

@@ -8,6 +8,8 @@ extern "C" __device__ void cudaGraphSetConditional(u64 handle, unsigned value);
 struct Clock {
     u64 segment_start;
     u64 step_start;
+    // What tenants' kernels have seen of the host's stop flag.
+    u64 seen;
 };
 
 // Lets the next kernel start early, and waits until the one before has ended.
@@ -28,7 +30,10 @@ __device__ u64 now() {
 extern "C" __global__ void start(Clock *clock, uint4 *to, const uint4 *from, unsigned words) {
     follow();
     unsigned word = blockIdx.x * blockDim.x + threadIdx.x;
-    if (word == 0) clock->segment_start = clock->step_start = now();
+    if (word == 0) {
+        clock->segment_start = clock->step_start = now();
+        clock->seen = 0;
+    }
     if (word < words) to[word] = __ldcv(from + word);
 }
 

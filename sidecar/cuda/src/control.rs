@@ -12,6 +12,8 @@ use crate::mapped::{Mapped, MappedPool};
 pub const SOURCE: &str = include_str!("control.cu");
 /// Device memory for a `Clock`, padded so that what follows is aligned for the libraries.
 pub const CLOCK_BYTES: usize = 256;
+/// Where `seen` lies in it.
+pub const SEEN_OFFSET: u64 = 16;
 /// The unit in which `start` and `finish` copy.
 pub const WORD_BYTES: usize = 16;
 pub const WORKGROUP: u32 = 256;
@@ -56,8 +58,10 @@ impl Signal {
         (report != 0).then_some(Ended { device_ns: report >> 2, running: report & 2 != 0 })
     }
 
-    fn word(&self) -> &AtomicU64 {
-        // SAFETY: mapped memory is aligned, and the host reaches this word by no other way.
+    /// Not to be used once the signal has been dropped, when it may be another's.
+    pub(crate) fn word(&self) -> &'static AtomicU64 {
+        // SAFETY: mapped memory is aligned and never freed, and the host reaches this word by no
+        // other way.
         unsafe { AtomicU64::from_ptr(self.0.as_ptr().cast()) }
     }
 }

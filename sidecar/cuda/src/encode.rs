@@ -49,6 +49,8 @@ impl Bound {
     pub fn invocation<'a>(&self, launch: &Launch, function: &'a Function) -> Invocation<'a> {
         let buffers = launch.buffers.iter().map(|&place| self.address(place));
         let parameters = buffers.chain(launch.arguments.iter().map(|argument| argument.bits()));
+        let stop = [self.workspace + control::SEEN_OFFSET, self.stop.address()];
+        let parameters = parameters.chain(stop.into_iter().filter(|_| function.polls));
         Invocation { function, groups: launch.groups, parameters: parameters.collect() }
     }
 

@@ -17,6 +17,8 @@ pub struct Module {
 pub struct Function {
     handle: sys::CUfunction,
     workgroup: u32,
+    /// Whether it takes the stop flag.
+    pub polls: bool,
     _module: Arc<Module>,
 }
 
@@ -46,7 +48,7 @@ impl Module {
             call!(cuFuncLoad(handle))?;
             handle
         };
-        Ok(Function { handle, workgroup, _module: self.clone() })
+        Ok(Function { handle, workgroup, polls: false, _module: self.clone() })
     }
 }
 

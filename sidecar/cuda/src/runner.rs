@@ -1,6 +1,7 @@
 //! Runs a frame's segments on a lane, and watches for their ends.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -151,8 +152,8 @@ impl Runner for CudaRunner {
         Poll::Pending
     }
 
-    fn stop(&mut self) {
-        self.bound.stop.set(1);
+    fn stop_flag(&self) -> Option<&'static AtomicU64> {
+        Some(self.bound.stop.word())
     }
 
     fn step_times(&self) -> Vec<u64> {

@@ -77,6 +77,7 @@ impl Adapter {
         let workgroup = self.number(CL_DEVICE_MAX_WORK_GROUP_SIZE).max(1);
         target.workgroup = 1 << workgroup.min(target.workgroup.into()).ilog2();
         target.f64 = self.has("cl_khr_fp64");
+        target.stops = self.is_cpu() || self.has("cl_nv_create_buffer");
         target.libraries.matmul = clblast::dtypes(target.f64);
         Features {
             target,
@@ -101,7 +102,7 @@ impl Adapter {
             memory: self.shared_memory().unwrap_or_else(|| id.to_string()),
             memory_bytes: self.number(CL_DEVICE_GLOBAL_MEM_SIZE),
             candidates: features.candidates(),
-            enqueue: Enqueue { native, ..Enqueue::default() },
+            enqueue: Enqueue { native, emulated: features.target.stops },
         }
     }
 

@@ -16,6 +16,7 @@ use crate::command_buffer::Extension;
 use crate::kernel::{Compiler, Function};
 use crate::memory::{Allocation, Heap};
 use crate::runner::OpenClRunner;
+use crate::stop::StopFlags;
 use crate::{clblast, failed};
 
 pub struct OpenCl {
@@ -31,6 +32,7 @@ pub struct Shared {
     pub heap: Heap,
     pub lanes: Vec<CommandQueue>,
     pub command_buffers: Option<Extension>,
+    pub stop_flags: Option<StopFlags>,
     /// Polling would take a core from a CPU device, while a GPU's driver calls back late.
     pub calls_back: bool,
 }
@@ -50,9 +52,11 @@ impl OpenCl {
             heap: Heap::new(context, queue()?)?,
             lanes: (0..LANES).map(|_| kernel_queue()).collect::<Result<_>>()?,
             command_buffers: Extension::find(adapter),
+            stop_flags: StopFlags::new(context, adapter, &queue()?)?,
             calls_back: adapter.is_cpu(),
         };
         let mut features = adapter.features();
+        features.target.stops &= shared.stop_flags.is_some();
         if shared.command_buffers.is_none() {
             features.graphs = Graphs::Nothing;
         }

@@ -11,6 +11,7 @@ use wavegate_device::Result;
 use crate::adapter::Adapter;
 use crate::check;
 use crate::kernel::{Addresses, Function, Invocation};
+use crate::stop::StopFlag;
 
 const CAPABILITY_SIMULTANEOUS_USE: u64 = 1 << 2;
 /// A driver may count a replay as pending for a moment after its event has completed.
@@ -101,7 +102,7 @@ impl Extension {
 
 /// # Safety
 /// `F` must be the type of the function.
-unsafe fn function<F: Copy>(adapter: Adapter, name: &CStr) -> Option<F> {
+pub unsafe fn function<F: Copy>(adapter: Adapter, name: &CStr) -> Option<F> {
     // SAFETY: the name ends with 0, and the caller vouches for the type.
     unsafe {
         let address =
@@ -118,10 +119,11 @@ impl CommandBuffer {
         launch: &Launch,
         function: &Function,
         at: Addresses,
+        stop: Option<&StopFlag>,
     ) -> Result<()> {
         let function = function.duplicate()?;
         // SAFETY: the caller's promise.
-        unsafe { function.invoke(launch, at, |invocation| self.append(invocation))? };
+        unsafe { function.invoke(launch, at, stop, |invocation| self.append(invocation))? };
         self.kernels.push(function);
         Ok(())
     }

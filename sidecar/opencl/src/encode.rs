@@ -16,6 +16,7 @@ use crate::command_buffer::CommandBuffer;
 
 use crate::clblast;
 use crate::memory::Allocation;
+use crate::stop::StopFlag;
 
 /// A buffer that someone else keeps alive while it is in use.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -42,6 +43,8 @@ pub struct Bound {
     workspace: Handle,
     /// By slot.
     residents: Vec<Handle>,
+    /// There if a kernel polls.
+    pub stop: Option<StopFlag>,
 }
 
 /// A segment, and some positions in its sequence of steps.
@@ -74,7 +77,9 @@ impl Bound {
         unsafe {
             match step {
                 Step::Launch(launch, function) => {
-                    function.invoke(launch, &at, |invocation| invocation.launch(queue))
+                    function.invoke(launch, &at, self.stop.as_ref(), |invocation| {
+                        invocation.launch(queue)
+                    })
                 }
                 Step::Call { call, .. } => clblast::launch(call, queue, &at, self.workspace.raw()),
             }
@@ -86,7 +91,7 @@ impl Bound {
             unreachable!("a schedule with library calls is not recorded")
         };
         // SAFETY: as for a launch.
-        unsafe { buffer.add(launch, function, &|place| self.address(place)) }
+        unsafe { buffer.add(launch, function, &|place| self.address(place), self.stop.as_ref()) }
     }
 }
 
@@ -95,14 +100,16 @@ impl Encoder {
         shared: &'static Shared,
         executable: Arc<Executable<OpenCl>>,
         memory: &FrameMemory<Allocation>,
-    ) -> Self {
+    ) -> Result<Self> {
+        let flags = shared.stop_flags.as_ref().filter(|_| executable.polls);
         let bound = Bound {
+            stop: flags.map(|flags| flags.take()).transpose()?,
             block: Handle::of(&memory.block),
             workspace: Handle::of(&memory.workspace),
             residents: vec![Handle::default(); executable.layout.slots()],
             executable,
         };
-        Self { shared, bound, recordings: HashMap::new() }
+        Ok(Self { shared, bound, recordings: HashMap::new() })
     }
 
     pub fn bind(&mut self, slot: usize, handle: Handle) {

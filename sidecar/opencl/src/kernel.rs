@@ -14,6 +14,7 @@ use wavegate_provider::DiskCache;
 
 use crate::adapter::Adapter;
 use crate::event::{NO_EVENT, NO_WAITS};
+use crate::stop::StopFlag;
 use crate::{check, failed};
 
 /// Gives each place its memory object, and its offset there in bytes.
@@ -31,6 +32,8 @@ pub struct Function {
     /// Holds its arguments, so one launch at a time is prepared.
     handle: Mutex<cl::Kernel>,
     workgroup: usize,
+    /// Whether it takes the stop flag.
+    polls: bool,
 }
 
 /// A kernel whose arguments are set, and its grid.
@@ -50,7 +53,7 @@ impl Compiler {
         let source = write::source(kernel, write::Dialect::OpenCl);
         let cached = self.disk.get(&source).and_then(|binary| self.load(&binary).ok());
         let program = cached.map_or_else(|| self.build_source(&source), Ok).map_err(failed)?;
-        Function::new(program, kernel.workgroup as usize)
+        Function::new(program, kernel.workgroup as usize, kernel.polls)
     }
 
     fn load(&self, binary: &[u8]) -> cl::Result<Program> {
@@ -75,14 +78,14 @@ impl Compiler {
 }
 
 impl Function {
-    fn new(program: Program, workgroup: usize) -> Result<Self> {
+    fn new(program: Program, workgroup: usize, polls: bool) -> Result<Self> {
         let handle = Mutex::new(cl::create_kernel(&program, write::ENTRY).map_err(failed)?);
-        Ok(Self { program, handle, workgroup })
+        Ok(Self { program, handle, workgroup, polls })
     }
 
     /// The same code, with arguments of its own.
     pub fn duplicate(&self) -> Result<Self> {
-        Self::new(self.program.clone(), self.workgroup)
+        Self::new(self.program.clone(), self.workgroup, self.polls)
     }
 
     /// Sets a launch's arguments, and keeps them until `enqueue` has passed them on.
@@ -93,18 +96,20 @@ impl Function {
         &self,
         launch: &Launch,
         at: Addresses,
+        stop: Option<&StopFlag>,
         enqueue: impl FnOnce(Invocation) -> Result<()>,
     ) -> Result<()> {
         let kernel = self.handle.lock();
-        let buffers = launch.buffers.iter().flat_map(|&place| {
-            let (memory, offset) = at(place);
+        let buffer = |(memory, offset): (cl_mem, usize)| {
             [
                 (memory.expose_provenance() as u64, size_of::<cl_mem>()),
                 (offset as u64, size_of::<u64>()),
             ]
-        });
+        };
+        let buffers = launch.buffers.iter().map(|&place| at(place)).flat_map(buffer);
+        let stop = stop.filter(|_| self.polls).map(StopFlag::address).into_iter().flat_map(buffer);
         let scalars = launch.arguments.iter().map(|scalar| (scalar.bits(), scalar.dtype().bytes()));
-        for (position, (bits, bytes)) in (0..).zip(buffers.chain(scalars)) {
+        for (position, (bits, bytes)) in (0..).zip(buffers.chain(scalars).chain(stop)) {
             let value = bits.to_le_bytes();
             // SAFETY: the driver copies the value's low bytes, and the caller vouches for handles.
             check("clSetKernelArg", unsafe {

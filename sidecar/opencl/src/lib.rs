@@ -10,6 +10,7 @@ mod kernel;
 mod loader;
 mod memory;
 mod runner;
+mod stop;
 
 use std::path::Path;
 use std::sync::Arc;

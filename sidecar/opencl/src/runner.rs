@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
@@ -41,7 +42,7 @@ impl OpenClRunner {
         Ok(Self {
             shared,
             host: shared.heap.pinned(executable.layout.mirror_bytes() + 1)?,
-            encoder: Encoder::new(shared, executable, memory),
+            encoder: Encoder::new(shared, executable, memory)?,
             lane: &shared.lanes[0],
             segment: 0,
             submitted: Instant::now(),
@@ -155,6 +156,7 @@ impl Runner for OpenClRunner {
     /// A command buffer whose memory has moved is recorded again, so no update is tried.
     fn encode(&mut self, profile: bool) -> Result<Option<GraphUpdate>> {
         self.waker = None;
+        self.stop_flag().iter().for_each(|flag| flag.store(0, Ordering::Release));
         self.step_times = vec![0; if profile { self.executable().steps.len() } else { 0 }];
         self.stretches(0).try_for_each(|stretch| self.encoder.record(&stretch).map(drop))?;
         Ok(None)
@@ -175,7 +177,9 @@ impl Runner for OpenClRunner {
     }
 
     fn arm(&mut self, waker: &Waker) -> Armed {
-        if !self.shared.calls_back || event::wake_after(self.end(), waker).is_err() {
+        // Polling is how a tenant's kernel is known not to be holding up the dispatch thread.
+        let calls_back = self.shared.calls_back && !self.executable().polls;
+        if !calls_back || event::wake_after(self.end(), waker).is_err() {
             return Armed::Polled;
         }
         self.waker = Some(waker.clone());
@@ -187,6 +191,10 @@ impl Runner for OpenClRunner {
             return Poll::Pending;
         }
         Poll::Ready(Ok(self.ended()))
+    }
+
+    fn stop_flag(&self) -> Option<&'static AtomicU64> {
+        self.encoder.bound.stop.as_ref().map(|flag| flag.word())
     }
 
     fn step_times(&self) -> Vec<u64> {

@@ -81,9 +81,10 @@ pub struct DeviceInfo {
 }
 
 /// How kernels on a device can launch others.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Enqueue {
     pub native: Vec<NativeEnqueue>,
+    /// Whether WGSL kernels can.
     pub emulated: bool,
 }
 

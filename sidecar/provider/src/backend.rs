@@ -1,6 +1,7 @@
 //! What a driver must supply.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -178,8 +179,8 @@ pub trait Runner: Send + 'static {
 
     fn poll(&mut self) -> Poll<Result<Ended>>;
 
-    /// Asks a segment that loops on the device to end.
-    fn stop(&mut self) {}
+    /// Setting it ends a loop on the device, and a kernel that polls. Encoding lowers it.
+    fn stop_flag(&self) -> Option<&'static AtomicU64>;
 
     /// The nanoseconds that each step has taken in a profiled run.
     fn step_times(&self) -> Vec<u64>;

@@ -12,6 +12,8 @@ pub struct Executable<B: Backend> {
     pub layout: Layout,
     /// Whether segments are recorded and replayed, and not launched a step at a time.
     pub graph: bool,
+    /// Whether a kernel polls the stop flag, and so may end with its work undone.
+    pub polls: bool,
     pub(crate) literals: Vec<u8>,
 }
 

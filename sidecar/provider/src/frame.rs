@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::task::{Poll, Waker, ready};
 use std::thread;
@@ -11,9 +12,12 @@ use wavegate_device::{Armed, Bindings, DeviceError, Finished, Frame, Memory, Res
 use wavegate_protocol::{DeviceTime, GraphUpdate, KernelTime};
 
 use crate::resident::Resident;
+use crate::watchdog::Watch;
 use crate::{Backend, Block, Executable, FrameMemory, Runner, Upload};
 
 pub struct SegmentedFrame<B: Backend> {
+    /// Ends before the runner, whose flag it has.
+    watch: Option<Watch>,
     runner: B::Runner,
     executable: Arc<Executable<B>>,
     memory: FrameMemory<B::Block>,
@@ -60,6 +64,7 @@ impl<B: Backend> SegmentedFrame<B> {
         let large = executable.layout.large_outputs();
         let large = large.map(|(slot, range)| LargeOutput { slot, range, bytes: Vec::new() });
         Ok(Self {
+            watch: None,
             large_outputs: large.collect(),
             runner: backend.runner(executable.clone(), &memory, donor)?,
             executable,
@@ -172,7 +177,8 @@ impl<B: Backend> Frame for SegmentedFrame<B> {
 
     fn submit(&mut self, lane: usize) -> Result<()> {
         self.run.lane = lane;
-        self.runner.submit(lane, &self.uploads, 0)
+        self.watch = self.runner.stop_flag().filter(|_| self.executable.polls).map(Watch::new);
+        self.runner.submit(lane, &self.uploads, 0).inspect_err(|_| self.watch = None)
     }
 
     fn arm(&mut self, waker: &Waker) -> Result<Armed> {
@@ -196,15 +202,23 @@ impl<B: Backend> Frame for SegmentedFrame<B> {
             return Poll::Ready(read.map(|()| self.finished(false)));
         }
 
+        self.watch.iter().for_each(Watch::note_poll);
         let ended = ready!(self.runner.poll())?;
         self.has_literals = true;
         self.run.device_ns += ended.device_ns;
         let last = self.executable.is_last(self.run.segment);
-        if last && self.large_outputs.is_empty() {
-            return Poll::Ready(Ok(self.finished(false)));
-        } else if self.run.stop_asked {
+        let is_whole = last && self.large_outputs.is_empty() && !self.executable.polls;
+        if self.run.stop_asked && !is_whole {
+            self.watch = None;
             return Poll::Ready(Ok(self.finished(true)));
+        } else if self.watch.as_ref().is_some_and(Watch::take_interruption) {
+            self.run.segment = 0;
+            self.runner.submit(self.run.lane, &self.uploads, 0)?;
         } else if last {
+            self.watch = None;
+            if self.large_outputs.is_empty() {
+                return Poll::Ready(Ok(self.finished(false)));
+            }
             self.start_download()?;
         } else {
             let segment = &self.executable.segments[self.run.segment];
@@ -216,7 +230,7 @@ impl<B: Backend> Frame for SegmentedFrame<B> {
 
     fn stop(&mut self) {
         self.run.stop_asked = true;
-        self.runner.stop();
+        self.runner.stop_flag().iter().for_each(|flag| flag.store(1, Ordering::Release));
     }
 
     fn output(&self, index: usize) -> &[u8] {

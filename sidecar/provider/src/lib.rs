@@ -12,6 +12,7 @@ mod offer;
 mod resident;
 mod route;
 mod segment;
+mod watchdog;
 
 pub use backend::{
     Backend, Block, Ended, Features, FrameMemory, Graphs, Rates, Runner, Upload, indeterminate,

@@ -13,6 +13,10 @@ use crate::{Backend, Executable, Layout, Step, segment};
 
 /// What a driver is assumed to keep on the device for each launch in a graph.
 const GRAPH_BYTES_PER_LAUNCH: u64 = 2 << 10;
+/// A GPU's driver sets a kernel's private memory aside for every work-item that can be resident.
+/// It has so much for each from the start.
+const RESIDENT_ITEMS_PER_UNIT: usize = 2048;
+const STANDING_PRIVATE_BYTES: usize = 1 << 10;
 
 /// A schedule that the device can run, and the memory that it takes.
 pub struct Admitted {
@@ -61,6 +65,7 @@ impl<B: Backend> ScheduleRoute<B> {
             segments: segment::cut(&schedule.commands, step_time),
             layout: layout.clone(),
             graph: self.graph,
+            polls: schedule.kernels.iter().any(|kernel| kernel.polls),
             literals: schedule.literals.clone(),
         };
         Ok(self.executable.get_or_init(|| Arc::new(executable)))
@@ -93,7 +98,11 @@ impl<B: Backend> Route for ScheduleRoute<B> {
     fn frame_bytes(&self) -> u64 {
         let Admitted { schedule, layout, workspace_bytes, .. } = &*self.admitted;
         let recorded = if self.graph { schedule.work.launches } else { 0 };
-        (layout.bytes + workspace_bytes) as u64 + recorded * GRAPH_BYTES_PER_LAUNCH
+        let private = schedule.kernels.iter().map(|kernel| kernel.private.iter().sum::<usize>());
+        let private = private.max().filter(|&bytes| bytes > STANDING_PRIVATE_BYTES).unwrap_or(0);
+        let items = self.backend.features().target.compute_units * RESIDENT_ITEMS_PER_UNIT;
+        (layout.bytes + workspace_bytes + private * items) as u64
+            + recorded * GRAPH_BYTES_PER_LAUNCH
     }
 
     fn build(&self) -> Result<()> {

@@ -61,8 +61,10 @@ pub enum Code {
     MemoryLimit,
     DeviceUnavailable,
     CandidateUnavailable,
+    InvalidKernel,
     // The run.
     IndexOutOfRange,
+    EnqueueOverflow,
     DeadlineExceeded,
     TensorLost,
     InvalidModule,

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Dtype;
 use crate::dimension::Dimension;
+use crate::kernel::Queue;
 
 /// Stands for a name. A wave and the graphs nested in it share one numbering.
 pub type Slot = usize;
@@ -59,4 +60,24 @@ pub enum Setting {
     Graph(Box<Graph>),
     /// A place in the wave's table of calls.
     Callee(usize),
+    /// All the attributes of a `Kernel`, in the place of its first.
+    Kernel(Box<KernelSetting>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct KernelSetting {
+    /// A place in the wave's table of kernels.
+    pub kernel: usize,
+    pub groups: Vec<Dimension>,
+    pub outputs: Vec<KernelOutput>,
+    pub queue: Option<Queue>,
+}
+
+/// It has a dtype and a shape, or is from an input, or both.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct KernelOutput {
+    pub dtype: Option<Dtype>,
+    pub shape: Option<Vec<Dimension>>,
+    /// A position among the node's inputs.
+    pub from: Option<usize>,
 }

@@ -14,6 +14,7 @@ mod dtype;
 mod error;
 mod graph;
 pub mod json;
+pub mod kernel;
 pub mod limits;
 mod link;
 mod lower;

@@ -116,3 +116,30 @@ pub const BATCH_BYTES: usize = 32 * MIB;
 pub const FRAME_IDLE_TIME: Duration = Duration::from_secs(60);
 /// Kernels that one wave's trace times.
 pub const TRACED_KERNELS: usize = 1024;
+
+// Tenants' kernels.
+pub const KERNEL_SOURCE_BYTES: usize = MIB;
+/// Different kernels in a wave and those that it calls.
+pub const WAVE_KERNELS: usize = 64;
+pub const TRANSLATION_TIME: Duration = Duration::from_secs(10);
+pub const TRANSLATION_MEMORY_BYTES: usize = 1024 * MIB;
+/// Keeps a kernel's parameters within the 1,024 bytes that OpenCL promises.
+pub const KERNEL_BINDINGS: usize = 32;
+/// Keeps the position of a 16-bit element inside a `u32`.
+pub const BINDING_BYTES: usize = 8192 * MIB - 1;
+/// Workgroups in one launch, or in one generation's launches of one entry point.
+pub const KERNEL_GROUPS: usize = 1 << 26;
+pub const WORKGROUP_ITEMS: usize = 1024;
+pub const WORKGROUP_BYTES: usize = 48 * KIB;
+/// The arrays of one work-item.
+pub const PRIVATE_BYTES: usize = 8 * KIB;
+/// These four bound a device compiler's work and a work-item's stack. They are counted on
+/// scalars, with every function inlined.
+pub const KERNEL_STATEMENTS: usize = 50_000;
+pub const KERNEL_NESTING: usize = 200;
+pub const KERNEL_LIVE_VALUES: usize = 2048;
+pub const KERNEL_BARRIERS: usize = 256;
+/// Entry points that a kernel can launch, its launches in all, and their generations.
+pub const KERNEL_CHILDREN: usize = 16;
+pub const ENQUEUE_CAPACITY: usize = 1 << 24;
+pub const ENQUEUE_DEPTH: usize = 1 << 24;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::graph::{Definition, Graph};
+use crate::kernel::{Source, Translation};
 use crate::parse::{Located, check_port_count};
 use crate::{Code, Dtype, Error, HostTensor, Input, Result, TensorType, Wave, limits};
 
@@ -19,6 +20,11 @@ pub trait Library {
     fn tensor(&mut self, name: &str) -> Result<Input>;
 
     fn wave(&mut self, name: &str) -> Result<Arc<Wave>>;
+
+    /// Pointers in errors are relative to the node's attributes.
+    fn translate(&mut self, _source: &Source) -> Result<Translation> {
+        Err(Error::new(Code::InvalidKernel, "kernels cannot be translated here"))
+    }
 }
 
 /// A constant that a device holds, and a program reads as an operand.
@@ -34,6 +40,7 @@ pub struct LinkedWave {
     /// Callees come before their callers, so the wave itself is last.
     pub(crate) units: Vec<Unit>,
     pub(crate) residents: Vec<TensorType>,
+    pub(crate) translations: Vec<Arc<Translation>>,
     pub(crate) fast_math: bool,
     ports: Arc<Ports>,
 }
@@ -46,6 +53,8 @@ pub struct Unit {
     pub constants: Vec<Constant>,
     /// For each `Call`, the place of its unit.
     pub callees: Vec<usize>,
+    /// For each `Kernel`, the place of its translation.
+    pub kernels: Vec<usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -104,11 +113,14 @@ impl Wave {
             residents: Vec::new(),
             tensors: HashMap::new(),
             waves: HashMap::new(),
+            sources: HashMap::new(),
+            translations: Vec::new(),
         };
         linker.unit("", self, 0)?;
         let (residents, types) = linker.residents.into_iter().unzip();
         let (fast_math, ports) = (self.fast_math, self.ports.clone());
-        Ok((LinkedWave { units: linker.units, residents: types, fast_math, ports }, residents))
+        let Linker { units, translations, .. } = linker;
+        Ok((LinkedWave { units, residents: types, translations, fast_math, ports }, residents))
     }
 }
 
@@ -119,6 +131,9 @@ struct Linker<'a> {
     tensors: HashMap<String, Constant>,
     /// Each called wave's unit and whole size; `None` while it is being linked.
     waves: HashMap<String, Option<(usize, Size)>>,
+    /// The place of each source's translation.
+    sources: HashMap<Source, usize>,
+    translations: Vec<Arc<Translation>>,
 }
 
 impl Linker<'_> {
@@ -134,8 +149,10 @@ impl Linker<'_> {
             size.add(part, *nesting).map_err(|error| call.point(error))?;
             callees.push(unit);
         }
+        let kernels = wave.kernels.iter().map(|kernel| self.kernel(kernel));
+        let kernels = kernels.collect::<Result<_>>()?;
         let (name, definition) = (name.to_owned(), wave.definition.clone());
-        self.units.push(Unit { name, definition, constants, callees });
+        self.units.push(Unit { name, definition, constants, callees, kernels });
         Ok((self.units.len() - 1, size))
     }
 
@@ -148,6 +165,24 @@ impl Linker<'_> {
         let linked = self.unit(name, &wave, depth).map_err(|error| inside_callee(name, error))?;
         self.waves.insert(name.to_owned(), Some(linked));
         Ok(linked)
+    }
+
+    fn kernel(&mut self, Located { item: source, pointer }: &Located<Source>) -> Result<usize> {
+        if let Some(&place) = self.sources.get(source) {
+            return Ok(place);
+        }
+        let translation = if self.translations.len() < limits::WAVE_KERNELS {
+            self.library.translate(source)
+        } else {
+            let detail = format!("a wave has at most {} different kernels", limits::WAVE_KERNELS);
+            Err(Error::new(Code::LimitExceeded, detail))
+        };
+        self.translations.push(Arc::new(translation.map_err(|error| {
+            let within = error.pointer.unwrap_or_default();
+            Error { pointer: Some(format!("{pointer}/attrs{within}")), ..error }
+        })?));
+        self.sources.insert(source.clone(), self.translations.len() - 1);
+        Ok(self.translations.len() - 1)
     }
 
     fn constant(&mut self, source: &Resident) -> Result<Constant> {

@@ -1,11 +1,13 @@
 //! Walks a wave's graphs and has each node's operator lower it.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use crate::bind::bind;
 use crate::builder::{Builder, Tensor};
-use crate::dimension::Symbols;
+use crate::dimension::{Dimension, Symbols};
 use crate::graph::{Graph, Node, Slot};
+use crate::kernel::Translation;
 use crate::link::{Constant, Unit, inside_callee};
 use crate::operators::{self, Site};
 use crate::{Code, Error, LinkedWave, Result};
@@ -56,6 +58,21 @@ impl<'b> Frame<'b> {
             Constant::Literal(tensor) => self.builder.literal(tensor.clone()),
             Constant::Resident(at) => Ok(self.builder.operand(self.wave.input_names().len() + at)),
         }
+    }
+
+    pub fn translation(&self, kernel: usize) -> &'b Arc<Translation> {
+        &self.wave.translations[self.unit.kernels[kernel]]
+    }
+
+    pub fn extent(&self, dimension: &Dimension) -> Result<usize> {
+        let (symbols, text) = (self.symbols.borrow(), dimension.text());
+        dimension.evaluate(&symbols).ok_or_else(|| {
+            let detail = match dimension.symbols().find(|symbol| !symbols.contains_key(symbol)) {
+                Some(symbol) => format!("{symbol:?} is not a symbol in the wave's `inputs`"),
+                None => format!("{text:?} is not a count here; `ceil` rounds a quotient up"),
+            };
+            Error::new(Code::InvalidAttribute, detail)
+        })
     }
 
     /// Lowers a graph that sees this frame's names and symbols.

@@ -13,6 +13,7 @@
 
 use smallvec::SmallVec;
 
+use crate::kernel::Dispatch;
 use crate::{HostTensor, Scalar, TensorType};
 
 /// The position of a node in [`Program::nodes`].
@@ -109,6 +110,11 @@ pub enum Prim {
     Repeat { turn: Value, max_turns: Value, go_on: Value, carries: Vec<Carry> },
     /// What one of a [`Prim::Repeat`]'s `carries` holds when the loop has ended.
     Final { repeat: Value, carry: usize },
+    /// Runs a tenant's kernel and all that it launches, with a copy of each buffer that it writes.
+    /// The node is its [status words](crate::kernel::STATUS_WORDS).
+    Kernel(Box<Dispatch>),
+    /// What a [`Prim::Kernel`] leaves in one of its bindings.
+    Written { kernel: Value, binding: usize },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -146,7 +152,17 @@ pub struct Window {
 
 /// An operation on single elements. Arguments share one dtype, which is also the result's unless
 /// a variant says otherwise. Integers wrap, and no operation traps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::VariantArray)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    strum::VariantArray,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub enum Op {
     /// To the node's dtype, as [`Scalar::from_f64`] and [`Scalar::from_i128`] convert, except
     /// that a 16-bit float is only cast to and from `f32`.
@@ -251,7 +267,9 @@ impl Prim {
             | Self::Reduce { source, .. }
             | Self::Scan { source, .. }
             | Self::Sort { source, .. }
+            | Self::Written { kernel: source, .. }
             | Self::Final { repeat: source, .. } => smallvec::smallvec![*source],
+            Self::Kernel(dispatch) => dispatch.buffers[..].into(),
             Self::Gather { source, coordinates } => {
                 let data = coordinates.iter().filter_map(|coordinate| match coordinate {
                     Coordinate::Data(value) => Some(*value),

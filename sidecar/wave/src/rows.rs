@@ -136,6 +136,7 @@ impl Walk<'_> {
     }
 
     fn flow(&self, few: &Node, many: &Node, flows: &[Flow]) -> Result<Flow, Reason> {
+        require(!matches!(few.prim, Prim::Kernel(_)), "is code of its own, which may mix rows")?;
         let sources = few.prim.sources();
         require(sources == many.prim.sources() && are_alike(few, many), DIFFERS)?;
         let own = self.row_axis(&few.ty, &many.ty)?;

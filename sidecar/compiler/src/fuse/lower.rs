@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 use smallvec::{SmallVec, smallvec};
+use wavegate_wave::kernel::Dispatch;
 use wavegate_wave::program::{Carry, Combine, Op, Prim, Value};
 use wavegate_wave::{Dtype, Scalar, Shape, limits};
 
@@ -12,7 +13,7 @@ use super::graph::{Graph, Scope};
 use super::terms::{self, Terms};
 use crate::plan::{
     Access, Buffer, BufferId, Conv, Index, Lines, MatMul, Nest, Repeat, Role, Scan, Scatter, Sort,
-    Step, Store, Term, TermId, TermKind,
+    Step, Store, TenantKernel, Term, TermId, TermKind,
 };
 
 pub fn lower(buffers: Buffers) -> (Vec<Buffer>, Vec<Step>) {
@@ -22,12 +23,15 @@ pub fn lower(buffers: Buffers) -> (Vec<Buffer>, Vec<Step>) {
         buffers,
         bodies: HashMap::default(),
         origins: HashMap::default(),
+        written: HashMap::default(),
         steps: vec![],
     };
     for &value in &graph.live {
         lowering.bodies.entry(graph.scope(value)).or_default().push(value);
         if let Prim::SortOrigins(sort) = graph.prim(value) {
             lowering.origins.insert(*sort, lowering.buffers.dense(value));
+        } else if let Prim::Written { kernel, binding } = *graph.prim(value) {
+            lowering.written.insert((kernel, binding), lowering.buffers.dense(value));
         }
     }
     lowering.scope(None);
@@ -43,6 +47,8 @@ struct Lowering<'a> {
     bodies: HashMap<Scope, Vec<Value>>,
     /// For each sort whose origins are read, their buffer.
     origins: HashMap<Value, BufferId>,
+    /// The buffer of each kernel's binding that is read afterwards.
+    written: HashMap<(Value, usize), BufferId>,
     steps: Vec<Step>,
 }
 
@@ -67,6 +73,7 @@ impl Lowering<'_> {
             Prim::Operand(_)
             | Prim::Literal(_)
             | Prim::SortOrigins(_)
+            | Prim::Written { .. }
             | Prim::Turn
             | Prim::Carried { .. } => return None,
             Prim::Reduce { op, source, ref axes } => {
@@ -101,8 +108,29 @@ impl Lowering<'_> {
                     (self.buffers.dense(positions), self.buffers.dense(updates));
                 Step::Scatter(Scatter { target, positions, updates, combine, distinct })
             }
+            Prim::Kernel(ref dispatch) => Step::Kernel(self.kernel(value, dispatch, target)),
             _ => Step::Nest(self.elementwise(value, target, |terms, at| terms.compute(value, at))),
         })
+    }
+
+    fn kernel(&mut self, kernel: Value, dispatch: &Dispatch, status: BufferId) -> TenantKernel {
+        let mut buffers = Vec::new();
+        for (binding, &initial) in dispatch.buffers.iter().enumerate() {
+            buffers.push(match self.written.get(&(kernel, binding)) {
+                Some(&buffer) => {
+                    self.copy(initial, buffer);
+                    buffer
+                }
+                None if dispatch.translation.bindings[binding].is_written => {
+                    self.copy_to_temporary(initial)
+                }
+                None => self.buffers.dense(initial),
+            });
+        }
+        if dispatch.queue.is_some() {
+            self.transfer(TermKind::Constant(Scalar::from_bits(Dtype::U32, 0)), status);
+        }
+        TenantKernel { dispatch: dispatch.clone(), buffers, status }
     }
 
     fn temporary(&mut self, dtype: Dtype, elements: usize) -> BufferId {

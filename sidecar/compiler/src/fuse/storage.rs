@@ -108,6 +108,11 @@ impl Choice<'_> {
                     ask(first, Need::Dense);
                     ask(second, Need::Dense);
                 }
+                Prim::Kernel(dispatch) => {
+                    let bound = dispatch.buffers.iter().zip(&dispatch.translation.bindings);
+                    let read = bound.filter(|(_, binding)| !binding.is_written);
+                    read.for_each(|(source, _)| ask(source, Need::Dense));
+                }
                 _ => {}
             }
             self.stored[value.index()] = match graph.prim(value) {

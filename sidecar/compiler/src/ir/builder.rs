@@ -42,9 +42,11 @@ impl Builder {
             buffers: Vec::new(),
             arguments: Vec::new(),
             workgroup_bytes: 0,
+            private: Vec::new(),
             variables: Vec::new(),
             body: Vec::new(),
             fast_math,
+            polls: false,
         };
         let built = Built { kernel, buffers: Vec::new(), arguments: Vec::new() };
         Self { binding, built: RefCell::new(built), held_bytes: Cell::new(0) }
@@ -165,6 +167,12 @@ impl Builder {
         let kernel = &mut self.built.borrow_mut().kernel;
         kernel.workgroup_bytes = kernel.workgroup_bytes.max(start + elements * dtype.bytes());
         Pointer::new(self, Memory::Workgroup, start, dtype)
+    }
+
+    pub fn private_array(&self, bytes: usize) -> Pointer<'_> {
+        let private = &mut self.built.borrow_mut().kernel.private;
+        private.push(bytes);
+        Pointer::new(self, Memory::Private(private.len() as u32 - 1), 0, Dtype::U8)
     }
 
     pub fn barrier(&self) {
@@ -294,17 +302,17 @@ impl Builder {
         sums
     }
 
-    pub(super) fn push(&self, statement: Statement) {
+    pub fn push(&self, statement: Statement) {
         self.built.borrow_mut().kernel.body.push(statement);
     }
 
-    pub(super) fn variable(&self, dtype: Dtype) -> Variable {
+    pub fn variable(&self, dtype: Dtype) -> Variable {
         let variables = &mut self.built.borrow_mut().kernel.variables;
         variables.push(dtype);
         Variable(variables.len() as u32 - 1)
     }
 
-    pub(super) fn define(&self, dtype: Dtype, expression: Expression) -> Val<'_> {
+    pub fn define(&self, dtype: Dtype, expression: Expression) -> Val<'_> {
         let variable = self.variable(dtype);
         self.push(Statement::Let(variable, expression));
         Val::new(self, Value::Variable(variable), dtype)
@@ -316,11 +324,21 @@ impl Builder {
         }
     }
 
-    fn copy(&self, value: Val) -> Val<'_> {
+    /// Changes what [`Self::copy`] has made. Whoever does so reads it only through further copies.
+    pub fn assign(&self, variables: &[Val], values: &[Val]) {
+        assignments(variables, values).into_iter().for_each(|statement| self.push(statement));
+    }
+
+    pub fn dtype(&self, value: Value) -> Dtype {
+        self.built.borrow().kernel.dtype(value)
+    }
+
+    pub fn copy(&self, value: Val) -> Val<'_> {
         self.define(value.dtype(), Expression::Copy(value.value()))
     }
 
-    fn block<T>(&self, body: impl FnOnce() -> T) -> (Vec<Statement>, T) {
+    /// Gives the statements that `body` writes, and leaves them out of the kernel.
+    pub fn block<T>(&self, body: impl FnOnce() -> T) -> (Vec<Statement>, T) {
         let outer = std::mem::take(&mut self.built.borrow_mut().kernel.body);
         let result = body();
         (std::mem::replace(&mut self.built.borrow_mut().kernel.body, outer), result)

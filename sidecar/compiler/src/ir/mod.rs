@@ -5,16 +5,19 @@
 mod builder;
 mod pointer;
 mod value;
+mod walk;
 
-pub(crate) use builder::{Binding, Builder, Built};
-pub(crate) use pointer::Pointer;
-pub(crate) use value::Val;
+pub use builder::{Binding, Builder, Built};
+pub use pointer::Pointer;
+pub use value::{Val, reciprocal};
+pub use walk::{Lifetimes, walk};
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use wavegate_wave::program::Op;
 use wavegate_wave::{Dtype, Scalar};
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Kernel {
     /// Work-items in each workgroup.
     pub workgroup: u32,
@@ -23,24 +26,28 @@ pub struct Kernel {
     pub arguments: Vec<Dtype>,
     /// The size of [`Memory::Workgroup`].
     pub workgroup_bytes: usize,
+    /// The size of each [`Memory::Private`].
+    pub private: Vec<usize>,
     /// The dtype of each [`Variable`].
     pub variables: Vec<Dtype>,
     pub body: Vec<Statement>,
     /// Whether approximate functions are allowed.
     pub fast_math: bool,
+    /// Whether it may run for any time, and so asks whether it is [`Expression::Stopped`].
+    pub polls: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Permission {
     Read,
     ReadWrite,
 }
 
 /// A position in [`Kernel::variables`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Variable(pub u32);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Value {
     Constant(Scalar),
     Variable(Variable),
@@ -52,7 +59,7 @@ pub enum Value {
     Group,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Statement {
     /// Declares a variable, which is seen until the end of the enclosing block.
     Let(Variable, Expression),
@@ -70,6 +77,9 @@ pub enum Statement {
     /// Repeats until a [`Statement::Break`].
     Loop(Vec<Statement>),
     Break,
+    /// A block that a [`Statement::Exit`] inside it can leave. No two have the same label.
+    Scope(u32, Vec<Statement>),
+    Exit(u32),
     /// Waits for the whole workgroup, and makes its writes to any memory visible within it.
     /// Absent from a kernel whose workgroup is one work-item.
     Barrier,
@@ -78,7 +88,7 @@ pub enum Statement {
 
 /// A subgroup of 32 adds the product of a 16×16 and a 16×8 matrix of 16-bit floats to `f32` sums.
 /// The elements are spread over its work-items as for PTX's `mma.m16n8k16`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct MatrixStep {
     pub dtype: Dtype,
     /// Each operand is a `u32` that holds two elements.
@@ -89,7 +99,7 @@ pub struct MatrixStep {
 }
 
 /// The dtype of an expression is that of the variable it declares.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Expression {
     Copy(Value),
     /// With exactly the meaning that [`Op`] documents.
@@ -103,21 +113,76 @@ pub enum Expression {
     /// The value held by the work-item whose index differs from this one's in the bits of the
     /// mask, which is less than the subgroup size. The whole subgroup takes part.
     ShuffleXor(Value, u32),
+    Intrinsic(Intrinsic, SmallVec<[Value; 3]>),
+    /// What a 32-bit integer held before it met the operand, with no ordering of other accesses.
+    Atomic(Atomic, Address, Value),
+    Subgroup(Subgroup),
+    /// Whether the run has been asked to stop. Work-items may learn of it at different times.
+    Stopped,
+}
+
+/// A function that is no [`Op`], since no operator needs it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Intrinsic {
+    // On `u32`.
+    CountOnes,
+    LeadingZeros,
+    // On `f32` and `f64`.
+    Trunc,
+    InverseSqrt,
+    Exp2,
+    Log2,
+    Asinh,
+    Acosh,
+    Atanh,
+    Atan2,
+    /// Where one argument is NaN, the other.
+    MinNumber,
+    MaxNumber,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Atomic {
+    /// The operand only gives the dtype.
+    Load,
+    Add,
+    And,
+    Or,
+    Xor,
+    Min,
+    Max,
+    Exchange,
+    /// Exchanges if the element equals this.
+    CompareExchange(Value),
+}
+
+/// An operation of a subgroup of 32. `lanes` is a `u32` with a bit for each that takes part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Subgroup {
+    /// The lanes that are here together.
+    ActiveLanes,
+    /// The lanes whose condition is true.
+    Ballot { lanes: Value, condition: Value },
+    /// The value of another lane, which is unspecified unless that lane takes part.
+    Shuffle { lanes: Value, value: Value, from: Value },
 }
 
 /// An element. The index is `u32` or `u64`, and counts elements of the dtype that is moved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Address {
     pub memory: Memory,
     pub index: Value,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Memory {
     /// A position in [`Kernel::buffers`].
     Buffer(u32),
     /// Untyped and aligned to 16 bytes. It starts with unspecified contents.
     Workgroup,
+    /// One of the work-item's own arrays. It is untyped, starts with unspecified contents, and
+    /// takes no vectors.
+    Private(u32),
 }
 
 /// The most bytes that one load or store moves.

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 use wavegate_wave::Dtype;
 
-use super::{Address, Builder, Memory, Statement, VECTOR_BYTES, Val, Value};
+use super::{Address, Atomic, Builder, Expression, Memory, Statement, VECTOR_BYTES, Val, Value};
 
 #[derive(Clone, Copy)]
 pub struct Pointer<'b> {
@@ -56,6 +56,15 @@ impl<'b> Pointer<'b> {
             let values: SmallVec<_> = values.iter().map(|value| value.value()).collect();
             self.builder.push(Statement::Store(to, values));
         }
+    }
+
+    pub fn atomic(self, atomic: Atomic, index: Val<'b>, operand: Val<'b>) -> Val<'b> {
+        assert_eq!(operand.dtype(), self.dtype);
+        if atomic != Atomic::Load {
+            self.builder.permit_writing(self.memory);
+        }
+        let expression = Expression::Atomic(atomic, self.address(index), operand.value());
+        self.builder.define(self.dtype, expression)
     }
 
     fn widest(self) -> usize {

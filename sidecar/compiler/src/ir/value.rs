@@ -114,7 +114,10 @@ impl<'b> Val<'b> {
         if self.dtype == dtype {
             return self;
         }
-        self.builder.define(dtype, Expression::Bitcast(self.value))
+        match self.known() {
+            Some(bits) => self.builder.constant(Scalar::from_bits(dtype, bits)),
+            None => self.builder.define(dtype, Expression::Bitcast(self.value)),
+        }
     }
 
     /// The quotient and remainder of a position, by a divisor that may differ between launches.
@@ -128,15 +131,18 @@ impl<'b> Val<'b> {
         let divisor = divisor as u64;
         let whole = argument(divisor);
         let quotient = if self.dtype == Dtype::U32 {
-            let shift = divisor.next_power_of_two().ilog2();
-            let magic = argument((((1 << shift) - divisor) << 32) / divisor + 1);
-            let high =
-                builder.define(self.dtype, Expression::MultiplyHigh(self.value, magic.value));
-            (high + self) >> argument(shift.into())
+            let (multiplier, shift) = reciprocal(divisor);
+            self.quotient(argument(multiplier), argument(shift))
         } else {
             self / whole
         };
         (quotient, self - quotient * whole)
+    }
+
+    /// Divides a `u32` below 2³¹ by the number that has this [`reciprocal`].
+    pub fn quotient(self, multiplier: Self, shift: Self) -> Self {
+        let high = Expression::MultiplyHigh(self.value, multiplier.value);
+        (self.builder.define(self.dtype, high) + self) >> shift
     }
 
     /// The coordinates of a row-major position inside `shape`.
@@ -160,6 +166,12 @@ impl<'b> Val<'b> {
     pub fn shuffle_xor(self, mask: usize) -> Self {
         self.builder.define(self.dtype, Expression::ShuffleXor(self.value, mask as u32))
     }
+}
+
+/// The multiplier and shift for [`Val::quotient`].
+pub fn reciprocal(divisor: u64) -> (u64, u64) {
+    let shift = divisor.next_power_of_two().ilog2();
+    ((((1 << shift) - divisor) << 32) / divisor + 1, shift.into())
 }
 
 /// The result, where a constant argument makes it one that exists already.

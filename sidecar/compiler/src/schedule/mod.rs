@@ -12,6 +12,7 @@ mod ready;
 mod scan;
 mod scatter;
 mod scheduler;
+mod shader;
 mod sort;
 mod steps;
 mod team;

@@ -86,6 +86,10 @@ impl<'p> Scheduler<'p> {
         Ok(place::place(&self.buffers, self.drafts, kernels, self.work))
     }
 
+    pub fn refuse(&mut self, reason: String) {
+        self.refusal = Some(reason);
+    }
+
     /// The work-items that can cooperate. Those that run a ready-built program cannot.
     pub fn workgroup(&self) -> usize {
         match self.tier {

@@ -4,7 +4,9 @@ use wavegate_wave::{Dtype, Shape};
 
 use super::place::Draft;
 use super::scheduler::Scheduler;
-use super::{Command, Dense, LibraryConv, Place, Tier, matmul, nest, ready, scan, scatter, sort};
+use super::{
+    Command, Dense, LibraryConv, Place, Tier, matmul, nest, ready, scan, scatter, shader, sort,
+};
 use crate::plan::{Access, BufferId, Conv, MatMul, Repeat, Step};
 
 /// Up to this many elements, positions are `u32`, with room for padding and for `Val::divide`.
@@ -33,6 +35,7 @@ impl Scheduler<'_> {
                 Step::Sort(step) => sort::schedule(self, step),
                 Step::Scatter(step) => scatter::schedule(self, step),
                 Step::Repeat(step) => self.repeat(step),
+                Step::Kernel(step) => shader::schedule(self, step),
             }
         }
     }
@@ -59,6 +62,7 @@ impl Scheduler<'_> {
             Step::Conv(Conv { weights, output, .. }) => {
                 (output.1.iter().product(), 2 * weights.1[1..].iter().product::<usize>())
             }
+            Step::Kernel(_) => (largest, 1),
             _ => (largest, largest.max(2).ilog2() as usize),
         };
         let touched = points.saturating_mul(operations);
@@ -78,7 +82,7 @@ impl Scheduler<'_> {
         self.loops.push(*running);
         let drafts = self.apart(|scheduler| scheduler.steps(body));
         self.loops.pop();
-        let predicated = !body.iter().any(|step| matches!(step, Step::Repeat(_)));
+        let predicated = !body.iter().any(|step| matches!(step, Step::Repeat(_) | Step::Kernel(_)));
         self.push(Draft::Repeat { running: *running, body: drafts, predicated });
     }
 

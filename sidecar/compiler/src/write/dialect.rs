@@ -23,7 +23,8 @@ impl Dialect {
             }
             _ => "",
         };
-        [pragma, own, include_str!("prelude.h")].concat()
+        let stop = if kernel.polls && self == Self::Cuda { include_str!("stop.cu") } else { "" };
+        [pragma, own, include_str!("prelude.h"), stop].concat()
     }
 
     pub(super) fn qualifiers(self, workgroup: u32) -> String {
@@ -43,6 +44,20 @@ impl Dialect {
         }
     }
 
+    pub(super) fn stop_parameters(self) -> String {
+        match self {
+            Self::Cuda => "volatile u32* seen, volatile u32* asked".to_owned(),
+            Self::OpenCl => "volatile global u8* flags, u64 flag".to_owned(),
+        }
+    }
+
+    pub(super) fn stopped(self) -> &'static str {
+        match self {
+            Self::Cuda => "is_stopped(seen, asked)",
+            Self::OpenCl => "flags[flag] != 0",
+        }
+    }
+
     /// The lines that a function starts with.
     pub(super) fn opening(self, kernel: &Kernel) -> Vec<String> {
         let mut lines = Vec::new();
@@ -50,6 +65,9 @@ impl Dialect {
             let space = if self == Self::Cuda { "__shared__" } else { "local" };
             let vectors = kernel.workgroup_bytes.div_ceil(VECTOR_BYTES);
             lines.push(format!("{space} u32x4 workgroup[{vectors}];"));
+        }
+        for (position, bytes) in kernel.private.iter().enumerate() {
+            lines.push(format!("u64 p{position}[{}];", bytes.div_ceil(size_of::<u64>())));
         }
         match self {
             Self::Cuda => {
@@ -67,7 +85,7 @@ impl Dialect {
     /// The qualifier of a pointer into `memory`.
     pub(super) fn space(self, memory: Memory) -> &'static str {
         match (self, memory) {
-            (Self::Cuda, _) => "",
+            (Self::Cuda, _) | (_, Memory::Private(_)) => "",
             (Self::OpenCl, Memory::Buffer(_)) => "global ",
             (Self::OpenCl, Memory::Workgroup) => "local ",
         }

@@ -1,6 +1,7 @@
 //! Prints a kernel as CUDA C++ or OpenCL C 1.2. The source needs no header and no extension but
 //! `cl_khr_fp64`, and every name in it is made here.
 
+mod builtin;
 mod dialect;
 mod operation;
 
@@ -19,7 +20,8 @@ use crate::ir::{
 pub const ENTRY: &str = "run";
 
 /// The kernel's buffers, and then its arguments, are the function's parameters. In OpenCL a
-/// buffer is two: a memory object, and a `u64` offset in bytes.
+/// buffer is two: a memory object, and a `u64` offset in bytes. A kernel that polls takes the
+/// host's stop flag last, as a buffer. In CUDA two `u32` of zeroed device memory come before it.
 pub fn source(kernel: &Kernel, dialect: Dialect) -> String {
     let mut writer = Writer { kernel, dialect, text: String::new(), depth: 0 };
     writer.function();
@@ -48,7 +50,10 @@ impl Writer<'_> {
         });
         let arguments = kernel.arguments.iter().enumerate();
         let arguments = arguments.map(|(position, dtype)| format!("{dtype} a{position}"));
-        let parameters: Vec<_> = buffers.chain(arguments).collect();
+        let parameters: Vec<_> = buffers
+            .chain(arguments)
+            .chain(kernel.polls.then(|| dialect.stop_parameters()))
+            .collect();
         self.line(dialect.qualifiers(kernel.workgroup));
         self.line(format_args!("{ENTRY}({}) {{", parameters.join(", ")));
         self.depth += 1;
@@ -99,6 +104,12 @@ impl Writer<'_> {
                 self.line("}");
             }
             Statement::Break => self.line("break;"),
+            Statement::Scope(label, body) => {
+                self.line("{");
+                self.block(body);
+                self.line(format_args!("}} end{label}:;"));
+            }
+            Statement::Exit(label) => self.line(format_args!("goto end{label};")),
             Statement::Barrier => self.line(self.dialect.barrier()),
             Statement::Matrix(step) => {
                 let sums = step.sums.map(Value::Variable);
@@ -127,6 +138,10 @@ impl Writer<'_> {
             Expression::MultiplyAdd(a, b, c) => {
                 format!("{} * {} + {}", self.value(a), self.value(b), self.value(c))
             }
+            Expression::Intrinsic(intrinsic, ref args) => self.intrinsic(intrinsic, dtype, args),
+            Expression::Atomic(atomic, at, value) => self.atomic(atomic, at, value),
+            Expression::Subgroup(operation) => self.subgroup(operation),
+            Expression::Stopped => self.dialect.stopped().to_owned(),
             Expression::ShuffleXor(value, mask) => {
                 let carrier = if dtype.bytes() < 4 { Dtype::U32 } else { dtype };
                 format!("({dtype})__shfl_xor_sync(~0u, ({carrier}){}, {mask})", self.value(value))
@@ -199,6 +214,7 @@ impl Writer<'_> {
         let base = match memory {
             Memory::Buffer(position) => format!("b{position}"),
             Memory::Workgroup => "workgroup".to_owned(),
+            Memory::Private(position) => format!("p{position}"),
         };
         format!("({}{stored}*){base} + {}", self.dialect.space(memory), self.value(index))
     }

@@ -1,4 +1,6 @@
-//! Translates a kernel's statements to Cranelift's. A workgroup is one work-item and one call.
+//! Translates a kernel's statements to Cranelift's. A workgroup is one call.
+
+use std::collections::HashMap;
 
 use cranelift_codegen::ir::types::{I8, I32, I64};
 use cranelift_codegen::ir::{
@@ -6,21 +8,29 @@ use cranelift_codegen::ir::{
 };
 use cranelift_frontend::{FunctionBuilder, Variable};
 use smallvec::SmallVec;
-use wavegate_compiler::ir::{Address, Expression, Kernel, Memory, Statement, VECTOR_BYTES, Value};
+use wavegate_compiler::ir::{
+    Address, Expression, Kernel, Memory, Statement, VECTOR_BYTES, Value, walk,
+};
 use wavegate_wave::{Dtype, Scalar};
 
+use super::builtin;
+use super::items::{Frames, Items};
 use super::kernels::Source;
 use super::operation::{Functions, Operations, constant, type_of};
 
-/// Fills in a function that is a `kernels::Entry`, and gives what its code calls.
-pub fn kernel(builder: &mut FunctionBuilder, Source { kernel, constants }: &Source) -> Functions {
-    assert_eq!(kernel.workgroup, 1);
-    builder.func.signature.params = [I64, I64, I64, I32].map(AbiParam::new).into();
+/// Fills in a function that is a `kernels::Entry`, and gives what its code calls. Without
+/// `frames` the kernel has one work-item, and no private memory.
+pub fn kernel(
+    builder: &mut FunctionBuilder,
+    Source { kernel, constants }: &Source,
+    frames: Option<&Frames>,
+) -> Functions {
+    builder.func.signature.params = [I64, I64, I64, I64, I32].map(AbiParam::new).into();
     let (start, end) = (builder.create_block(), builder.create_block());
     builder.append_block_params_for_function_params(start);
     builder.switch_to_block(start);
-    let [buffers, arguments, stop, group] = *builder.block_params(start) else {
-        unreachable!("there are four")
+    let [buffers, arguments, stop, first_frame, group] = *builder.block_params(start) else {
+        unreachable!("there are five")
     };
     let mut word = |ty, list, at: usize| {
         builder.ins().load(ty, MemFlagsData::trusted(), list, (at * size_of::<u64>()) as i32)
@@ -45,6 +55,7 @@ pub fn kernel(builder: &mut FunctionBuilder, Source { kernel, constants }: &Sour
     let variables =
         kernel.variables.iter().map(|&dtype| builder.declare_var(type_of(dtype))).collect();
     let functions = Functions::default();
+    let items = frames.map(|frames| Items::begin(builder, frames, first_frame, kernel.workgroup));
     let mut emitter = Emitter {
         builder,
         kernel,
@@ -56,8 +67,17 @@ pub fn kernel(builder: &mut FunctionBuilder, Source { kernel, constants }: &Sour
         group,
         variables,
         exits: vec![end],
+        scopes: HashMap::new(),
+        items,
+        barriers: 0,
     };
-    emitter.block(&kernel.body, end);
+    let done = emitter.builder.create_block();
+    emitter.block(&kernel.body, done);
+    emitter.builder.switch_to_block(done);
+    match &emitter.items {
+        Some(items) => items.finish(emitter.builder, end),
+        None => _ = emitter.builder.ins().jump(end, &[]),
+    }
     emitter.builder.switch_to_block(end);
     emitter.builder.ins().return_(&[]);
     emitter.builder.seal_all_blocks();
@@ -76,16 +96,26 @@ struct Emitter<'a, 'f> {
     variables: Vec<Variable>,
     /// What follows the kernel, and then each loop that has begun.
     exits: Vec<Block>,
+    /// What follows each scope, by its label.
+    scopes: HashMap<u32, Block>,
+    items: Option<Items<'a>>,
+    /// The barriers before this point.
+    barriers: usize,
 }
 
 impl Emitter<'_, '_> {
     /// Emits statements, and then goes on to `next` unless they break out.
     fn block(&mut self, statements: &[Statement], next: Block) {
-        let end = statements.iter().position(|statement| *statement == Statement::Break);
-        statements[..end.unwrap_or(statements.len())]
-            .iter()
-            .for_each(|statement| self.statement(statement));
-        let target = if end.is_some() { self.exits[self.exits.len() - 1] } else { next };
+        let leaves = |statement: &_| matches!(statement, Statement::Break | Statement::Exit(_));
+        let end = statements.iter().position(leaves).unwrap_or(statements.len());
+        let (reached, rest) = statements.split_at(end);
+        reached.iter().for_each(|statement| self.statement(statement));
+        walk(rest, &mut |skipped, _| self.barriers += usize::from(*skipped == Statement::Barrier));
+        let target = match rest.first() {
+            Some(Statement::Exit(label)) => self.scopes[label],
+            Some(_) => self.exits[self.exits.len() - 1],
+            None => next,
+        };
         self.builder.ins().jump(target, &[]);
     }
 
@@ -125,7 +155,19 @@ impl Emitter<'_, '_> {
                 self.branch(*condition, [then, otherwise])
             }
             Statement::Loop(body) => self.repeat(body),
-            Statement::Break | Statement::Barrier | Statement::Matrix(_) => {
+            Statement::Scope(label, body) => {
+                let after = self.builder.create_block();
+                self.scopes.insert(*label, after);
+                self.block(body, after);
+                self.builder.seal_block(after);
+                self.builder.switch_to_block(after);
+            }
+            Statement::Barrier => {
+                let items = self.items.as_mut().expect("one work-item has no barriers");
+                items.barrier(self.builder, self.barriers, &self.variables);
+                self.barriers += 1;
+            }
+            Statement::Break | Statement::Exit(_) | Statement::Matrix(_) => {
                 unreachable!("{statement:?} does not come here")
             }
         }
@@ -148,8 +190,12 @@ impl Emitter<'_, '_> {
         let [head, turn, after] = [(); 3].map(|()| self.builder.create_block());
         self.builder.ins().jump(head, &[]);
         self.builder.switch_to_block(head);
-        let stopped = self.builder.ins().atomic_load(I8, MemFlagsData::trusted(), self.stop);
-        self.builder.ins().brif(stopped, self.exits[0], &[], turn, &[]);
+        if self.kernel.polls {
+            self.builder.ins().jump(turn, &[]);
+        } else {
+            let stopped = self.expression(&Expression::Stopped, Dtype::Bool);
+            self.builder.ins().brif(stopped, self.exits[0], &[], turn, &[]);
+        }
         self.builder.seal_block(turn);
         self.builder.switch_to_block(turn);
         self.exits.push(after);
@@ -187,7 +233,22 @@ impl Emitter<'_, '_> {
                 let product = self.builder.ins().fmul(a, b);
                 self.builder.ins().fadd(product, c)
             }
-            Expression::ShuffleXor(..) => unreachable!("the target has no subgroups"),
+            Expression::Intrinsic(intrinsic, ref args) => {
+                let args: SmallVec<[_; 3]> = args.iter().map(|&arg| self.value(arg)).collect();
+                builtin::intrinsic(self.builder, intrinsic, dtype, &args)
+            }
+            Expression::Atomic(atomic, address, _) => {
+                let operands = expression.operands().into_iter().skip(1);
+                let operands: SmallVec<[_; 2]> = operands.map(|value| self.value(value)).collect();
+                let at = self.address(address, dtype);
+                builtin::atomic(self.builder, atomic, dtype, at, &operands)
+            }
+            Expression::Stopped => {
+                self.builder.ins().atomic_load(I8, MemFlagsData::trusted(), self.stop)
+            }
+            Expression::ShuffleXor(..) | Expression::Subgroup(_) => {
+                unreachable!("the target has no subgroups")
+            }
         }
     }
 
@@ -196,6 +257,7 @@ impl Emitter<'_, '_> {
             Value::Constant(scalar) => constant(self.builder, scalar),
             Value::Variable(variable) => self.builder.use_var(self.variables[variable.0 as usize]),
             Value::Argument(position) => self.arguments[position as usize],
+            Value::Item if let Some(items) = &self.items => items.item(self.builder),
             Value::Item => constant(self.builder, Scalar::from_bits(Dtype::U32, 0)),
             Value::Group => self.group,
         }
@@ -205,6 +267,9 @@ impl Emitter<'_, '_> {
         let base = match memory {
             Memory::Buffer(position) => self.buffers[position as usize],
             Memory::Workgroup => self.workgroup,
+            Memory::Private(array) => {
+                self.items.as_ref().expect("there are frames").private(self.builder, array)
+            }
         };
         let mut wide = self.value(index);
         if self.kernel.dtype(index) == Dtype::U32 {

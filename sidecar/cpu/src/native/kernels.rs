@@ -12,6 +12,7 @@ use wavegate_compiler::ir::Kernel;
 use wavegate_wave::Scalar;
 
 use super::emit;
+use super::items::Frames;
 use super::operation::Functions;
 
 const CACHED_KERNELS: usize = 1024;
@@ -50,11 +51,13 @@ impl Kernels {
     }
 }
 
-/// Takes the buffers' addresses, the arguments' bits, the stop flag and the workgroup's index.
-type Entry = unsafe extern "C" fn(*const usize, *const u64, *const AtomicBool, u32);
+/// Takes the buffers' addresses, the arguments' bits, the stop flag, the work-items' frames and
+/// the workgroup's index.
+type Entry = unsafe extern "C" fn(*const usize, *const u64, *const AtomicBool, *mut u64, u32);
 
 pub struct Compiled {
     entry: Entry,
+    frame_words: usize,
     _code: Mutex<Code>,
     _functions: Functions,
 }
@@ -79,7 +82,10 @@ impl Compiled {
             .insert(JITModule::new(JITBuilder::with_flags(&SETTINGS, default_libcall_names())?));
         let (mut context, mut scratch) = (module.make_context(), FunctionBuilderContext::new());
         let mut builder = FunctionBuilder::new(&mut context.func, &mut scratch);
-        let functions = emit::kernel(&mut builder, source);
+        let kernel = &source.kernel;
+        let frames = (kernel.workgroup > 1 || kernel.polls).then(|| Frames::new(kernel));
+        let functions = emit::kernel(&mut builder, source, frames.as_ref());
+        let frame_words = frames.map_or(0, |frames| frames.bytes.div_ceil(size_of::<u64>()));
         builder.finalize(module.target_config());
         let id = module.declare_anonymous_function(&context.func.signature)?;
         module.define_function(id, &mut context)?;
@@ -87,15 +93,30 @@ impl Compiled {
         // SAFETY: `emit::kernel` gives the function this signature.
         let entry =
             unsafe { std::mem::transmute::<*const u8, Entry>(module.get_finalized_function(id)) };
-        Ok(Self { entry, _code: Mutex::new(code), _functions: functions })
+        Ok(Self { entry, frame_words, _code: Mutex::new(code), _functions: functions })
+    }
+
+    /// The memory that one call at a time needs.
+    pub fn frames(&self) -> Vec<u64> {
+        vec![0; self.frame_words]
     }
 
     /// Runs one workgroup, which returns early if `stop` is set while it loops.
     ///
     /// # Safety
     /// The buffers and arguments are those of a launch of this kernel, which has this workgroup.
-    pub unsafe fn call(&self, buffers: &[usize], arguments: &[u64], stop: &AtomicBool, group: u32) {
+    /// `frames` came from [`Self::frames`].
+    pub unsafe fn call(
+        &self,
+        buffers: &[usize],
+        arguments: &[u64],
+        stop: &AtomicBool,
+        frames: &mut [u64],
+        group: u32,
+    ) {
         // SAFETY: the code lives as long as `self`, and the caller vouches for its arguments.
-        unsafe { (self.entry)(buffers.as_ptr(), arguments.as_ptr(), stop, group) }
+        unsafe {
+            (self.entry)(buffers.as_ptr(), arguments.as_ptr(), stop, frames.as_mut_ptr(), group)
+        }
     }
 }

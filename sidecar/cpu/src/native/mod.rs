@@ -2,7 +2,9 @@
 //! Cranelift. A generic kernel takes shapes as arguments and serves every wave that has its form.
 //! A specialized one has them as constants, and serves only launches with exactly those values.
 
+mod builtin;
 mod emit;
+mod items;
 mod kernels;
 mod operation;
 
@@ -161,10 +163,13 @@ impl Native {
                     launch.buffers.iter().map(|&place| run.at(place).address()).collect();
                 let groups = launch.groups as usize;
                 run.pieces(groups, groups.div_ceil(self.cores * TASKS_PER_CORE), &|groups| {
+                    let mut frames = code.frames();
                     groups.into_iter().try_for_each(|group| {
-                        // SAFETY: the schedule keeps the kernel inside these buffers, and keeps
-                        // its workgroups from meeting.
-                        unsafe { code.call(&buffers, arguments, run.stop, group as u32) };
+                        // SAFETY: the schedule keeps the kernel inside these buffers. Only a
+                        // tenant's workgroups can meet, in memory that Rust does not touch meanwhile.
+                        unsafe {
+                            code.call(&buffers, arguments, run.stop, &mut frames, group as u32)
+                        };
                         run.check()
                     })
                 })

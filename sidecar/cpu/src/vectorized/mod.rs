@@ -1,13 +1,18 @@
 //! `vectorized-native-cpu` and `cpu-library`: a fused plan's steps on all cores, with the widest
 //! SIMD that the CPU has. The two differ in who multiplies matrices.
 
+mod kernel;
 mod nest;
 mod product;
 mod strided;
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use wavegate_compiler::plan::{self, Buffer, BufferId, Plan, Role};
 use wavegate_compiler::schedule::{Base, Place};
 
+use self::kernel::CompiledKernel;
 use self::nest::TiledNest;
 use self::product::Product;
 pub use self::product::Products;
@@ -15,11 +20,17 @@ use crate::layout::Layout;
 use crate::lines::scatter::Scatter;
 use crate::lines::sort::{Order, Sort};
 use crate::lines::{scan, scatter};
+use crate::native::Kernels;
 use crate::route::{Cost, Draft, Executable};
 use crate::run::{Outcome, Run, TASK_NS};
 use crate::span::Span;
 
-pub fn draft(plan: &Plan, products: Products, cores: usize) -> Draft {
+pub fn draft(
+    plan: &Plan,
+    products: Products,
+    kernels: &Arc<Kernels>,
+    cores: usize,
+) -> Result<Draft, String> {
     let mut layout = Layout::default();
     for Buffer { role, dtype, elements } in &plan.buffers {
         match role {
@@ -29,18 +40,30 @@ pub fn draft(plan: &Plan, products: Products, cores: usize) -> Draft {
             Role::Temporary => layout.temporary(elements * dtype.bytes()),
         };
     }
-    let mut drafter =
-        Drafter { buffers: &plan.buffers, products, cores, layout, cost: Cost::default() };
-    let steps = drafter.steps(&plan.steps);
+    let mut drafter = Drafter {
+        plan,
+        buffers: &plan.buffers,
+        products,
+        kernels,
+        cores,
+        layout,
+        cost: Cost::default(),
+        compiled: Vec::new(),
+    };
+    let steps = drafter.steps(&plan.steps)?;
     let laid = drafter.layout.finish();
-    let executable =
-        Box::new(Vectorized { steps, buffers: plan.buffers.clone(), places: laid.places });
-    Draft {
+    let executable = Box::new(Vectorized {
+        steps,
+        buffers: plan.buffers.clone(),
+        places: laid.places,
+        compiled: drafter.compiled,
+    });
+    Ok(Draft {
         executable,
         literals: laid.literals,
         scratch_bytes: laid.scratch_bytes,
         cost: drafter.cost,
-    }
+    })
 }
 
 /// Whether the library would have anything to do.
@@ -65,12 +88,27 @@ enum Step {
     Nest(TiledNest),
     Product(Box<Product>),
     Scan(plan::Scan),
-    Sort { buffers: plan::Sort, order: Order, workspace: BufferId },
+    Sort {
+        buffers: plan::Sort,
+        order: Order,
+        workspace: BufferId,
+    },
     Scatter(plan::Scatter),
-    Repeat { running: BufferId, body: Vec<Step> },
+    Repeat {
+        running: BufferId,
+        body: Vec<Step>,
+    },
+    /// `position` is among the compiled kernels.
+    Kernel {
+        position: usize,
+        scratch: BufferId,
+    },
 }
 
 struct Drafter<'a> {
+    plan: &'a Plan,
+    kernels: &'a Arc<Kernels>,
+    compiled: Vec<CompiledKernel>,
     buffers: &'a [Buffer],
     products: Products,
     cores: usize,
@@ -79,11 +117,11 @@ struct Drafter<'a> {
 }
 
 impl Drafter<'_> {
-    fn steps(&mut self, steps: &[plan::Step]) -> Vec<Step> {
+    fn steps(&mut self, steps: &[plan::Step]) -> Result<Vec<Step>, String> {
         steps.iter().map(|step| self.step(step)).collect()
     }
 
-    fn step(&mut self, planned: &plan::Step) -> Step {
+    fn step(&mut self, planned: &plan::Step) -> Result<Step, String> {
         let mut extra = None;
         let step = match planned {
             plan::Step::Nest(nest) => Step::Nest(TiledNest::new(nest)),
@@ -106,19 +144,25 @@ impl Drafter<'_> {
                 extra = Some(workspace);
                 Step::Sort { buffers: sort.clone(), order, workspace }
             }
+            plan::Step::Kernel(step) => {
+                let kernel = CompiledKernel::new(step, self.plan, self.kernels, self.cores)?;
+                let scratch = *extra.insert(BufferId(self.layout.temporary(kernel.scratch_bytes)));
+                self.compiled.push(kernel);
+                Step::Kernel { position: self.compiled.len() - 1, scratch }
+            }
             plan::Step::Repeat(plan::Repeat { running, body }) => {
                 self.layout.placer.begin_loop();
-                let body = self.steps(body);
+                let body = self.steps(body)?;
                 self.layout.placer.step([running.0]);
                 self.layout.placer.end_loop();
-                return Step::Repeat { running: *running, body };
+                return Ok(Step::Repeat { running: *running, body });
             }
         };
         let used = planned.reads().into_iter().chain(planned.writes()).chain(extra);
         self.layout.placer.step(used.map(|buffer| buffer.0));
         let (cost_ns, tasks) = self.cost(&step);
         self.cost.add(cost_ns, tasks.min(self.cores));
-        step
+        Ok(step)
     }
 
     /// The time on one core, and how many can share it.
@@ -130,6 +174,7 @@ impl Drafter<'_> {
             Step::Scan(scan) => (scan::ELEMENT_NS * elements(scan.source), 1),
             Step::Sort { order, .. } => (order.cost_ns(), (order.cost_ns() / TASK_NS) as usize),
             Step::Scatter(scatter) => (scatter::UPDATE_NS * elements(scatter.updates), 1),
+            Step::Kernel { position, .. } => (self.compiled[*position].cost.alone_ns, self.cores),
             Step::Repeat { .. } => unreachable!("its body has been counted"),
         }
     }
@@ -153,9 +198,18 @@ struct Vectorized {
     steps: Vec<Step>,
     buffers: Vec<Buffer>,
     places: Vec<Place>,
+    compiled: Vec<CompiledKernel>,
 }
 
 impl Executable for Vectorized {
+    fn preparation(&self) -> Duration {
+        self.compiled.iter().map(|kernel| kernel.executable.preparation()).sum()
+    }
+
+    fn build(&self) -> wavegate_device::Result<()> {
+        self.compiled.iter().try_for_each(|kernel| kernel.executable.build())
+    }
+
     fn run(&self, run: &Run) -> Outcome {
         let buffers = Buffers { run, places: &self.places };
         self.steps
@@ -197,6 +251,7 @@ impl Vectorized {
                 }
                 .run(run)
             }
+            Step::Kernel { position, scratch } => self.compiled[*position].run(buffers, *scratch),
             Step::Repeat { running, body } => run.repeat(self.places[running.0], || {
                 body.iter().try_for_each(|step| self.perform(buffers, step))
             }),
@@ -213,6 +268,7 @@ impl Step {
             Self::Sort { .. } => "sort",
             Self::Scatter(_) => "scatter",
             Self::Repeat { .. } => "repeat",
+            Self::Kernel { .. } => "kernel",
         }
     }
 }

@@ -55,7 +55,9 @@ fn rename(prim: &mut Prim, change: impl Fn(&mut Value)) {
         | Prim::Reduce { source, .. }
         | Prim::Scan { source, .. }
         | Prim::Sort { source, .. }
+        | Prim::Written { kernel: source, .. }
         | Prim::Final { repeat: source, .. } => change(source),
+        Prim::Kernel(dispatch) => dispatch.buffers.iter_mut().for_each(change),
         Prim::Gather { source, coordinates } => {
             change(source);
             for coordinate in coordinates {

@@ -48,6 +48,7 @@ impl Builder {
             }
             Prim::MatMul { .. } | Prim::Conv { .. } => "a matrix product".to_owned(),
             Prim::Sort { .. } | Prim::SortOrigins(_) => "a sort".to_owned(),
+            Prim::Kernel(_) | Prim::Written { .. } => "a kernel".to_owned(),
             Prim::Turn | Prim::Carried { .. } | Prim::Repeat { .. } | Prim::Final { .. } => {
                 "the turns of a loop".to_owned()
             }

@@ -7,6 +7,7 @@
 mod combine;
 mod finish;
 mod host;
+mod kernel;
 mod layout;
 mod map;
 mod repeat;

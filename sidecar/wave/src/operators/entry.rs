@@ -115,6 +115,8 @@ pub enum Kind {
     Tensor(Option<Dtype>),
     Graph,
     WaveName,
+    /// Only noted as given, and then read with the rest of a `Kernel`. It says what it holds.
+    OfKernel(&'static str),
 }
 
 /// See [`Site::working_dtype`].

@@ -10,6 +10,7 @@ mod elementwise;
 mod entry;
 mod fourier;
 mod indexing;
+mod kernel;
 mod linear;
 mod normalization;
 mod pooling;
@@ -27,6 +28,7 @@ use std::sync::LazyLock;
 #[cfg(test)]
 pub use self::entry::data;
 pub use self::entry::{Attribute, Class, Kind, Operator, Port};
+pub use self::kernel::NAME as KERNEL;
 pub use self::reference::operator_reference;
 pub(crate) use self::site::Site;
 use crate::{Code, Error, Result};
@@ -45,6 +47,7 @@ static FAMILIES: &[(&str, &[&[Operator]])] = &[
     ("Shapes", &[shape::OPERATORS, slicing::OPERATORS]),
     ("Indexing", &[indexing::OPERATORS]),
     ("Control flow", &[control::OPERATORS]),
+    ("Your own code", &[kernel::OPERATORS]),
 ];
 
 /// Sorted by name.

@@ -55,6 +55,7 @@ fn attribute(attribute: &Attribute) -> String {
         Kind::Tensor(_) => "tensor".to_owned(),
         Kind::Graph => "wave".to_owned(),
         Kind::WaveName => "name".to_owned(),
+        Kind::OfKernel(what) => what.to_owned(),
     };
     format!("`{}` {value}{}", attribute.name, if attribute.required { " (required)" } else { "" })
 }

@@ -3,9 +3,13 @@
 //! Asking for an input or attribute in a way that the operator's entry does not allow is a bug
 //! in the lowering, and panics.
 
+use std::sync::Arc;
+
 use super::entry::{Kind, Port};
 use crate::builder::{Builder, Tensor};
-use crate::graph::{Graph, Node, Setting};
+use crate::dimension::Dimension;
+use crate::graph::{Graph, KernelSetting, Node, Setting};
+use crate::kernel::Translation;
 use crate::lower::Frame;
 use crate::{Code, Dtype, Error, HostTensor, Result, Scalar, Shape, limits};
 
@@ -251,6 +255,19 @@ impl<'s, 'b> Site<'s, 'b> {
             Some(Setting::Graph(graph)) => graph,
             _ => unreachable!("{name} is not a graph"),
         }
+    }
+
+    pub fn kernel(&self) -> (&'b KernelSetting, &'b Arc<Translation>) {
+        match &self.node.settings[0] {
+            Some(Setting::Kernel(setting)) => (setting, self.frame.translation(setting.kernel)),
+            _ => unreachable!("the node is not a kernel"),
+        }
+    }
+
+    /// The values of dimensions, at the symbols that the node sees.
+    pub fn extents(&self, dimensions: &[Dimension]) -> Result<Shape> {
+        let each = |(at, dimension)| self.frame.extent(dimension).map_err(|error| error.within(at));
+        dimensions.iter().enumerate().map(each).collect()
     }
 
     /// Lowers the wave that an attribute holds or names.

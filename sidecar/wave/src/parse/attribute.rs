@@ -72,6 +72,7 @@ impl Parser {
                 }
                 Setting::Graph(Box::new(self.graph(&written)?))
             }
+            Kind::OfKernel(_) => Setting::Int(1),
             Kind::WaveName => {
                 self.calls.push(self.locate((short_text(text)?, self.names.depth())));
                 Setting::Callee(self.calls.len() - 1)

@@ -1,6 +1,7 @@
 //! From a wave's JSON to its graphs. Everything that needs no shapes is checked here.
 
 mod attribute;
+mod kernel;
 mod names;
 mod order;
 mod written;
@@ -10,8 +11,9 @@ use std::sync::Arc;
 
 use self::names::Names;
 use self::written::{GraphJson, Math, NodeJson};
-use crate::graph::{Definition, Graph, Node, Parameter, Slot};
+use crate::graph::{Definition, Graph, Node, Parameter, Setting, Slot};
 use crate::json::{self, TensorJson, TensorSource};
+use crate::kernel::Source;
 use crate::link::{Ports, Resident, Size};
 use crate::{Code, Dtype, Error, Result, limits, operators};
 
@@ -23,6 +25,7 @@ pub struct Wave {
     pub(crate) constants: Vec<Located<Resident>>,
     /// The name that each `Call` gives, and how deep in nested graphs it stands.
     pub(crate) calls: Vec<Located<(String, usize)>>,
+    pub(crate) kernels: Vec<Located<Source>>,
     pub(crate) size: Size,
     pub(crate) fast_math: bool,
 }
@@ -52,6 +55,7 @@ impl Wave {
             ports: Arc::new(ports),
             constants: parser.constants,
             calls: parser.calls,
+            kernels: parser.kernels,
             size: parser.size,
             fast_math: written.math == Some(Math::Fast),
         })
@@ -72,6 +76,7 @@ struct Parser {
     uses: Vec<Slot>,
     constants: Vec<Located<Resident>>,
     calls: Vec<Located<(String, usize)>>,
+    kernels: Vec<Located<Source>>,
     size: Size,
 }
 
@@ -147,8 +152,15 @@ impl Parser {
     ) -> Result<Node> {
         let operator = operators::find(&written.op).map_err(|error| error.within("op"))?;
         let entry = operators::get(operator);
+        let is_kernel = entry.name == operators::KERNEL;
+        if is_kernel {
+            kernel::check_language(written)?;
+        }
         entry.check_arity(&written.inputs, &written.outputs)?;
-        let settings = self.settings(entry, &written.attrs)?;
+        let mut settings = self.settings(entry, &written.attrs)?;
+        if is_kernel {
+            settings[0] = Some(Setting::Kernel(Box::new(self.kernel(written)?)));
+        }
         let inputs = self.slots("in", &written.inputs, Self::resolve)?;
         Ok(Node { position, operator, inputs, outputs, settings })
     }

@@ -71,23 +71,26 @@ impl GraphJson<'_> {
 
 impl Declaration {
     pub fn dimensions(&self) -> Result<Option<Vec<Dimension>>> {
-        let Some(shape) = &self.shape else { return Ok(None) };
-        if shape.len() > limits::RANK {
-            let detail = format!("rank {} is above the limit of {}", shape.len(), limits::RANK);
-            return Err(Error::new(Code::RankMismatch, detail).within("shape"));
-        }
-        let dimension = |(axis, written): (usize, &serde_json::Value)| {
-            let text = written.as_str().map_or_else(|| written.to_string(), str::to_owned);
-            let parsed = match written.is_string() || written.is_u64() {
-                true => Dimension::parse(&text),
-                false => {
-                    let text = Error::excerpt(&text);
-                    let detail = format!("a dimension is a count or a string, not {text}");
-                    Err(Error::new(Code::InvalidField, detail))
-                }
-            };
-            parsed.map_err(|error| error.within(axis).within("shape"))
-        };
-        shape.iter().enumerate().map(dimension).collect::<Result<_>>().map(Some)
+        self.shape.as_deref().map(dimensions).transpose().map_err(|error| error.within("shape"))
     }
+}
+
+pub fn dimensions(shape: &[serde_json::Value]) -> Result<Vec<Dimension>> {
+    if shape.len() > limits::RANK {
+        let detail = format!("rank {} is above the limit of {}", shape.len(), limits::RANK);
+        return Err(Error::new(Code::RankMismatch, detail));
+    }
+    let dimension = |(axis, written): (usize, &serde_json::Value)| {
+        let text = written.as_str().map_or_else(|| written.to_string(), str::to_owned);
+        let parsed = match written.is_string() || written.is_u64() {
+            true => Dimension::parse(&text),
+            false => {
+                let text = Error::excerpt(&text);
+                let detail = format!("a dimension is a count or a string, not {text}");
+                Err(Error::new(Code::InvalidField, detail))
+            }
+        };
+        parsed.map_err(|error| error.within(axis))
+    };
+    shape.iter().enumerate().map(dimension).collect()
 }

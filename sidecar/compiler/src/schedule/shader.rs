@@ -1,0 +1,126 @@
+//! Launches a tenant's kernel, and then the generations of its descendants.
+
+use wavegate_wave::kernel::Queue;
+use wavegate_wave::{Dtype, HostTensor, Scalar, TensorType};
+
+use super::place::Draft;
+use super::scheduler::Scheduler;
+use crate::ir::{self, Built};
+use crate::plan::{BufferId, Role, TenantKernel};
+use crate::shader::{Entry, Family, Parameter, RECORD_WORDS, Shader, Storage};
+
+/// Even workgroups that stop at once take time, so a larger grid is cut into launches.
+const LAUNCH_GROUPS: usize = 1 << 20;
+/// The statements that a compute unit may be left to run after it has been asked to stop.
+const UNCHECKED_STATEMENTS: u64 = 1 << 28;
+/// The work-items that a compute unit is given to drain a generation with.
+const DRAINING_ITEMS: usize = 2048;
+/// With no more launches than this, all generations are launched without asking if any is left.
+const UNROLLED_LAUNCHES: usize = 32;
+
+pub fn schedule(scheduler: &mut Scheduler, step: &TenantKernel) {
+    let shader = Shader::from_bytes(&step.dispatch.translation.code);
+    if shader.uses_subgroups && scheduler.target.subgroup != Some(32) {
+        scheduler.refuse("the kernel uses subgroups, which the device does not have".into());
+    } else if !scheduler.target.stops {
+        scheduler.refuse("the device has no way to stop a running kernel".into());
+    }
+    let children = shader.family.as_ref().map_or(0, |family| family.children.len());
+    let queue = step.dispatch.queue.unwrap_or(Queue { capacity: 0, depth: 0 });
+    let bytes = shader.table.len();
+    let ty = TensorType::new(Dtype::U8, &[bytes]).expect("a table is small");
+    let table = HostTensor::new(ty, &shader.table[..]).expect("any byte is a u8");
+    let launcher = Launcher {
+        step,
+        queue,
+        table: scheduler.add_buffer(Role::Literal(table), Dtype::U8, bytes),
+        records: scheduler.temporary(Dtype::U32, children * queue.capacity as usize * RECORD_WORDS),
+        running: scheduler.temporary(Dtype::Bool, 1),
+    };
+    let groups: usize = step.dispatch.groups.iter().map(|&count| count as usize).product();
+    for earlier in (0..groups).step_by(LAUNCH_GROUPS) {
+        let launched = LAUNCH_GROUPS.min(groups - earlier);
+        launcher.launch(scheduler, "kernel", &shader.first, earlier, launched);
+    }
+    if let Some(family) = &shader.family {
+        launcher.drain(scheduler, family);
+    }
+}
+
+struct Launcher<'a> {
+    step: &'a TenantKernel,
+    queue: Queue,
+    table: BufferId,
+    records: BufferId,
+    running: BufferId,
+}
+
+impl Launcher<'_> {
+    fn drain(&self, scheduler: &mut Scheduler, Family { children, advance }: &Family) {
+        let advance = |scheduler: &mut Scheduler| {
+            self.launch(scheduler, "next generation", advance, 0, children.len());
+        };
+        let generation = |scheduler: &mut Scheduler| {
+            for child in children {
+                let per_unit = (DRAINING_ITEMS / child.kernel.workgroup as usize).min(32);
+                let groups = scheduler.target.compute_units * per_unit;
+                self.launch(scheduler, "enqueued kernels", child, 0, groups);
+            }
+            advance(scheduler);
+        };
+        advance(scheduler);
+        if self.queue.depth as usize * (children.len() + 1) <= UNROLLED_LAUNCHES {
+            return (0..self.queue.depth).for_each(|_| generation(scheduler));
+        }
+        let body = scheduler.apart(generation);
+        // An empty generation does nothing.
+        scheduler.push(Draft::Repeat { running: self.running, body, predicated: true });
+    }
+
+    fn launch(
+        &self,
+        scheduler: &mut Scheduler,
+        label: &'static str,
+        entry: &Entry,
+        earlier: usize,
+        groups: usize,
+    ) {
+        let kernel = ir::Kernel { fast_math: scheduler.fast_math, ..entry.kernel.clone() };
+        let (items, most) = (kernel.workgroup, scheduler.target.workgroup);
+        if items > most && !scheduler.is_serial() {
+            scheduler.refuse(format!("a workgroup has {items} items, and the limit is {most}"));
+        } else if kernel.uses(Dtype::F64) && !scheduler.target.f64 {
+            scheduler.refuse("the device has no f64".into());
+        }
+        let group_cost = entry.cost.max(1) * u64::from(items);
+        scheduler.work.operations =
+            scheduler.work.operations.saturating_add(group_cost * groups as u64);
+        let unchecked = UNCHECKED_STATEMENTS * scheduler.target.compute_units as u64 / group_cost;
+        let dispatch = &self.step.dispatch;
+        let argument = |parameter: &Parameter| match *parameter {
+            Parameter::Groups(axis) => dispatch.groups[axis].into(),
+            Parameter::Multiplier(axis) => ir::reciprocal(dispatch.groups[axis].into()).0,
+            Parameter::Shift(axis) => ir::reciprocal(dispatch.groups[axis].into()).1,
+            Parameter::Earlier => earlier as u64,
+            Parameter::Launched => groups as u64,
+            Parameter::Unchecked => unchecked.min(u32::MAX.into()),
+            Parameter::Length(binding) => dispatch.lengths[binding].into(),
+            Parameter::Capacity => self.queue.capacity.into(),
+            Parameter::Depth => self.queue.depth.into(),
+        };
+        let arguments = entry.arguments.iter().map(argument);
+        let arguments = arguments.map(|bits| Scalar::from_bits(Dtype::U32, bits)).collect();
+        let buffers = entry.buffers.iter().map(|&storage| self.buffer(storage)).collect();
+        scheduler.launch_built(label, groups, Built { kernel, buffers, arguments });
+    }
+
+    fn buffer(&self, storage: Storage) -> BufferId {
+        match storage {
+            Storage::Binding(binding) => self.step.buffers[binding],
+            Storage::Table => self.table,
+            Storage::Status => self.step.status,
+            Storage::Queue => self.records,
+            Storage::Running => self.running,
+        }
+    }
+}
