@@ -13,6 +13,7 @@ fn products_are_right_at_the_edges_of_tiles_panels_and_blocks() {
         [5, 1100, 17],
         [400, 3, 40],
         [13, 67, 130],
+        [17, 410, 36],
         [35, 49, 20],
         [2, 3, 2100],
         [390, 70, 3],

@@ -6,20 +6,21 @@ use wavegate_wave::{Dtype, Scalar};
 
 use super::dots::{self, Large};
 use super::simd::{self, Bf16, F16, Floats, Integers, Stored, Vectors};
-use super::{Block, Extents, Products, library, tiles};
+use super::{BLOCK_ROWS, Block, Extents, Products, library, tiles};
 use crate::memory::Workspace;
 use crate::run::Outcome;
 use crate::span::with_width;
 
 /// Skinny products have up to so many rows, or columns. Few rows are worth more, since the general
 /// product would have to transpose the large operand.
-const FEW_ROWS: usize = 32;
+const FEW_ROWS: usize = 12;
 const FEW_COLUMNS: usize = 8;
 const LEAST_DOT: usize = 16;
 
 #[derive(Clone, Copy)]
 pub enum Method {
     Tiles,
+    TurnedTiles,
     Dots(Large),
     Library,
 }
@@ -47,6 +48,9 @@ impl Method {
             Products::Library if dtype.is_float() => Self::Library,
             _ if by_left && (n <= m || !by_right) => Self::Dots(Large::Left),
             _ if by_right => Self::Dots(Large::Right),
+            _ if dense.right && m > FEW_ROWS && 2 * m <= n.min(k).min(BLOCK_ROWS) => {
+                Self::TurnedTiles
+            }
             _ => Self::Tiles,
         }
     }
@@ -61,10 +65,11 @@ impl Method {
         let (m, n, k) = (m as f64, n as f64, k as f64);
         let reading = (m + n) * k * dtype.bytes() as f64 / 40.0;
         let (summing, transposing) =
-            (0.2 * m * k / lanes, if dense.right { 0.4 * n * k } else { 0.0 });
+            (0.2 * m * k / lanes, if dense.right { 0.15 * n * k } else { 0.0 });
         match self {
             Self::Dots(_) => 80.0 + reading + n * summing + m * n * (1.0 + k % lanes),
             Self::Tiles => 80.0 + reading + padded * summing + transposing,
+            Self::TurnedTiles => 80.0 + reading + n * summing + 0.4 * m * n,
             Self::Library => {
                 let widening = if dtype.is_half() { 3.0 * reading } else { 0.0 };
                 300.0
@@ -93,6 +98,7 @@ impl Method {
             let sums = memory.elements(block.sums());
             match self {
                 Self::Tiles => tiles::multiply::<E, V>(vectors, block, sums),
+                Self::TurnedTiles => tiles::multiply_turned::<E, V>(vectors, block, sums),
                 Self::Dots(large) => dots::multiply::<E, V>(vectors, block, large, sums),
                 Self::Library => library::multiply::<E, V>(vectors, block, one, sums),
             }
@@ -186,9 +192,13 @@ mod tests {
         let dot =
             |at: usize| (0..K).map(|k| element(at / N * K + k) * element(at % N * K + k)).sum();
         let expected: Vec<i128> = (0..M * N).map(dot).collect();
-        for method in
-            [Method::Tiles, Method::Dots(Large::Left), Method::Dots(Large::Right), Method::Library]
-        {
+        for method in [
+            Method::Tiles,
+            Method::TurnedTiles,
+            Method::Dots(Large::Left),
+            Method::Dots(Large::Right),
+            Method::Library,
+        ] {
             for dtype in [Dtype::F16, Dtype::Bf16, Dtype::F32, Dtype::F64] {
                 for &set in &sets {
                     assert_eq!(

@@ -269,7 +269,7 @@ impl Product {
         };
         let pitch = match self.method {
             Method::Tiles => area.columns.len().next_multiple_of(tiles::MOST_LANES),
-            Method::Dots(_) | Method::Library => area.columns.len(),
+            Method::TurnedTiles | Method::Dots(_) | Method::Library => area.columns.len(),
         };
         Block {
             run: buffers.run,

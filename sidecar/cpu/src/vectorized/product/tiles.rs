@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 
 use super::operand::{Ahead, Area, Matrix, Operand};
 use super::simd::{self, Stored, Vectors};
-use super::{Block, PANEL};
+use super::{BLOCK_ROWS, Block, PANEL};
 use crate::memory::Workspace;
 use crate::run::{Outcome, split};
 
@@ -71,6 +71,32 @@ pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
             };
             strip.multiply(part.len());
         }
+    }
+    Ok(())
+}
+
+/// The transposed product, turned back. Packing a right operand that is dense down its columns
+/// would turn all of it, which is more work if the left one has few rows.
+pub fn multiply_turned<E: Stored, V: Vectors<Number = E::Number>>(
+    vectors: V,
+    block: &Block,
+    sums: &mut [E::Number],
+) -> Outcome {
+    let Operand::Matrix(right) = block.right else { unreachable!("patches have no dense lines") };
+    let Area { rows, columns } = &block.area;
+    let pitch = rows.len().next_multiple_of(MOST_LANES);
+    let mut memory = Workspace::new(BLOCK_ROWS * pitch * size_of::<E::Number>());
+    for part in split(columns.clone(), BLOCK_ROWS) {
+        let (left, right) = (right.transposed(), Operand::Matrix(block.left.transposed()));
+        let turned = Block { left, right, area: Area::new(&part, rows), pitch, ..*block };
+        multiply::<E, V>(vectors, &turned, memory.elements(turned.sums()))?;
+        let product =
+            Matrix { span: memory.span(), first: 0, row_stride: 1, column_stride: pitch as i64 };
+        let (whole, to) = (
+            Area::new(&(0..rows.len()), &(0..part.len())),
+            &mut sums[part.start - columns.start..],
+        );
+        Operand::Matrix(product).pack::<E::Number, V>(vectors, &whole, to, block.pitch);
     }
     Ok(())
 }
