@@ -6,7 +6,9 @@ use std::thread;
 use serde_json::json;
 use wavegate_tests::{Process, Server, Setup, devices, eventually};
 
-use crate::descriptor::{assert_unharmed, declared, endless, ints, stored, unary, with, y};
+use crate::descriptor::{
+    assert_unharmed, declared, endless, ints, node, stored, tensor, unary, with, y,
+};
 use crate::model::{Scorer, assert_close};
 use crate::wire::{LONG_MS, Posted};
 
@@ -107,6 +109,31 @@ fn a_job_whose_sidecar_dies_runs_again_but_only_once() {
     assert_eq!(job.status(), 503);
     eventually("nothing is reserved", || tenant.usage("reserved_bytes") == 0);
     assert_eq!(y(&tenant, &unary("Neg", ints(&[1]))), ints(&[-1]));
+}
+
+#[test]
+fn one_long_kernel_does_not_hold_its_device_past_its_deadline() {
+    let server = Server::start(Setup::default());
+    let tenant = server.tenant();
+    let sum_of_sines = |count: u64, timeout_ms: u64| {
+        let nodes = [
+            node("Range", &["zero", "count", "one"], "x"),
+            node("Sin", &["x"], "once"),
+            node("Sin", &["once"], "twice"),
+            node("ReduceSum", &["twice"], "y"),
+        ];
+        let [zero, count, one] = [0, count, 1].map(|value| tensor("f64", &[], json!(value)));
+        json!({
+            "wave": {"nodes": nodes, "outputs": ["y"]},
+            "inputs": {"zero": zero, "count": count, "one": one},
+            "limits": {"timeout_ms": timeout_ms},
+        })
+    };
+    for device in devices() {
+        assert_close(&y(&tenant, &device.pin(&sum_of_sines(2, LONG_MS))), &[1f64.sin().sin()]);
+        tenant.job(&device.pin(&sum_of_sines(1 << 39, 500))).refused(422, "deadline-exceeded");
+        assert_unharmed(&tenant, device);
+    }
 }
 
 #[test]

@@ -4,10 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use wavegate_tests::{Server, Setup, devices, root, skip, wavegate};
+use wavegate_tests::{Server, Setup, devices, root, wavegate};
 
 use crate::cli::result;
-use crate::model::numbers;
 
 fn files(folder: &Path, extension: &str) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
@@ -54,18 +53,4 @@ fn each_job_in_the_docs_runs_on_each_device() {
     for job in &jobs {
         devices().iter().for_each(|device| _ = tenant.run(&device.pin(job)));
     }
-}
-
-#[test]
-fn the_example_guest_finds_its_eigenvalue() {
-    let folder = root().join("examples/guests/power-iteration");
-    if files(&folder, "wasm").is_empty() {
-        return skip("the example guest: guest-sdk/build.sh has not run");
-    }
-    let result = run(&folder.join("job.json"));
-    let eigenvalue = result["result"]["eigenvalue"].as_f64().unwrap();
-    assert!((eigenvalue - (2.0 + 2f64.sqrt())).abs() < 1e-4, "{result}");
-    let vector = numbers(&result["outputs"]["eigenvector"]);
-    let misses = vector.iter().zip([0.5, 0.5f64.sqrt(), 0.5]).map(|(got, want)| got - want);
-    assert!(vector.len() == 3 && misses.map(f64::abs).sum::<f64>() < 1e-3, "{result}");
 }

@@ -24,6 +24,14 @@ fn what_is_not_json_is_400() {
 }
 
 #[test]
+fn a_descriptor_is_an_object() {
+    let positional = json!([{"constants": {"y": ints(&[1])}, "outputs": ["y"]}]);
+    for body in [positional, json!([]), json!(7), json!(null)] {
+        post(body.to_string()).refused(422, "invalid-field").naming("object");
+    }
+}
+
+#[test]
 fn deep_nesting_is_refused() {
     let deep = format!("{}{}", "[".repeat(200_000), "]".repeat(200_000));
     let job = unary("Neg", json!({"dtype": "f32", "data": "DEEP"})).to_string();
