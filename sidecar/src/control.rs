@@ -28,8 +28,8 @@ pub fn spawn(state: Arc<State>, socket: UnixStream) -> anyhow::Result<()> {
                 _ = socket::send(&replies.lock(), &reply, &[]);
             });
         }
-        // The gateway has gone. A normal exit would run drivers' handlers, which wait for kernels.
-        _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+        // The gateway has gone.
+        crate::vanish()
     })?;
     Ok(())
 }

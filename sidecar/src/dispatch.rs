@@ -53,6 +53,9 @@ pub fn run(state: &Arc<State>) -> anyhow::Result<()> {
         }
         let now = Instant::now();
         if now - swept_at > SWEEP_INTERVAL {
+            if dispatcher.lanes.runs().any(|run| run.is_stuck(now)) {
+                crate::exit("a cancelled wave has not stopped");
+            }
             state.ledger.sweep();
             state.families.sweep();
             swept_at = now;

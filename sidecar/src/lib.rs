@@ -62,6 +62,13 @@ pub fn serve(socket: UnixStream) -> anyhow::Result<()> {
 /// Ends the process, which is the only sure way to stop a device. The gateway starts another.
 fn exit(cause: &str) -> ! {
     tracing::error!(cause, "the sidecar cannot go on");
+    vanish()
+}
+
+/// A normal exit would run drivers' handlers, which wait for kernels, and an abort could dump
+/// tenants' data into a core file.
+fn vanish() -> ! {
+    _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
     std::process::abort()
 }
 

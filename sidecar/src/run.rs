@@ -62,6 +62,7 @@ pub struct Run {
     outputs: SmallVec<[Option<Resident>; 2]>,
     stages: HostStages,
     graph_update: Option<GraphUpdate>,
+    stopped_at: Option<Instant>,
 }
 
 /// Jobs that did not get as far as the device, and why.
@@ -106,6 +107,7 @@ impl Run {
                 ..HostStages::default()
             },
             graph_update: None,
+            stopped_at: None,
         };
         match run.launch(lanes, &state.doorbell.clone().into(), watch) {
             Ok(lane) => lanes.occupy(lane, run),
@@ -172,7 +174,13 @@ impl Run {
     }
 
     pub fn stop(&mut self) {
+        self.stopped_at.get_or_insert_with(Instant::now);
         self.frame.frame.stop();
+    }
+
+    /// Whether it is inside one kernel so long that only the sidecar's exit will stop it.
+    pub fn is_stuck(&self, now: Instant) -> bool {
+        self.stopped_at.is_some_and(|stopped_at| now - stopped_at > limits::STOP_TIME)
     }
 
     pub fn poll(&mut self) -> Poll<Result<Finished>> {

@@ -101,6 +101,8 @@ pub const LANES: usize = 16;
 /// The lanes that one tenant can have, and that all waves with a `Repeat` can have together.
 pub const TENANT_LANES: usize = 6;
 pub const LOOP_LANES: usize = 12;
+/// How long a cancelled run may take to stop before its sidecar is ended.
+pub const STOP_TIME: Duration = Duration::from_secs(10);
 /// Runs in flight that began less than `LONG_RUN` ago.
 pub const YOUNG_RUNS: usize = 4;
 pub const LONG_RUN: Duration = Duration::from_millis(20);
