@@ -18,7 +18,8 @@ pub async fn create_tenant(caller: Caller, body: Body) -> Reply {
     if !caller.tenant.is_operator() {
         return Err(Error::new(Code::Forbidden, "only the operator manages tenants").into());
     }
-    let NewTenant { name, quota } = json::parse(&crate::decode_text(&body::read(body).await?)?)?;
+    let NewTenant { name, quota } =
+        json::parse_object(&crate::decode_text(&body::read(body).await?)?)?;
     let token = caller.tenants().create(name.clone(), quota.unwrap_or_default()).await?;
     Ok((StatusCode::CREATED, super::json(serde_json::json!({"name": name, "token": token})))
         .into_response())

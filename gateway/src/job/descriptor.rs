@@ -94,7 +94,7 @@ impl Job {
     pub async fn read(worker: Arc<Worker>, tenant: Arc<Tenant>, body: &[u8]) -> Result<Self> {
         let started = Instant::now();
         let text = crate::decode_text(body)?;
-        let descriptor: Descriptor = json::parse(&text)?;
+        let descriptor: Descriptor = json::parse_object(&text)?;
         let deadline = started + descriptor.timeout(&tenant)?;
         let selector = descriptor.device.as_deref().map_or(Ok(Selector::Auto), str::parse);
         let selector = selector.map_err(|error| error.within("device"))?;

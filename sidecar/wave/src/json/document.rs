@@ -14,6 +14,14 @@ pub fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
     serde_json::from_str(text).map_err(|error| locate::<T>(text, &error))
 }
 
+/// Parses a document that must be an object. Left to itself, serde fills a struct from an array too.
+pub fn parse_object<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
+    if text.trim_ascii_start().starts_with('[') {
+        parse::<Entries<de::IgnoredAny>>(text)?;
+    }
+    parse(text)
+}
+
 /// Tracking the path costs time, so only a document that has failed is parsed with it.
 #[cold]
 fn locate<'a, T: Deserialize<'a>>(text: &'a str, error: &serde_json::Error) -> Error {

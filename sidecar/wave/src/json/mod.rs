@@ -5,6 +5,6 @@ mod document;
 mod encode;
 mod tensor;
 
-pub use document::{Entries, NameOr, parse};
+pub use document::{Entries, NameOr, parse, parse_object};
 pub use encode::write_tensor;
 pub use tensor::{Elements, TensorJson, TensorSource};
