@@ -53,6 +53,8 @@ impl Broker {
             }
             if now - busy_at < limits::SPIN_TIME {
                 tokio::task::yield_now().await;
+                // The sidecar or the client may be waiting for this very core.
+                std::thread::yield_now();
                 continue;
             }
             self.each_link(worker, |_, link| busy |= !link.sleep());
