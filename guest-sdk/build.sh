@@ -1,10 +1,10 @@
 #!/bin/bash
-# Builds the guests, with a pinned toolchain that it installs under .tools/ (it needs micromamba).
+# Builds the runner and the test guest, with a pinned toolchain that it installs under .tools/ (it needs micromamba).
 #
-#   build.sh           builds them all, and updates the runner that the gateway embeds
+#   build.sh           builds both, and updates the runner that the gateway embeds
 #   build.sh --check   the same, but fails if that runner is stale, or on rustfmt or clippy findings
 #
-# The test guest lands in .tools/guests/probe.wasm, and each example beside its job.json.
+# The test guest lands in .tools/guests/probe.wasm.
 set -euo pipefail
 cd "$(dirname "$0")"
 root=$(dirname "$PWD")
@@ -31,14 +31,10 @@ remap="'--remap-path-prefix=$root=.', '--remap-path-prefix=${CARGO_HOME:-$HOME/.
 flags=(--quiet --locked --release --target "$target" --config "target.$target.rustflags = [$remap]")
 built=$CARGO_TARGET_DIR/$target/release
 
-# The runner is built alone, since the other guests would turn on the SDK's `std` feature.
+# The runner is built alone, since the test guest would turn on the SDK's `std` feature.
 cargo build "${flags[@]}" --package runner
-cargo build "${flags[@]}" --workspace --exclude runner
+cargo build "${flags[@]}" --package probe
 install -D -m 644 "$built/probe.wasm" "$root/.tools/guests/probe.wasm"
-for example in "$root"/examples/guests/*/; do
-  name=$(basename "$example")
-  install -m 644 "$built/${name//-/_}.wasm" "$example"
-done
 
 embedded=$root/gateway/sandbox/runner.wasm
 if ! $check; then
@@ -48,4 +44,4 @@ fi
 cmp "$built/runner.wasm" "$embedded" || { echo "the runner is stale: run $0" >&2; exit 1; }
 cargo-fmt --all --check
 cargo-clippy clippy "${flags[@]}" --package runner -- --deny warnings
-cargo-clippy clippy "${flags[@]}" --workspace --exclude runner -- --deny warnings
+cargo-clippy clippy "${flags[@]}" --package probe -- --deny warnings

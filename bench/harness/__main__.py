@@ -18,7 +18,7 @@ from harness.client import Json
 from harness.load import Wrk
 from harness.processes import Processes
 from harness.report import Report
-from harness.workloads import auto, matmul, price, score, search, solve
+from harness.workloads import auto, guests, matmul, price, score, search, solve
 
 ROOT = Path(__file__).parents[2]
 CORES = len(os.sched_getaffinity(0))
@@ -29,6 +29,7 @@ WORKLOADS: dict[str, Callable[[Bench], Measurement]] = {
     "solve": solve.prepare,
     "matmul": matmul.prepare,
     "auto": auto.prepare,
+    "guests": guests.prepare,
 }
 # The workload `cpu` is these, on that device.
 ON_CPU = ("score", "search", "price")
@@ -41,6 +42,7 @@ def parse_options() -> argparse.Namespace:
     add("workloads", nargs="*", help=f"any of {', '.join(names)}; all if none is named")
     add("--wavegate", type=Path, default=ROOT / "target/release/wavegate", help="the binary")
     add("--pack", type=Path, help="the folder that bench/pack filled, for Triton and wrk")
+    add("--guests", type=Path, help="an earlier run's OUT/guests, to use in place of building")
     add("--out", type=Path, default=ROOT / "target/bench", help="gets results.json and the logs")
     add("--device", default="cuda" if shutil.which("nvidia-smi") else "cpu", help="to pin jobs to")
     add("--no-peers", action="store_true", help="measure Wavegate alone")
@@ -105,6 +107,8 @@ def measure(options: argparse.Namespace, cleanup: ExitStack) -> Report:
             seconds=options.seconds,
             with_peers=not options.no_peers,
             small=options.small,
+            guests=options.guests or options.out / "guests",
+            builds_guests=not options.guests,
         )
         return WORKLOADS[workload](bench)
 

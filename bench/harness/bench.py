@@ -32,6 +32,9 @@ class Bench:
     seconds: int
     with_peers: bool
     small: bool
+    # The folder of the guests' components.
+    guests: Path
+    builds_guests: bool
 
     @property
     def on_cpu(self) -> bool:

@@ -60,6 +60,7 @@ class Tenant:
 class Service:
     process: Process
     operator: Client
+    binary: Path
 
     def tenant(self, name: str, device: str) -> Tenant:
         request = encode({"name": name, "quota": QUOTA})
@@ -76,4 +77,4 @@ def serve(processes: Processes, binary: Path, folder: Path, arguments: Sequence[
     )
     while not (ready := re.search(r"listening on http://\S+:(\d+)\n", process.output())):
         process.wait_a_moment()
-    return Service(process, bearer(int(ready[1]), token))
+    return Service(process, bearer(int(ready[1]), token), binary)

@@ -1,13 +1,18 @@
 //! The command line's side of the HTTP API.
 
+use std::fmt;
 use std::fs::File;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use serde::Deserialize;
-use ureq::http::Response;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use ureq::http::{Method, Request, request};
 use ureq::tls::TlsConfig;
-use ureq::{Agent, Body, Proxy};
+use ureq::{Agent, AsSendBody, Body, Proxy, SendBody};
+
+use crate::progress;
 
 pub struct Client {
     agent: Agent,
@@ -15,13 +20,28 @@ pub struct Client {
     authorization: String,
 }
 
-#[derive(Deserialize)]
-struct Problem {
+/// A service's refusal.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Problem {
     code: String,
     detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pointer: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     log: Option<String>,
 }
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: {}", self.code, self.detail)?;
+        self.pointer.iter().try_for_each(|pointer| write!(f, "\n  at {pointer}"))?;
+        // A trap's detail has a short log in it already.
+        let mut log = self.log.iter().filter(|log| !self.detail.contains(log.trim_end()));
+        log.try_for_each(|log| write!(f, "\nthe guest's log:\n{}", log.trim_end()))
+    }
+}
+
+impl std::error::Error for Problem {}
 
 impl Client {
     pub fn new(url: &str, token: &str, proxy: Option<Proxy>) -> Self {
@@ -38,43 +58,77 @@ impl Client {
         Self { agent: config.build().into(), url, authorization }
     }
 
-    /// The result's JSON.
-    pub fn run(&self, descriptor: &str) -> anyhow::Result<Body> {
-        let request = self
-            .agent
-            .post(format!("{}/v1/jobs", self.url))
-            .header("Authorization", &self.authorization);
-        self.accept(request.content_type("application/json").send(descriptor))
+    pub fn request(&self, method: Method, path: &str) -> request::Builder {
+        let request = Request::builder().method(method).uri(format!("{}{path}", self.url));
+        request.header("Authorization", &self.authorization)
     }
 
-    pub fn put(&self, path: &str, media_type: &str, file: File) -> anyhow::Result<()> {
-        let request = self
-            .agent
-            .put(format!("{}{path}", self.url))
-            .header("Authorization", &self.authorization);
-        self.accept(request.content_type(media_type).send(file)).map(drop)
-    }
-
-    pub fn delete(&self, path: &str) -> anyhow::Result<()> {
-        let request = self
-            .agent
-            .delete(format!("{}{path}", self.url))
-            .header("Authorization", &self.authorization);
-        self.accept(request.call()).map(drop)
-    }
-
-    fn accept(&self, response: Result<Response<Body>, ureq::Error>) -> anyhow::Result<Body> {
+    /// The body of a reply that is a success.
+    pub fn send(&self, request: request::Builder, body: impl AsSendBody) -> anyhow::Result<Body> {
+        let response =
+            request.body(body).map_err(ureq::Error::from).and_then(|it| self.agent.run(it));
         let (head, body) =
             response.with_context(|| format!("cannot reach {}", self.url))?.into_parts();
         if head.status.is_success() {
             return Ok(body);
         }
-        let problem = serde_json::from_reader(body.into_reader());
-        let Problem { code, detail, pointer, log } =
-            problem.map_err(|_| anyhow!("{} answered {}", self.url, head.status))?;
-        let place = pointer.map(|pointer| format!("\n  at {pointer}")).unwrap_or_default();
-        let log =
-            log.map(|log| format!("\nthe guest's log:\n{}", log.trim_end())).unwrap_or_default();
-        Err(anyhow!("{code}: {detail}{place}{log}"))
+        match serde_json::from_reader::<_, Problem>(body.into_reader()) {
+            Ok(problem) => Err(problem.into()),
+            Err(_) => Err(anyhow!("{} answered {}", self.url, head.status)),
+        }
     }
+
+    pub fn get(&self, path: &str) -> anyhow::Result<Value> {
+        json(self.send(self.request(Method::GET, path), ())?)
+    }
+
+    /// The items under `field` in all the pages of a list.
+    pub fn list(&self, path: &str, query: &str, field: &str) -> anyhow::Result<Value> {
+        let (mut all, mut after) = (Vec::new(), String::new());
+        loop {
+            let mut page = self.get(&format!("{path}?{query}{after}"))?;
+            all.append(page[field].as_array_mut().context("the service's answer is no list")?);
+            let Some(next) = page["next"].as_str() else { return Ok(all.into()) };
+            after = format!("&after={}", escape(next));
+        }
+    }
+
+    pub fn send_json(&self, method: Method, path: &str, body: &Value) -> anyhow::Result<Value> {
+        let request = self.request(method, path).header("Content-Type", "application/json");
+        json(self.send(request, body.to_string())?)
+    }
+
+    /// Streams a file to the service, and gives what that says of it.
+    pub fn put_file(&self, path: &str, media_type: &str, file: &Path) -> anyhow::Result<Value> {
+        let name = file.display();
+        let opened = File::open(file).with_context(|| format!("cannot read {name}"))?;
+        let metadata = opened.metadata()?;
+        let mut request = self.request(Method::PUT, path).header("Content-Type", media_type);
+        // A pipe has no length.
+        if metadata.is_file() {
+            request = request.header("Content-Length", metadata.len());
+        }
+        let doing = if media_type == "application/wasm" { "compiling" } else { "sending" };
+        let bar = progress::transfer(&format!("{doing} {name}"), metadata.len());
+        let sent = self.send(request, SendBody::from_reader(&mut bar.wrap_read(opened)));
+        json(sent.with_context(|| format!("cannot send {name}"))?)
+    }
+
+    pub fn delete(&self, path: &str) -> anyhow::Result<()> {
+        self.send(self.request(Method::DELETE, path), ()).map(drop)
+    }
+}
+
+pub fn json(body: Body) -> anyhow::Result<Value> {
+    let reader = std::io::BufReader::new(body.into_reader());
+    serde_json::from_reader(reader).context("the service's answer is not JSON")
+}
+
+/// A user's text, as part of a URL. Slashes stay, since names have them.
+pub fn escape(text: &str) -> String {
+    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"._-/".contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("%{byte:02X}"),
+    };
+    text.bytes().map(escape).collect()
 }

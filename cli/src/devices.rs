@@ -1,38 +1,27 @@
-use std::io::Write;
+use serde_json::{Value, json};
+use wavegate_gateway::Inventory;
 
-use wavegate_gateway::{Inventory, Unavailable};
+use crate::output::{Output, cell};
+use crate::place::Place;
 
-use crate::settings::Settings;
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// Print JSON.
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    settings: Settings,
+pub fn list(place: &Place, output: Output) -> anyhow::Result<()> {
+    let inventory = match place.service()? {
+        Some(client) => client.get("/v1/devices")?,
+        None => json!(Inventory::probe(&place.settings.load()?)),
+    };
+    Ok(output.print(&inventory, describe)?)
 }
 
-pub fn list(arguments: Arguments) -> anyhow::Result<()> {
-    let (inventory, mut out) = (Inventory::probe(&arguments.settings.load()?), std::io::stdout());
-    if arguments.json {
-        return Ok(writeln!(out, "{}", serde_json::to_string_pretty(&inventory)?)?);
-    }
-    for device in &inventory.devices {
-        let gib = device.memory_bytes as f64 / f64::from(1 << 30);
-        let candidates: Vec<_> =
-            device.candidates.iter().map(|candidate| candidate.to_string()).collect();
-        writeln!(
-            out,
-            "{:<10}{}, {gib:.1} GiB\n{:<10}{}",
-            device.id.to_string(),
-            device.name,
-            "",
-            candidates.join(", ")
-        )?;
-    }
-    for Unavailable { provider, reason } in &inventory.unavailable {
-        writeln!(out, "{provider:<10}unavailable: {reason}")?;
-    }
-    Ok(())
+fn describe(inventory: &Value) -> String {
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default().into_iter();
+    let devices = items(&inventory["devices"]).map(|device| {
+        let [id, name, memory] = ["id", "name", "memory_bytes"].map(|it| cell(it, &device[it]));
+        let candidates: Vec<_> = items(&device["candidates"]).map(|it| cell("", &it)).collect();
+        format!("{id:<10}{name}, {memory}\n{:<10}{}", "", candidates.join(", "))
+    });
+    let unavailable = items(&inventory["unavailable"]).map(|absent| {
+        let [provider, reason] = ["provider", "reason"].map(|it| cell(it, &absent[it]));
+        format!("{provider:<10}unavailable: {reason}")
+    });
+    devices.chain(unavailable).collect::<Vec<_>>().join("\n")
 }

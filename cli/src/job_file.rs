@@ -1,9 +1,9 @@
 //! A job file's references to the files beside it. The service opens no path, so each file is
-//! stored under a passing name, which takes its place in the descriptor.
+//! stored under a passing name, which takes its place in the descriptor. A shader's text takes
+//! its place itself.
 //!
 //! The rest of the text goes as it was written, so that the service judges the user's own JSON.
 
-use std::fs::File;
 use std::path::Path;
 
 use anyhow::Context;
@@ -81,6 +81,10 @@ impl<'a> Uploads<'a> {
                     // At the top, "file" is the name of an input.
                     && depth < SEARCH_DEPTH
                 {
+                    if name.ends_with(".wgsl") {
+                        edits.push((text, serde_json::to_string(&read_text(&folder.join(name))?)?));
+                        return Ok(());
+                    }
                     let name = self.store("tensors", "application/x-npy", &folder.join(name))?;
                     edits.push((text, format!(r#"{{"ref": {name}}}"#)));
                     return Ok(());
@@ -98,10 +102,7 @@ impl<'a> Uploads<'a> {
     fn store(&mut self, collection: &str, media_type: &str, file: &Path) -> anyhow::Result<String> {
         let name = format!("run-{:016x}", fastrand::u64(..));
         let path = format!("/v1/{collection}/{name}");
-        let opened = File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
-        self.client
-            .put(&path, media_type, opened)
-            .with_context(|| format!("cannot send {}", file.display()))?;
+        self.client.put_file(&path, media_type, file)?;
         self.paths.push(path);
         Ok(format!("{name:?}"))
     }

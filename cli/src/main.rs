@@ -3,39 +3,95 @@
 
 mod client;
 mod devices;
+mod events;
+mod guests;
 mod job_file;
+mod output;
+mod place;
+mod progress;
 mod roles;
 mod run;
 mod serve;
 mod settings;
+mod tenants;
+mod things;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+
+use self::output::Output;
+use self::place::Place;
+use self::things::Kind;
 
 /// GPU compute as a service that strangers can safely share.
 #[derive(Parser)]
 #[command(name = "wavegate", version)]
+struct CommandLine {
+    #[command(flatten)]
+    output: Output,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
 enum Command {
     /// Run one job and print its result.
     Run(run::Arguments),
     /// Serve jobs over HTTP.
     Serve(serve::Arguments),
-    /// List this machine's devices, and say why a provider is unavailable.
-    Devices(devices::Arguments),
+    /// List the devices, and say why a provider is unavailable.
+    Devices(Place),
+    /// Start a guest's project, with a job that runs it.
+    New(guests::New),
+    /// Build a guest's project into DIR/guest.wasm.
+    Build(guests::Build),
+    /// Put, get, list and delete stored tensors.
+    Tensors(things::Arguments),
+    /// Put, get, list and delete stored waves.
+    Waves(things::Arguments),
+    /// Put, get, list and delete stored modules.
+    Modules(things::Arguments),
+    /// Manage tenants.
+    Tenants(tenants::Arguments),
+    /// Show a tenant's use and quota.
+    Usage(Place),
+    /// Print a shell's completion script.
+    Completions { shell: clap_complete::Shell },
     #[command(flatten)]
     Role(roles::Role),
 }
 
 fn main() -> ExitCode {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-    let outcome = match Command::parse() {
-        Command::Run(arguments) => run::run(arguments),
+    let CommandLine { output, command } = CommandLine::parse();
+    let outcome = match command {
+        Command::Run(arguments) => run::run(arguments, output),
         Command::Serve(arguments) => serve::serve(arguments),
-        Command::Devices(arguments) => devices::list(arguments),
+        Command::Devices(place) => devices::list(&place, output),
+        Command::New(arguments) => guests::new(arguments),
+        Command::Build(arguments) => guests::build(arguments),
+        Command::Tensors(arguments) => things::manage(Kind::Tensors, arguments, output),
+        Command::Waves(arguments) => things::manage(Kind::Waves, arguments, output),
+        Command::Modules(arguments) => things::manage(Kind::Modules, arguments, output),
+        Command::Tenants(arguments) => tenants::manage(arguments, output),
+        Command::Usage(place) => tenants::usage(place, output),
+        Command::Completions { shell } => print_completions(shell),
         Command::Role(role) => role.play(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("error: {error:#}");
+    output.fail(&error);
     ExitCode::FAILURE
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // The generator would offer the hidden roles too, and panic at a closed pipe.
+    let all = CommandLine::command();
+    let offered = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let command = clap::Command::new("wavegate").version(env!("CARGO_PKG_VERSION"));
+    let mut command = command.args(all.get_arguments()).subcommands(offered);
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "wavegate", &mut script);
+    Ok(io::stdout().write_all(&script)?)
 }

@@ -7,7 +7,7 @@ use wavegate_gateway::{Config, decode_text};
 #[derive(clap::Args)]
 pub struct Settings {
     /// A TOML file of settings.
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", global = true)]
     config: Option<PathBuf>,
 }
 

@@ -63,3 +63,21 @@ def read_us(size_bytes: int) -> float:
     target = torch.empty_like(source)
     copies = 8
     return _clock(lambda: [target.copy_(source) for _ in range(copies)]).median_us / copies / 2
+
+
+def k_means(data: Array, k: int, turns: int) -> Sampled:
+    """The example guest's loop in eager mode, with the distances as one `addmm`."""
+    points = torch.from_numpy(data).cuda()
+    labels = torch.arange(k, device=points.device)[:, None]
+
+    def cluster() -> Tensor:
+        centres = points[:k]
+        for _ in range(turns):
+            distances = torch.addmm((centres * centres).sum(1), points, centres.T, alpha=-2)
+            members = (labels == distances.argmin(1)).float()
+            counts = members.sum(1, keepdim=True)
+            before, centres = centres, torch.where(counts > 0, members @ points / counts, centres)
+            (centres - before).abs().max().item()
+        return centres
+
+    return _clock(cluster), _on_host(cluster())

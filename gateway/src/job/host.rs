@@ -295,6 +295,7 @@ impl Host for JobHost {
                 format!("the job already has an output {name:?}"),
             ));
         }
+        self.value(tensor).promise();
         self.outputs.push((name, self.value(tensor).clone()));
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! A guest for tests. Its args, such as `{"do": "loop"}`, name a host call or a misdeed.
 
+mod expression;
+
 use std::hint::black_box;
 use std::mem;
 
@@ -44,6 +46,19 @@ enum Action {
     Log {
         lines: u32,
     },
+    /// Emits `count` JSON texts, each with its progress, and then does `then`.
+    Emit {
+        json: String,
+        count: u64,
+        then: Box<Action>,
+    },
+    /// Returns the ids of the job's devices.
+    Devices,
+    /// Runs a program of operators. See [`expression::run`].
+    Express {
+        steps: Vec<expression::Step>,
+        turns: u32,
+    },
     /// Fails with an error that it made up.
     Fail {
         code: String,
@@ -72,6 +87,15 @@ fn act(action: Action) -> Result<Value> {
         Action::Create { shape, values } => job::output("y", &Tensor::new(&shape, &values)?)?,
         Action::Count { turns } => return count(turns),
         Action::Log { lines } => (0..lines).for_each(|line| job::log(&format!("line {line}"))),
+        Action::Emit { json, count, then } => {
+            for done in 1..=count {
+                job::emit_json(&json)?;
+                job::progress(done, count);
+            }
+            return act(*then);
+        }
+        Action::Devices => return Ok(job::devices().into_iter().map(|each| each.id).collect()),
+        Action::Express { steps, turns } => return expression::run(&steps, turns),
         Action::Fail { code } => {
             return Err(Error { code, ..Error::new("made up").at("/args/code") });
         }
@@ -96,7 +120,7 @@ fn act(action: Action) -> Result<Value> {
 fn copy_inputs() -> Result<Value> {
     let inputs = job::inputs()?;
     inputs.iter().try_for_each(|(name, tensor)| job::output(name, tensor))?;
-    Ok(inputs.iter().map(|(name, tensor)| (name, tensor.shape())).collect())
+    inputs.iter().map(|(name, tensor)| Ok((name, tensor.shape()?))).collect()
 }
 
 fn count(turns: u64) -> Result<Value> {

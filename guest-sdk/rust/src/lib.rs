@@ -1,35 +1,42 @@
-//! Write Wavegate guests in Rust. A guest is a `cdylib` built for `wasm32-wasip2`:
+//! Write Wavegate guests in Rust. `wavegate new rust DIR` starts a project.
 //!
 //! ```no_run
-//! use wavegate_guest::{Result, Tensor, Wave};
+//! use wavegate_guest::{Result, Tensor, ops};
 //!
 //! wavegate_guest::entry!(roots);
 //!
 //! fn roots(numbers: Vec<f32>) -> Result<Vec<f32>> {
-//!     let wave = Wave::from_json(
-//!         r#"{"nodes": [{"op": "Sqrt", "in": ["x"], "out": ["y"]}], "outputs": ["y"]}"#,
-//!     )?;
 //!     let x = Tensor::new(&[numbers.len()], &numbers)?;
-//!     wave.run(&[("x", &x)])?.get("y")?.to_vec()
+//!     ops::sqrt(&x * &x + 1.0).to_vec()
 //! }
 //! ```
 #![cfg_attr(not(feature = "std"), no_std)]
 
 extern crate alloc;
 
+mod arithmetic;
 #[cfg(feature = "std")]
 #[doc(hidden)]
 pub mod entry;
 mod error;
 pub mod job;
+mod operand;
 mod tensor;
 mod wave;
 
 pub use bindings::wavegate::host::errors::Error;
 pub use bindings::wavegate::host::tensors::Dtype;
 pub use error::Result;
+pub use operand::{Operand, apply, evaluate};
 pub use tensor::{Element, Tensor, Tensors};
 pub use wave::{Completion, Wave};
+
+/// A function for each operator. One that has optional inputs or attributes also has a struct that
+/// sets them: `ops::Softmax::default().axis(0).apply(&x)`.
+#[cfg(feature = "ops")]
+pub mod ops {
+    include!("ops.rs");
+}
 
 #[doc(hidden)]
 pub mod bindings {

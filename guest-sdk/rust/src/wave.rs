@@ -25,8 +25,8 @@ impl Wave {
 
     /// Checks the inputs against the wave's contract and queues it, without waiting for it.
     pub fn submit(&self, inputs: &[(&str, &Tensor)]) -> Result<Completion> {
-        let inputs: Vec<_> = inputs.iter().map(|&(name, tensor)| (name, &tensor.0)).collect();
-        self.0.submit(&inputs).map(Completion)
+        let inputs = inputs.iter().map(|&(name, tensor)| Ok((name, tensor.handle()?)));
+        self.0.submit(&inputs.collect::<Result<Vec<_>>>()?).map(Completion)
     }
 }
 

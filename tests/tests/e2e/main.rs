@@ -3,9 +3,15 @@
 // What the tests are written with.
 mod descriptor;
 mod model;
+mod projects;
 mod wire;
 
 mod answers;
+mod commands;
+mod events;
+mod expressions;
+mod guest_examples;
+mod sdks;
 mod auth;
 mod batching;
 mod candidates;

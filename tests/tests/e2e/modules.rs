@@ -10,24 +10,24 @@ use crate::descriptor::{assert_unharmed, declared, ints, tensor, with, y};
 use crate::model::numbers;
 use crate::stored::pages;
 
-fn component() -> Option<Vec<u8>> {
+pub fn component() -> Option<Vec<u8>> {
     let read = fs::read(root().join(".tools/guests/probe.wasm"));
     read.inspect_err(|_| skip("a module's test: guest-sdk/build.sh has not run")).ok()
 }
 
-fn upload(client: &Client, name: &str, component: &[u8]) -> Reply {
+pub fn upload(client: &Client, name: &str, component: &[u8]) -> Reply {
     client.request("PUT", &format!("/v1/modules/{name}")).body("application/wasm", component)
 }
 
 /// A new tenant, who can run `shared/probe`. Publishing it has it compiled only once.
-fn tenant() -> Option<Client> {
+pub fn tenant() -> Option<Client> {
     static PUBLISHED: LazyLock<Option<Reply>> = LazyLock::new(|| {
         Some(upload(&Server::shared().admin(), "shared/probe", &component()?).ok())
     });
     PUBLISHED.is_some().then(|| Server::shared().tenant())
 }
 
-fn probe(args: Value) -> Value {
+pub fn probe(args: Value) -> Value {
     json!({"module": "shared/probe", "args": args})
 }
 

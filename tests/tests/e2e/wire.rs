@@ -17,15 +17,26 @@ pub struct Posted(TcpStream);
 impl Posted {
     /// Sends `body`, which may be only the start of the `length` bytes that it announces.
     pub fn partly(server: &Server, client: &Client, length: usize, body: &str) -> Self {
+        Self::start(server, client, "", length).then(body)
+    }
+
+    /// Asks for the job's events. The server closes the connection after the last.
+    pub fn following(server: &Server, client: &Client, descriptor: &Value) -> TcpStream {
+        let (headers, body) =
+            ("accept: text/event-stream\r\nconnection: close\r\n", descriptor.to_string());
+        Self::start(server, client, headers, body.len()).then(&body).0
+    }
+
+    fn start(server: &Server, client: &Client, headers: &str, length: usize) -> Self {
         let address = server.url().trim_start_matches("http://");
         let stream = TcpStream::connect(address).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         let request = format!(
             "POST /v1/jobs HTTP/1.1\r\nhost: {address}\r\nauthorization: Bearer {}\r\n\
-             content-type: application/json\r\ncontent-length: {length}\r\n\r\n",
+             {headers}content-type: application/json\r\ncontent-length: {length}\r\n\r\n",
             client.token(),
         );
-        Self(stream).then(&request).then(body)
+        Self(stream).then(&request)
     }
 
     /// Sends more of the body.

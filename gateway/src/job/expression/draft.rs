@@ -26,6 +26,8 @@ struct Step {
     waiting: Arc<Waiting>,
     /// By later steps.
     uses: usize,
+    /// One of them has not run before.
+    feeds_new_work: bool,
     is_wanted: bool,
     is_stored: bool,
 }
@@ -67,11 +69,13 @@ impl Draft {
         for operand in waiting.recipe.nodes() {
             if let Some(place) = self.visit(operand) {
                 self.steps[place].uses += 1;
+                self.steps[place].feeds_new_work |= !node.has_run.load(Relaxed);
             }
         }
         let (place, node) = (self.steps.len(), node.clone());
         self.places.insert(Arc::as_ptr(&node).addr(), place);
-        self.steps.push(Step { node, waiting, uses: 0, is_wanted: false, is_stored: false });
+        let (uses, feeds_new_work, is_wanted, is_stored) = Default::default();
+        self.steps.push(Step { node, waiting, uses, feeds_new_work, is_wanted, is_stored });
         Some(place)
     }
 
@@ -124,7 +128,7 @@ impl Step {
         let is_held = Arc::strong_count(&self.node) > self.uses + 1;
         self.is_wanted
             || self.node.consumers.load(Relaxed) > self.uses
-            || is_held && self.node.has_run.load(Relaxed)
+            || (is_held || self.feeds_new_work) && self.node.has_run.load(Relaxed)
     }
 }
 

@@ -44,7 +44,7 @@ pub struct Node {
     state: Mutex<State>,
     /// No fewer than the nodes in the longest chain of waiting ones that ends here.
     depth: AtomicUsize,
-    /// Its uses as an operand of waiting nodes.
+    /// Its uses as an operand of waiting nodes, and as the job's output.
     consumers: AtomicUsize,
     /// It has been a step of a wave, which did not store it.
     has_run: AtomicBool,
@@ -81,6 +81,13 @@ impl Value {
                 State::Stored(handles) => Some(handles[*index].clone()),
                 State::Waiting(_) => None,
             },
+        }
+    }
+
+    /// Says that it will be needed, so that any wave which computes it stores it.
+    pub fn promise(&self) {
+        if let Self::Output(node, _) = self {
+            node.consumers.fetch_add(1, Relaxed);
         }
     }
 

@@ -1,0 +1,120 @@
+"""Guests: what each language adds to a job, a turn of dependent waves, and k-means."""
+
+import json
+import shutil
+import subprocess
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from harness.bench import Bench, Measurement
+from harness.client import Json, encode
+from harness.computing import Ours, race
+from harness.peers import worker
+from harness.peers.worker import Worker
+from harness.report import WAVEGATE, Row
+from harness.service import JOBS
+from harness.timing import Array, clock
+
+ROOT = Path(__file__).parents[3]
+# How much longer than the runner's each language's job may take.
+ALLOWED_US = {"rust": 10, "c": 10, "js": 1000, "python": 2000}
+PROJECTS = {language: f"bench/guests/{language}" for language in ALLOWED_US}
+PROJECTS["k-means"] = "examples/guests/k-means"
+ADD_ONE = {"nodes": [{"op": "Add", "in": ["x", "one"], "out": ["y"]}], "outputs": ["y"]}
+TURNS = 500
+CENTRES, FEATURES, LLOYD_TURNS = 32, 32, 10
+
+
+def prepare(bench: Bench) -> Measurement:
+    # The interpreters take long to build and to compile.
+    languages = ["rust", "c"] if bench.small else list(ALLOWED_US)
+    for name in [*languages, "k-means"]:
+        component = _component(bench, name).read_bytes()
+        bench.tenant.client.send("PUT", f"/v1/modules/{name}", component, "application/wasm")
+    driver = worker.start(bench, {} if bench.on_cpu else {"driver": ("driver", {})})
+    eager = worker.start(bench, {} if bench.on_cpu else {"pytorch": ("pytorch", {})})
+    return _measure(bench, languages, driver, eager)
+
+
+def _component(bench: Bench, name: str) -> Path:
+    kept = bench.guests / f"{name}.wasm"
+    if bench.builds_guests:
+        project = shutil.copytree(ROOT / PROJECTS[name], bench.folder / name)
+        tools = ROOT / "scripts/with-guest-tools"
+        command: list[str | Path] = [tools, bench.service.binary, "build", project]
+        built = subprocess.run(command, capture_output=True, text=True, check=False)
+        if built.returncode:
+            raise RuntimeError(built.stderr[-1000:])
+        kept.parent.mkdir(exist_ok=True)
+        shutil.copy(project / "guest.wasm", kept)
+    return kept
+
+
+def _measure(
+    bench: Bench, languages: list[str], driver: dict[str, Worker], eager: dict[str, Worker]
+) -> Measurement:
+    zero, one = ({"dtype": "f32", "data": value} for value in (0, 1))
+    bench.tenant.client.send("PUT", "/v1/waves/add-one", encode(_declared(ADD_ONE)))
+    launches = {name: partial(peer.call, "launch_and_sync_us") for name, peer in driver.items()}
+    floor = bench.each("launches", launches)
+    for language in languages:
+        runner = _job_us(bench, {"wave": "add-one", "inputs": {"x": zero, "one": one}}, 1)
+        short, long = (
+            _job_us(bench, {"module": language, "args": turns, "inputs": {"x": zero}}, turns)
+            for turns in (1, 1 + TURNS)
+        )
+        allowed = ALLOWED_US[language]
+        figures = {WAVEGATE: short, f"runner+{allowed}": runner + allowed}
+        yield Row(f"{bench.name} {language} job", "us", figures, 1, f"adds {short - runner:.1f} us")
+        figures = {WAVEGATE: (long - short) / TURNS} | floor
+        yield Row(f"{bench.name} {language} turn", "us", figures, 0.5)
+    yield _k_means(bench, eager)
+
+
+def _declared(wave: Json) -> Json:
+    return wave | {"inputs": {name: {"dtype": "f32", "shape": []} for name in ("x", "one")}}
+
+
+def _job_us(bench: Bench, job: Json, expected: int) -> float:
+    with bench.tenant.client.repeater(JOBS, encode(job | {"device": bench.tenant.device})) as post:
+        timing = clock(post)
+        np.testing.assert_equal(json.loads(post())["outputs"]["y"]["data"], [expected])
+    return timing.median_us
+
+
+def _lloyd(points: Array) -> Array:
+    centres = points[:CENTRES]
+    for _ in range(LLOYD_TURNS):
+        nearest = ((centres * centres).sum(1) - 2 * points @ centres.T).argmin(1)
+        centres = np.stack([points[nearest == label].mean(0) for label in range(CENTRES)])
+    return centres
+
+
+def _k_means(bench: Bench, peers: dict[str, Worker]) -> Row:
+    count, random, tenant = (
+        bench.size(gpu=1 << 20, cpu=1 << 16),
+        np.random.default_rng(0),
+        bench.tenant,
+    )
+    blobs = 2 * random.standard_normal((CENTRES, FEATURES), np.float32)
+    points = random.standard_normal((count, FEATURES), np.float32)
+    points += blobs[np.arange(count) % CENTRES]
+    expected = _lloyd(points.astype(np.float64))
+
+    def ours() -> Ours:
+        np.save(bench.folder / "points.npy", points)
+        tenant.upload("points", bench.folder / "points.npy")
+        args = {"k": CENTRES, "max_turns": LLOYD_TURNS, "tolerance": 0}
+        inputs = {"points": {"ref": "points"}}
+        job = {"module": "k-means", "args": args, "inputs": inputs, "device": tenant.device}
+        timing, trace = tenant.time(job)
+        centres = np.array(tenant.run(job)["outputs"]["centres"]["data"])
+        return timing, trace, [centres.reshape(expected.shape)]
+
+    def check(centres: Array) -> None:
+        np.testing.assert_allclose(centres, expected, rtol=0, atol=1e-2)
+
+    call = ("k_means", points, CENTRES, LLOYD_TURNS)
+    return race(bench, ours, peers, call, check).row(f"{bench.name} k-means", 2)

@@ -1,0 +1,64 @@
+use super::{Form, Function, NOTICE, Parameter, Results, functions, list};
+
+const KEYWORDS: &[&str] = &["if"];
+const IMPORTS: &str =
+    r#"import { apply, type Dtype, type Operand, type Tensor } from "./tensors";"#;
+
+pub fn write() -> String {
+    let functions: String = functions().map(|function| define(&function)).collect();
+    format!("// {NOTICE}\n\n{IMPORTS}\n{functions}")
+}
+
+fn define(function: &Function) -> String {
+    let Function { operator, required, optional, results, .. } = function;
+    let name = |each: &Parameter| camel_case(&each.name);
+    let mut parameters: Vec<_> =
+        required.iter().map(|each| format!("{}: {}", name(each), hint(each))).collect();
+    parameters.extend((*results == Results::Counted).then(|| "count: number".to_owned()));
+    if !optional.is_empty() {
+        let hints = list(optional.iter().map(|each| format!("{}?: {}", name(each), hint(each))));
+        parameters.push(format!("{{ {} }}: {{ {hints} }} = {{}}", list(optional.iter().map(name))));
+    }
+    let spread = |each: &Parameter| if each.form == Form::Operands { "..." } else { "" };
+    let inputs = list(function.inputs().map(|each| format!("{}{}", spread(each), name(each))));
+    let attributes =
+        list(function.attributes().map(|(key, each)| format!("{key}: {}", name(each))));
+    let call = format!("apply({:?}, [{inputs}], {{ {attributes} }}", operator.name);
+    let (returns, body) = match results {
+        Results::One => ("Tensor", format!("return {call})[0];")),
+        Results::ValuesAndIndices => (
+            "{ values: Tensor; indices: Tensor }",
+            format!("const [values, indices] = {call}, 2);\n  return {{ values, indices }};"),
+        ),
+        Results::Counted => ("Tensor[]", format!("return {call}, count);")),
+    };
+    let (name, parameters) = (camel_case(&function.name_beside(KEYWORDS)), list(parameters));
+    let about = operator.about;
+    format!("\n/** {about} */\nexport function {name}({parameters}): {returns} {{\n  {body}\n}}\n")
+}
+
+fn hint(parameter: &Parameter) -> String {
+    match parameter.form {
+        Form::Operand => "Operand",
+        Form::Operands => "readonly Operand[]",
+        Form::Integer | Form::Number => "number",
+        Form::Flag => "boolean",
+        Form::Integers => "readonly number[]",
+        Form::Text => "string",
+        Form::Choice(choices) => {
+            return list(choices.iter().map(|choice| format!("{choice:?}"))).replace(',', " |");
+        }
+        Form::Dtype => "Dtype",
+        Form::Json => "unknown",
+    }
+    .to_owned()
+}
+
+fn camel_case(snake: &str) -> String {
+    let capital = |word: &str| match word.split_at_checked(1) {
+        Some((first, rest)) => first.to_uppercase() + rest,
+        None => "_".to_owned(),
+    };
+    let mut words = snake.split('_');
+    words.next().map(str::to_owned).into_iter().chain(words.map(capital)).collect()
+}

@@ -1,0 +1,75 @@
+//! What a command prints: for people, or with `--json` for programs.
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+
+use crate::client::Problem;
+use crate::progress::Bytes;
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Output {
+    /// Print JSON, errors too.
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Output {
+    /// Prints `value`, or else the lines that `describe` makes of it.
+    pub fn print(self, value: &Value, describe: impl FnOnce(&Value) -> String) -> io::Result<()> {
+        match if self.json { format!("{value:#}") } else { describe(value) } {
+            text if text.is_empty() => Ok(()),
+            text => writeln!(io::stdout(), "{text}"),
+        }
+    }
+
+    pub fn fail(self, error: &anyhow::Error) {
+        if self.json {
+            let own = || json!({"code": "command-failed", "detail": format!("{error:#}")});
+            let problem = error.downcast_ref::<Problem>().map_or_else(own, |it| json!(it));
+            _ = writeln!(io::stdout(), "{problem}");
+        } else {
+            eprintln!("error: {error:#}");
+        }
+    }
+}
+
+/// A field's value as people read it.
+pub fn cell(field: &str, value: &Value) -> String {
+    match (value, value.as_u64()) {
+        (_, Some(bytes)) if field.ends_with("bytes") => Bytes(bytes).to_string(),
+        (Value::String(text), _) => text.clone(),
+        (Value::Null, _) => "-".to_owned(),
+        _ => value.to_string(),
+    }
+}
+
+/// A row for each item of an array, under a heading. Nothing, if there are none.
+pub fn table(items: &Value, fields: &[&str]) -> String {
+    let Some(items) = items.as_array().filter(|items| !items.is_empty()) else { return "".into() };
+    let heading = fields.iter().map(|field| field.to_uppercase()).collect();
+    let row = |item: &Value| fields.iter().map(|field| cell(field, &item[field])).collect();
+    align([heading].into_iter().chain(items.iter().map(row)).collect())
+}
+
+/// A row for each field of an object, and of the objects in it.
+pub fn fields(object: &Value) -> String {
+    fn rows(prefix: &str, object: &Value) -> Vec<Vec<String>> {
+        let row = |(field, value): (&String, &Value)| match value.is_object() {
+            true => rows(&format!("{prefix}{field}."), value),
+            false => vec![vec![format!("{prefix}{field}"), cell(field, value)]],
+        };
+        object.as_object().into_iter().flatten().flat_map(row).collect()
+    }
+    align(rows("", object))
+}
+
+fn align(rows: Vec<Vec<String>>) -> String {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).filter_map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}

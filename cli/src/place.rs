@@ -1,0 +1,104 @@
+//! Where a command does its work: at a service, or in a private gateway that ends with it.
+
+use std::env;
+use std::net::Ipv4Addr;
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, ensure};
+use tokio::signal::unix::{SignalKind, signal};
+use wavegate_gateway::{Server, Service, new_token};
+
+use crate::client::Client;
+use crate::settings::Settings;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Where")]
+pub struct Place {
+    /// The service to use [env: WAVEGATE_URL].
+    #[arg(long, global = true)]
+    url: Option<String>,
+    /// The token for that service [env: WAVEGATE_TOKEN].
+    #[arg(long, global = true)]
+    token: Option<String>,
+    /// Use this data folder, as its operator, with no service running.
+    #[arg(long, value_name = "DIR", global = true, conflicts_with = "url")]
+    data: Option<PathBuf>,
+    /// The folder for compiled code, with no service [default: ~/.cache/wavegate].
+    #[arg(long, value_name = "DIR", env = "WAVEGATE_CACHE", global = true)]
+    cache: Option<PathBuf>,
+    #[command(flatten)]
+    pub settings: Settings,
+}
+
+/// What a command does with a client.
+pub trait Work: FnOnce(&Client) -> anyhow::Result<()> + Send + 'static {}
+
+impl<F: FnOnce(&Client) -> anyhow::Result<()> + Send + 'static> Work for F {}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+impl Place {
+    /// Prefers the operator's token to a tenant's, where both are in the environment.
+    pub fn for_operator(self) -> Self {
+        Self { token: self.token.or_else(|| variable("WAVEGATE_ADMIN_TOKEN")), ..self }
+    }
+
+    fn url(&self) -> Option<String> {
+        self.url.clone().or_else(|| variable("WAVEGATE_URL")).filter(|_| self.data.is_none())
+    }
+
+    /// `None` if no service is named.
+    pub fn service(&self) -> anyhow::Result<Option<Client>> {
+        let Some(url) = self.url() else { return Ok(None) };
+        let has_scheme = url.starts_with("http://") || url.starts_with("https://");
+        ensure!(has_scheme, "{url:?} is not a service's URL, which is like http://127.0.0.1:8470");
+        let token = self.token.clone().or_else(|| variable("WAVEGATE_TOKEN"));
+        let token = token.context("a service needs a token: give --token, or WAVEGATE_TOKEN")?;
+        Ok(Some(Client::new(&url, &token, ureq::Proxy::try_from_env())))
+    }
+
+    /// For work that makes no sense in a data folder that ends with the command.
+    pub fn enter_lasting(self, work: impl Work) -> anyhow::Result<()> {
+        let is_named = self.data.is_some() || self.url().is_some();
+        ensure!(
+            is_named,
+            "name a service with --url or WAVEGATE_URL, or a data folder with --data"
+        );
+        self.enter(work)
+    }
+
+    pub fn enter(self, work: impl Work) -> anyhow::Result<()> {
+        match self.service()? {
+            Some(client) => work(&client),
+            None => self.enter_private(work),
+        }
+    }
+
+    fn enter_private(self, work: impl Work) -> anyhow::Result<()> {
+        let mut config = self.settings.load()?;
+        config.workers = NonZero::new(1);
+        let (scratch, token) =
+            (tempfile::tempdir().context("cannot make a temporary folder")?, new_token()?);
+        let data = self.data.unwrap_or_else(|| scratch.path().to_owned());
+        let cache = self.cache.or_else(|| Some(dirs::cache_dir()?.join("wavegate")));
+        let cache = cache.unwrap_or_else(|| data.join("cache"));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = runtime.block_on(async {
+            let mut interrupt = signal(SignalKind::interrupt())?;
+            let service = Service::open(&config, &data, &cache, || Ok(token.clone()))?;
+            let server = Server::bind(Arc::new(service), (Ipv4Addr::LOCALHOST, 0).into())?;
+            let client = Client::new(&format!("http://{}", server.address()?), &token, None);
+            tokio::select! {
+                done = tokio::task::spawn_blocking(move || work(&client)) => done?,
+                served = server.run(std::future::pending()) => served,
+                _ = interrupt.recv() => Err(anyhow!("interrupted")),
+            }
+        });
+        runtime.shutdown_background();
+        outcome
+    }
+}

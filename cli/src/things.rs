@@ -1,0 +1,111 @@
+//! `wavegate tensors`, `waves` and `modules`.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use serde_json::{Value, json};
+use ureq::http::Method;
+
+use crate::client::{Client, escape};
+use crate::output::{Output, cell, table};
+use crate::place::Place;
+use crate::progress;
+
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Kind {
+    Tensors,
+    Waves,
+    Modules,
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Store a file: a tensor as .npy or JSON, a wave as JSON, a module as a component.
+    Put { name: String, file: PathBuf },
+    /// Fetch one, to a file or to standard output. A tensor is JSON unless the file is a .npy.
+    Get { name: String, file: Option<PathBuf> },
+    /// List them, in order of name.
+    List {
+        /// Only names that start with this. The operator's are under shared/.
+        #[arg(default_value = "", hide_default_value = true)]
+        prefix: String,
+    },
+    /// Delete some.
+    Delete {
+        #[arg(required = true)]
+        names: Vec<String>,
+    },
+}
+
+pub fn manage(kind: Kind, arguments: Arguments, output: Output) -> anyhow::Result<()> {
+    let Arguments { action, place } = arguments;
+    place.enter_lasting(move |client| match action {
+        Action::Put { name, file } => {
+            let stored = client.put_file(&kind.path(&name), kind.media_type(&file), &file)?;
+            let say = |it: &Value| format!("stored {name} ({})", cell("bytes", &it["bytes"]));
+            Ok(output.print(&stored, say)?)
+        }
+        Action::Get { name, file } => get(client, kind, &name, file.as_deref()),
+        Action::List { prefix } => {
+            let fields: &[_] = match kind {
+                Kind::Tensors => &["name", "dtype", "shape", "bytes", "kept"],
+                Kind::Waves | Kind::Modules => &["name", "bytes"],
+            };
+            let query = format!("prefix={}", escape(&prefix));
+            let all = client.list(&format!("/v1/{kind}"), &query, &kind.to_string())?;
+            Ok(output.print(&all, |all| table(all, fields))?)
+        }
+        Action::Delete { names } => {
+            names.iter().try_for_each(|name| client.delete(&kind.path(name)))?;
+            Ok(output.print(&json!({"deleted": names}), |_| String::new())?)
+        }
+    })
+}
+
+impl Kind {
+    pub fn path(self, name: &str) -> String {
+        format!("/v1/{self}/{}", escape(name))
+    }
+
+    fn media_type(self, file: &Path) -> &'static str {
+        let is_npy = file.extension().is_some_and(|it| it.eq_ignore_ascii_case("npy"));
+        match self {
+            Self::Modules => "application/wasm",
+            Self::Tensors if is_npy => "application/x-npy",
+            Self::Tensors | Self::Waves => "application/json",
+        }
+    }
+}
+
+fn get(client: &Client, kind: Kind, name: &str, file: Option<&Path>) -> anyhow::Result<()> {
+    let is_shown = file.is_none() && io::stdout().is_terminal();
+    ensure!(!(is_shown && kind == Kind::Modules), "a module is not text: name a file for it");
+    let media_type = kind.media_type(file.unwrap_or(Path::new("")));
+    let request = client.request(Method::GET, &kind.path(name)).header("Accept", media_type);
+    let body = client.send(request, ())?;
+    let Some(file) = file else {
+        io::copy(&mut body.into_reader(), &mut io::stdout())?;
+        io::stdout().write_all(if is_shown { b"\n" } else { b"" })?;
+        return Ok(io::stdout().flush()?);
+    };
+    let bar = progress::transfer(&format!("fetching {name}"), body.content_length().unwrap_or(0));
+    // Renamed at the end, so that a broken transfer spoils no file.
+    let save = || -> anyhow::Result<()> {
+        let mut builder = tempfile::Builder::new();
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+        let mut partial = builder.tempfile_in(std::path::absolute(file)?.with_file_name(""))?;
+        io::copy(&mut bar.wrap_read(body.into_reader()), &mut partial)?;
+        Ok(partial.persist(file).map(drop)?)
+    };
+    save().with_context(|| format!("cannot write {}", file.display()))
+}

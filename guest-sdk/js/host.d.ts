@@ -1,0 +1,62 @@
+// The host interface, as componentize-js presents it. A refusal is thrown, with a `payload`.
+
+declare module "wavegate:host/tensors@0.1.0" {
+  // prettier-ignore
+  export type Dtype =
+    | "bool" | "i8" | "i16" | "i32" | "i64" | "u8" | "u16" | "u32" | "u64"
+    | "f16" | "bf16" | "f32" | "f64";
+  export class Tensor {
+    static create(dtype: Dtype, shape: BigUint64Array, bytes: Uint8Array): Tensor;
+    static stored(name: string): Tensor;
+    dtype(): Dtype;
+    shape(): BigUint64Array;
+    read(): Uint8Array;
+  }
+}
+
+declare module "wavegate:host/waves@0.1.0" {
+  import { Tensor } from "wavegate:host/tensors@0.1.0";
+  export class Wave {
+    static parse(json: string): Wave;
+    static stored(name: string): Wave;
+    submit(inputs: [string, Tensor][]): Completion;
+  }
+  export class Completion {
+    static wait(completion: Completion): [string, Tensor][];
+  }
+}
+
+declare module "wavegate:host/operators@0.1.0" {
+  import { Tensor } from "wavegate:host/tensors@0.1.0";
+  export type Argument =
+    | { tag: "absent" }
+    | { tag: "tensor"; val: Tensor }
+    | { tag: "integer"; val: bigint }
+    | { tag: "number"; val: number }
+    | { tag: "integers"; val: BigInt64Array }
+    | { tag: "numbers"; val: Float64Array }
+    | { tag: "text" | "json"; val: string };
+  export function apply(
+    operator: string,
+    inputs: Argument[],
+    attributes: [string, Argument][],
+    outputs: number,
+  ): Tensor[];
+  export function evaluate(tensors: Tensor[]): void;
+}
+
+declare module "wavegate:host/job@0.1.0" {
+  import { Tensor } from "wavegate:host/tensors@0.1.0";
+  export function args(): string;
+  export function inputs(): [string, Tensor][];
+  export function output(name: string, value: Tensor): void;
+  export function log(line: string): void;
+  export function devices(): {
+    id: string;
+    name: string;
+    memoryBytes: bigint;
+    candidates: string[];
+  }[];
+  export function progress(done: bigint, total: bigint): void;
+  export function emit(json: string): void;
+}

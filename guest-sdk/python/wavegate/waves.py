@@ -1,0 +1,46 @@
+"""Whole waves, which are checked once and can be run many times."""
+
+import json
+from typing import Any
+
+from wit_world.imports import waves
+
+from ._host import call
+from .array import Tensor
+
+__all__ = ["Completion", "Wave"]
+
+
+class Completion:
+    """A wave in flight."""
+
+    def __init__(self, handle: waves.Completion) -> None:
+        self._handle = handle
+        self._outputs: dict[str, Tensor] | None = None
+
+    def wait(self) -> dict[str, Tensor]:
+        """The wave's outputs, in their declared order."""
+        if self._outputs is None:
+            handle = self._handle
+            del self._handle
+            outputs = call(waves.Completion.wait, handle)
+            self._outputs = {name: Tensor(tensor) for name, tensor in outputs}
+        return self._outputs
+
+
+class Wave:
+    """A stored wave, by its name, or what a job descriptor has under `wave`."""
+
+    def __init__(self, wave: str | dict[str, Any]) -> None:
+        if isinstance(wave, str):
+            self._handle = call(waves.Wave.stored, wave)
+        else:
+            self._handle = call(waves.Wave.parse, json.dumps(wave))
+
+    def submit(self, /, **inputs: Tensor) -> Completion:
+        """Queues the wave, without waiting for it."""
+        named = [(name, tensor.handle) for name, tensor in inputs.items()]
+        return Completion(call(self._handle.submit, named))
+
+    def __call__(self, /, **inputs: Tensor) -> dict[str, Tensor]:
+        return self.submit(**inputs).wait()

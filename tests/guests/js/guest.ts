@@ -1,0 +1,96 @@
+// Exercises the JavaScript SDK, and its types. Every language's guest here takes the same args.
+
+import * as wg from "wavegate";
+
+const NEGATE = { nodes: [{ op: "Neg", in: ["x"], out: ["y"] }], outputs: ["y"] };
+
+export default function main(args: { do: string; turns: number }): unknown {
+  const heap = [];
+  switch (args.do) {
+    case "tour":
+      return tour();
+    case "check":
+      return check();
+    case "chain":
+      return chain(args.turns);
+    case "refuse":
+      return wg.full([2, 3], 0).matmul(wg.full([2, 3], 0));
+    case "fail":
+      throw new RangeError("told to fail");
+    case "recurse":
+      return [main(args)];
+    case "allocate":
+      for (;;) heap.push(new Uint8Array(1 << 20));
+    case "leak":
+      for (;;) wg.tensor(0);
+  }
+  for (;;);
+}
+
+function tour() {
+  const { x } = wg.inputs();
+  const { values, indices } = wg.topk(x, [1], { largest: false });
+  const [left, right] = wg.split(x, 2, { axis: 1, numOutputs: 2 });
+  wg.output("smallest", values);
+  wg.output("places", indices);
+  wg.output("swapped", wg.concat([right, left], 1));
+  wg.output("clipped", wg.clip(wg.leakyRelu(x, { alpha: 0.5 }), { max: 2 }).cast("f16"));
+  wg.output("stored", new wg.Wave("negate").run({ x: wg.stored("w") }).y);
+  const wave = new wg.Wave(NEGATE);
+  const [first, second] = [wave.submit({ x: x.mul(2) }), wave.submit({ x })];
+  wg.output("difference", second.wait().y.sub(first.wait().y));
+  wg.emit({ sum: x.sum() });
+  wg.progress(1, 1);
+  console.log("toured");
+  return { shape: x.transpose().shape, device: wg.devices()[0].id };
+}
+
+function chain(turns: number): number {
+  let x = wg.tensor(0);
+  for (let turn = 0; turn < turns; turn++) {
+    const next = wg.tidy(() => x.add(turn).mul(2).div(2).sub(0));
+    x.dispose();
+    x = next;
+    if (turn % 20 === 0) x.item();
+  }
+  return x.item();
+}
+
+function same(tensor: wg.Tensor, expected: wg.Nested): void {
+  const text = (value: unknown) => JSON.stringify(value, (_, it) => (it > 2 ** 53 ? `${it}` : it));
+  if (text(tensor.toArray()) !== text(expected)) throw new Error(`${tensor} is not ${expected}`);
+}
+
+function throws(fail: () => unknown, kind: new (detail: string) => Error, cause: string): void {
+  try {
+    fail();
+  } catch (error) {
+    if (error instanceof kind && error.message.includes(cause)) return;
+    throw error;
+  }
+  throw new Error(`nothing said ${cause}`);
+}
+
+async function check(): Promise<number> {
+  const m = wg.tensor(new Int32Array([9, 0, 1, 2, 3, 4, 5]).subarray(1), { shape: [2, 3] });
+  same(m.sum(0), [3, 5, 7]);
+  same(m.cast("f32").mean(1, true), [[1], [4]]);
+  same(m.argmax(1).add(m.argmin(1)), [2, 2]);
+  same(m.min(1).add(m.max()).pow(2), [25, 64]);
+  same(wg.greater(m.reshape([-1]), 4), [false, false, false, false, false, true]);
+  same(wg.tensor([1.5, -2], { dtype: "bf16" }), [1.5, -2]);
+  same(wg.tensor([2n ** 60n]).add(1n), [2n ** 60n + 1n]);
+  same(wg.full([2, 0], 1), [[], []]);
+
+  let dropped = m;
+  const { kept } = wg.tidy(() => ({ kept: [(dropped = m.add(1)).max()] }));
+  same(kept[0], 6);
+  throws(() => dropped.shape, TypeError, "disposed");
+  throws(() => m.add(wg.tensor(1)), wg.WavegateError, "dtype-mismatch");
+  throws(() => m.mul(0.5), wg.WavegateError, "i32 cannot hold 0.5");
+  throws(() => wg.gather(m, wg.tensor([2n])).data(), wg.WavegateError, "index-out-of-range");
+  throws(() => m.item(), RangeError, "one element");
+  throws(() => wg.tensor([[1], [2, 3]]), RangeError, "differ");
+  throws(() => wg.tensor([256], { dtype: "u8" }), RangeError, "u8 cannot hold");
+  return await Promise.resolve(Math.random());
+}

@@ -1,0 +1,131 @@
+"""Exercises the Python SDK. Every language's guest here takes the same args."""
+
+import random
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import wavegate as wg
+
+NEGATE = {"nodes": [{"op": "Neg", "in": ["x"], "out": ["y"]}], "outputs": ["y"]}
+
+
+def main(do: str, turns: int = 0) -> Any:
+    match do:
+        case "tour":
+            return tour()
+        case "check":
+            check_arithmetic()
+            check_indexing()
+            check_errors()
+            return random.random()
+        case "chain":
+            x = wg.tensor(0.0)
+            for turn in range(turns):
+                x = x + turn
+                if turn % 20 == 0:
+                    x.item()
+            return x.item()
+        case "refuse":
+            return wg.zeros([2, 3]) @ wg.zeros([2, 3])
+        case "fail":
+            raise ValueError("told to fail")
+        case "recurse":
+            return main(do)
+        case "allocate":
+            return [bytearray(1 << 20) for _ in range(1 << 20)]
+        case "leak":
+            return [wg.tensor(0) for _ in range(1 << 20)]
+    while True:
+        pass
+
+
+def tour() -> Any:
+    x = wg.inputs()["x"]
+    values, indices = wg.topk(x, [1], largest=False)
+    left, right = wg.split(x, 2, axis=1, num_outputs=2)
+    wg.output("smallest", values)
+    wg.output("places", indices)
+    wg.output("swapped", wg.concat([right, left], 1))
+    wg.output("clipped", wg.clip(wg.leaky_relu(x, alpha=0.5), max=2).astype("f16"))
+    wg.output("stored", wg.Wave("negate")(x=wg.stored("w"))["y"])
+    wave = wg.Wave(NEGATE)
+    first, second = wave.submit(x=x * 2), wave.submit(x=x)
+    wg.output("difference", second.wait()["y"] - first.wait()["y"])
+    wg.emit({"sum": x.sum()})
+    wg.progress(1, 1)
+    print("toured")
+    return {"shape": x.T.shape, "device": wg.devices()[0].id}
+
+
+def same(tensor: wg.Tensor, expected: object) -> None:
+    assert repr(tensor.tolist()) == repr(expected), f"{tensor.tolist()} is not {expected}"
+
+
+def check_arithmetic() -> None:
+    numbers = [-7, 2, 5]
+    x = wg.tensor(numbers)
+    functions: list[Callable[[Any], Any]] = [
+        lambda a: 1 - a * 2,
+        lambda a: a / 2,
+        lambda a: a // 2,
+        lambda a: 9 // a,
+        lambda a: a % -3,
+        lambda a: a**2,
+        lambda a: abs(-a),
+        lambda a: ~a & 6 | 1 ^ a,
+        lambda a: (a > 2) | (a <= -7),
+        lambda a: (a >= 2) & (a != 5),
+        lambda a: (a < 2) ^ (a == 5),
+        lambda a: a / 2 // 1.5,
+        lambda a: a / 2 % 1.5,
+    ]
+    for function in functions:
+        same(function(x), [function(number) for number in numbers])
+    m = wg.arange(6).reshape(2, -1)
+    same(m.sum(0), [3, 5, 7])
+    same(m.mean(1, keepdims=True), [[1.0], [4.0]])
+    same((m > 1).sum(), 4)
+    same(m.argmax(), 5)
+    same(m.argmin(1) + m.min(1) + m.max(), [5, 8])
+    same(wg.where(m[0] > 0, 0.5, wg.ones(3, "f64")), [1.0, 0.5, 0.5])
+    same(wg.tensor([1.5, -2], "bf16"), [1.5, -2.0])
+    same(wg.tensor([(1 << 64) - 1], "u64"), [(1 << 64) - 1])
+    same(wg.zeros([2, 0]), [[], []])
+    assert [int(row[0]) for row in m] == [0, 3] and (m.dtype, m.size) == ("i64", 6)
+
+
+def check_indexing() -> None:
+    rows = [[4 * row + column for column in range(4)] for row in range(3)]
+    m = wg.tensor(rows)
+    bounds = [None, -5, -1, 0, 2, 5]
+    parts = [slice(a, b, step) for a in bounds for b in bounds for step in (1, -2)]
+    same(wg.concat([m[1, part] for part in parts], 0), [n for p in parts for n in rows[1][p]])
+    same(m[..., -1], [3, 7, 11])
+    same(m[None, 1:, None, 0], [[[4], [8]]])
+    same(m[:, [3, 0]], [[3, 0], [7, 4], [11, 8]])
+    same(m[wg.tensor([2]), 1:3], [[9, 10]])
+
+
+def check_errors() -> None:
+    x = wg.tensor([1, 2])
+    failures: list[tuple[Callable[[], object], type[Exception], str]] = [
+        (lambda: x + wg.zeros(2), wg.WavegateError, "dtype-mismatch"),
+        (lambda: x * 0.5, wg.WavegateError, "i64 cannot hold 0.5"),
+        (lambda: x[wg.tensor([2])].tolist(), wg.WavegateError, "index-out-of-range"),
+        (lambda: x[2], IndexError, "out of range"),
+        (lambda: x[0, 0], IndexError, "too many"),
+        (lambda: x.item(), ValueError, "one element"),
+        (lambda: x + "1", TypeError, "'1'"),  # type: ignore[arg-type]
+        (lambda: wg.tensor([[1], [2, 3]]), ValueError, "differ"),
+        (lambda: wg.tensor([256], "u8"), ValueError, "u8 cannot hold"),
+        (lambda: wg.frombytes(b"", "u8", [-1]), ValueError, "not a tensor's type"),
+        (lambda: list(Path("/").iterdir()), OSError, ""),
+    ]
+    for fail, kind, cause in failures:
+        try:
+            fail()
+        except kind as error:
+            assert cause in str(error), f"{error} does not say {cause}"
+        else:
+            raise AssertionError(f"nothing said {cause}")

@@ -1,0 +1,136 @@
+//! The commands that manage what a service or a data folder holds.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::{TempDir, tempdir};
+use wavegate_tests::{Server, Setup, wavegate};
+
+use crate::cli::{assert_fails, printed, result};
+use crate::descriptor::{declared, ints, stored};
+use crate::modules::component;
+use crate::npy;
+
+/// A user at a shell, in a folder of their own.
+pub struct User {
+    pub folder: TempDir,
+    env: Vec<(&'static str, String)>,
+}
+
+impl User {
+    pub fn of(server: &Server, token: &str) -> Self {
+        let env = vec![("WAVEGATE_URL", server.url().into()), ("WAVEGATE_TOKEN", token.into())];
+        Self { folder: tempdir().unwrap(), env }
+    }
+
+    fn alone() -> Self {
+        Self { folder: tempdir().unwrap(), env: Setup::without_drivers().env }
+    }
+
+    pub fn types(&self, line: &str) -> Command {
+        let mut command = wavegate();
+        command.args(line.split(' ')).current_dir(&self.folder).envs(self.env.clone());
+        command
+    }
+
+    pub fn saves(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::write(self.folder.path().join(name), bytes).unwrap();
+    }
+
+    fn reads(&self, name: &str) -> Vec<u8> {
+        fs::read(self.folder.path().join(name)).unwrap()
+    }
+}
+
+#[test]
+fn things_can_be_put_listed_fetched_and_deleted() {
+    let user = User::of(Server::shared(), Server::shared().tenant().token());
+    let elements = [1, 0, 0, 0, 2, 0, 0, 0];
+    user.saves("x.npy", npy::file("<i4", "(2,)", &elements));
+    user.saves("wave.json", declared("Neg").to_string());
+    assert_eq!(printed(&mut user.types("tensors put a/x x.npy")), "stored a/x (8 B)\n");
+    assert_eq!(result(&mut user.types("tensors get a/x")), ints(&[1, 2]));
+    printed(&mut user.types("tensors get a/x x.json"));
+    assert_eq!(result(&mut user.types("tensors put b x.json --json"))["shape"], json!([2]));
+    printed(&mut user.types("tensors get b back.npy"));
+    assert!(user.reads("back.npy").starts_with(b"\x93NUMPY"));
+    assert!(user.reads("back.npy").ends_with(&elements));
+    let table = "NAME  DTYPE  SHAPE  BYTES  KEPT\na/x   i32    [2]    8 B    false\n";
+    assert_eq!(printed(&mut user.types("tensors list a/")), table);
+    assert!(printed(&mut user.types("usage")).contains("16 B"));
+
+    printed(&mut user.types("waves put negate wave.json"));
+    assert_eq!(result(&mut user.types("waves get negate")), declared("Neg"));
+    assert_eq!(result(&mut user.types("--json waves list"))[0]["name"], "negate");
+    printed(&mut user.types("tensors delete a/x b"));
+    assert_eq!(result(&mut user.types("tensors list --json")), json!([]));
+
+    assert_fails(&mut user.types("tensors get b back.npy"), "error: not-found");
+    assert!(user.reads("back.npy").ends_with(&elements));
+    assert_fails(&mut user.types("tensors put a?b x.npy"), "invalid-name");
+    assert_fails(&mut user.types("modules put m x.npy --json"), r#"{"code":"invalid-module""#);
+    assert_fails(&mut user.types("waves put w absent.json"), "cannot read absent.json");
+    assert_fails(&mut user.types("usage --url 127.0.0.1"), "http://");
+}
+
+#[test]
+fn a_list_has_every_page() {
+    let (tenant, names) = (Server::shared().tenant(), (0..1001).map(|at| format!("t{at:04}")));
+    let copy = |name| json!({"op": "Neg", "in": ["x"], "out": [name]});
+    let wave = json!({"nodes": Value::from_iter(names.clone().map(copy)), "outputs": Value::from_iter(names.clone())});
+    let keep = Value::from_iter(names.clone().map(|name| (name.clone(), name)));
+    tenant.run(&json!({"wave": wave, "inputs": {"x": ints(&[1])}, "keep": keep, "device": "cpu"}));
+    let listed =
+        result(&mut User::of(Server::shared(), tenant.token()).types("tensors list --json"));
+    assert!(listed.as_array().unwrap().iter().map(|it| it["name"].as_str().unwrap()).eq(names));
+}
+
+#[test]
+fn the_operator_creates_tenants() {
+    let (server, create) =
+        (Server::shared(), "tenants create by-command --quota concurrent_jobs=3");
+    let user = User::of(server, server.tenant().token());
+    assert_fails(&mut user.types(create), "forbidden");
+    let token = printed(user.types(create).env("WAVEGATE_ADMIN_TOKEN", server.admin().token()));
+    let user = User::of(server, &token);
+    assert_eq!(result(&mut user.types("usage --json"))["quota"]["concurrent_jobs"], 3);
+    assert_eq!(result(&mut user.types("devices --json"))["devices"][0]["ready"], true);
+}
+
+#[test]
+fn a_data_folder_serves_with_no_service() {
+    let user = User::alone();
+    user.saves("x.json", ints(&[4]).to_string());
+    user.saves(
+        "job.json",
+        json!({"wave": declared("Neg"), "inputs": {"x": stored("x")}}).to_string(),
+    );
+    assert_fails(&mut user.types("tensors put x x.json"), "--data");
+    printed(&mut user.types("tensors put x x.json --data data"));
+    assert_eq!(result(&mut user.types("run job.json --data data"))["outputs"]["y"], ints(&[-4]));
+}
+
+#[test]
+fn run_compiles_an_unchanged_component_once() {
+    let (Some(component), user) = (component(), User::alone()) else { return };
+    user.saves("guest.wasm", component);
+    user.saves("job.json", r#"{"module": "./guest.wasm", "args": {"do": "echo", "value": 1}}"#);
+    let entries = [(); 2].map(|()| {
+        assert_eq!(result(&mut user.types("run job.json --cache cache"))["result"], 1);
+        let entries = fs::read_dir(user.folder.path().join("cache/components")).unwrap();
+        entries.map(|entry| entry.unwrap().metadata().unwrap().ino()).collect::<Vec<_>>()
+    });
+    assert!(entries[0].len() == 1 && entries[0] == entries[1], "{entries:?}");
+}
+
+#[test]
+fn completions_work_in_bash_and_hide_the_roles() {
+    let script = printed(wavegate().args(["completions", "bash"]));
+    let complete =
+        r#"COMP_WORDS=(wavegate s); COMP_CWORD=1; _wavegate wavegate s; echo "${COMPREPLY[@]}""#;
+    let user = User::alone();
+    user.saves("script", format!("{script}\n{complete}"));
+    assert_eq!(printed(Command::new("bash").arg("script").current_dir(&user.folder)), "serve\n");
+}

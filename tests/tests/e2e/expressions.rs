@@ -1,0 +1,155 @@
+//! Waves that a guest builds an operator at a time.
+
+use serde_json::{Value, json};
+use wavegate_tests::{Client, devices};
+
+use crate::descriptor::{assert_unharmed, tensor, with};
+use crate::model::numbers;
+use crate::modules::{probe, tenant};
+
+fn step(op: &str, inputs: Value, output: &str) -> Value {
+    json!({"op": op, "in": inputs, "out": [output]})
+}
+
+fn read(name: &str) -> Value {
+    json!({"read": name})
+}
+
+/// A job that takes the steps `turns` times, with `x` as `[1, 2]` at first.
+fn express(steps: &[Value], turns: u32) -> Value {
+    let job = probe(json!({"do": "express", "steps": steps, "turns": turns}));
+    let inputs = json!({"x": tensor("f32", &[2], json!([1, 2]))});
+    with(&job, json!({"inputs": inputs, "explain": true, "device": "cpu"}))
+}
+
+fn waves(result: &Value) -> &Vec<Value> {
+    result["trace"]["waves"].as_array().unwrap()
+}
+
+#[test]
+fn an_expression_is_one_wave_and_runs_only_if_needed() {
+    let Some(tenant) = tenant() else { return };
+    let steps = [
+        step("Mul", json!(["x", 3]), "a"),
+        step("Gather", json!(["a", 99]), "never"),
+        step("Sub", json!([0.5, "a"]), "b"),
+        step("Reshape", json!(["b", [2, 1]]), "y"),
+    ];
+    for device in devices() {
+        let result = tenant.run(&device.pin(&express(&steps, 1)));
+        assert_eq!(result["outputs"]["y"], tensor("f32", &[2, 1], json!([-2.5, -5.5])));
+        assert!(waves(&result).len() == 1 && waves(&result)[0]["device"] == device.id);
+        let devices = tenant.run(&device.pin(&probe(json!({"do": "devices"}))));
+        assert_eq!(devices["result"], json!([device.id]));
+    }
+}
+
+/// A plan is measured only by running, so one that has been is one that was found again.
+fn assert_plans_are_reused(tenant: &Client, job: &Value) {
+    let result = tenant.run(job);
+    let mut considered = waves(&result).last().unwrap()["considered"].as_array().unwrap().iter();
+    assert!(considered.any(|candidate| candidate["measured"] == true), "{considered:?}");
+}
+
+#[test]
+fn a_loop_runs_the_same_wave_though_its_numbers_change() {
+    let Some(tenant) = tenant() else { return };
+    let (add, sum) = (step("Add", json!(["x", "turn"]), "x"), step("ReduceSum", json!(["x"]), "s"));
+    let together = [add.clone(), sum.clone(), json!({"evaluate": ["x", "s"]}), read("s")];
+    let (after, before) = ([add.clone(), sum.clone(), read("s")], [sum, add, read("s")]);
+    for (steps, added) in [(&together[..], 200), (&after, 200), (&before, 199)] {
+        let result = tenant.run(&express(steps, 200));
+        assert_eq!(result["result"][199], json!([f64::from(3 + added * (added - 1))]));
+        assert_eq!(waves(&result).len(), 200);
+        let reserved = |turn: usize| &waves(&result)[turn]["reserved_bytes"];
+        assert_eq!(reserved(9), reserved(199), "the wave grows");
+        assert_plans_are_reused(&tenant, &express(steps, 200));
+    }
+}
+
+#[test]
+fn a_loop_that_reads_nothing_is_cut_into_waves() {
+    let Some(tenant) = tenant() else { return };
+    let steps = [step("Add", json!(["x", 1]), "x"), step("Identity", json!(["x"]), "y")];
+    let result = tenant.run(&express(&steps, 1000));
+    assert_eq!(numbers(&result["outputs"]["y"]), [1001.0, 1002.0]);
+    assert_eq!(waves(&result).len(), 8);
+}
+
+#[test]
+fn a_computed_value_can_decide_a_shape() {
+    let Some(tenant) = tenant() else { return };
+    let steps = [
+        json!({"op": "Cast", "in": ["x"], "attrs": {"to": "i64"}, "out": ["n"]}),
+        step("Add", json!(["n", "turn"]), "shape"),
+        step("Expand", json!([7, "shape"]), "sevens"),
+        read("sevens"),
+    ];
+    assert_eq!(tenant.run(&express(&steps, 2))["result"], json!([vec![7; 2], vec![7; 6]]));
+}
+
+#[test]
+fn random_programs_read_the_same_as_eager_arithmetic() {
+    let Some(tenant) = tenant() else { return };
+    for seed in 0..12 {
+        let (mut random, names) = (fastrand::Rng::with_seed(seed), ["x", "a", "b", "c"]);
+        let mut steps: Vec<_> = names[1..].iter().map(|to| step("Neg", json!(["x"]), to)).collect();
+        let mut values = [[1.0, 2.0], [-1.0, -2.0], [-1.0, -2.0], [-1.0, -2.0f64]];
+        let mut expected = Vec::new();
+        for _ in 0..40 {
+            let [a, b, to] = [(); 3].map(|()| random.usize(..4));
+            let (op, function): (_, fn(f64, f64) -> f64) = match random.u8(..8) {
+                0 | 1 => ("Add", |a, b| a + b),
+                2 | 3 => ("Sub", |a, b| a - b),
+                4 => ("Max", f64::max),
+                5 => {
+                    steps.push(json!({"evaluate": [names[a], names[b]]}));
+                    steps.push(json!({"leak": names[to]}));
+                    continue;
+                }
+                _ => {
+                    steps.push(read(names[a]));
+                    expected.push(values[a]);
+                    continue;
+                }
+            };
+            steps.push(step(op, json!([names[a], names[b]]), names[to]));
+            values[to] = [0, 1].map(|at| function(values[a][at], values[b][at]));
+        }
+        let read: Vec<[f64; 2]> =
+            serde_json::from_value(tenant.run(&express(&steps, 1))["result"].take()).unwrap();
+        assert_eq!(read, expected, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_bad_operator_is_refused_with_its_cause() {
+    let Some(tenant) = tenant() else { return };
+    let axis = |axis: Value| with(&step("Softmax", json!(["x"]), "y"), json!({"attrs": axis}));
+    let refusals = [
+        (step("Softmux", json!(["x"]), "y"), "unknown-operator", "Softmax"),
+        (step("Constant", json!([1]), "y"), "wrong-arity", "Constant"),
+        (step("Add", json!([null, "x"]), "y"), "wrong-arity", "skip"),
+        (step("Add", json!(["x", [1, 2, 3]]), "y"), "shape-mismatch", "3"),
+        (step("Add", json!(["x", {}]), "y"), "invalid-value", "tensor or numbers"),
+        (step("Reshape", json!(["x", 0.5]), "y"), "invalid-value", "i64 cannot hold 0.5"),
+        (step("Add", json!(["x", vec![0; 40_000]]), "y"), "limit-exceeded", "bytes"),
+        (step("Gather", json!(["x", 2]), "y"), "index-out-of-range", "Gather"),
+        (step("Expand", json!(["x", [1u64 << 36, 2]]), "y"), "memory-limit", "quota"),
+        (axis(json!({"axes": 0})), "unknown-attribute", "axis"),
+        (axis(json!({"axis": "\"}"})), "invalid-attribute", "i64"),
+    ];
+    for (step, code, cause) in refusals {
+        let reply = tenant.job(&express(&[step], 1)).refused(422, code).naming(cause);
+        assert_eq!(reply.json().get("pointer"), None);
+    }
+    assert_unharmed(&tenant, &devices()[0]);
+}
+
+#[test]
+fn waiting_operators_are_bounded() {
+    let Some(tenant) = tenant() else { return };
+    let steps = [step("Reshape", json!(["x", [2]]), "a"), json!({"leak": "a"})];
+    tenant.job(&express(&steps, 20_000)).refused(422, "limit-exceeded").naming("not computed");
+    tenant.run(&express(&steps[..1], 20_000));
+}
