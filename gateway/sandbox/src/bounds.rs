@@ -28,6 +28,9 @@ pub const BACKTRACE_FRAMES: usize = 20;
 pub const REMEMBERED_ERRORS: usize = 32;
 
 // What a guest may use before it leaves the worker that serves connections.
+/// The computing between two waits that is no more trouble than a short job, and how far a guest's
+/// may exceed that in all.
+pub const TURN_TIME: Duration = Duration::from_micros(100);
 pub const WORKER_TIME: Duration = Duration::from_millis(1);
 /// One host call can copy a whole memory, with no chance to yield.
 pub const WORKER_MEMORY_BYTES: usize = 16 * MIB;

@@ -141,10 +141,12 @@ impl Sandbox {
         let mut instance = Instance::new(&self.engine);
         instance.interrupt(limits.deadline, departure.clone());
         let run = async move {
-            // Dropped in reverse order: the slots are free only when the instance is gone.
-            let _slots = slots;
-            let mut instance = instance;
-            instance.run(&guest, host, limits).await
+            // Dropped in this order: the slots are free only when the instance is gone.
+            let mut held = (instance, slots);
+            let outcome = held.0.run(&guest, host, limits).await;
+            // Resetting its memory can wait until the reply has been sent.
+            tokio::spawn(async move { drop(held) });
+            outcome
         };
         Run::new(run, self.ticker.clone()).finish(&departure).await
     }

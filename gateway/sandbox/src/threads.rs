@@ -1,5 +1,5 @@
-//! Where a tenant's guest runs: on the worker at first, which is quickest for the many short jobs,
-//! and on threads shared by all workers once it proves long or large.
+//! Where a tenant's guest runs. The worker is quickest, since its waves complete there. So a guest
+//! is on threads shared by all workers only while it computes at length, or once it is large.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -32,6 +32,10 @@ static GUEST_THREADS: LazyLock<Option<Runtime>> = LazyLock::new(|| {
 pub struct Departure(Arc<AtomicBool>);
 
 impl Departure {
+    fn is_due(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+
     pub async fn leave(&self) {
         if !self.0.swap(true, Relaxed) {
             yield_now().await;
@@ -44,38 +48,56 @@ pub struct Run<T> {
     future: Pin<Box<dyn Future<Output = T> + Send>>,
     ticker: Arc<Ticker>,
     busy: Duration,
+    /// How far its recent stretches of computing have overrun a turn's time.
+    overrun: Duration,
 }
 
 impl<T: Send + 'static> Run<T> {
     pub fn new(future: impl Future<Output = T> + Send + 'static, ticker: Arc<Ticker>) -> Self {
-        Self { future: Box::pin(future), ticker, busy: Duration::ZERO }
+        Self { future: Box::pin(future), ticker, busy: Duration::ZERO, overrun: Duration::ZERO }
     }
 
     /// The run's value and its computing time. Dropping this future cancels the run.
     pub async fn finish(mut self, departure: &Departure) -> (T, Duration) {
-        let on_worker = poll_fn(|context| match self.poll(context) {
-            Poll::Pending if self.must_leave(departure) => Poll::Ready(None),
-            progress => progress.map(Some),
-        });
-        if let Some(finished) = on_worker.await {
-            return finished;
+        loop {
+            let must_leave = |run: &Self| run.overrun >= bounds::WORKER_TIME || departure.is_due();
+            if let Some(value) = self.advance_until(must_leave).await {
+                return (value, self.busy);
+            }
+            let Some(threads) = &*GUEST_THREADS else {
+                let value = poll_fn(|context| self.poll(context)).await;
+                return (value, self.busy);
+            };
+            // A set aborts its tasks when it is dropped.
+            let (mut task, departure) = (JoinSet::new(), departure.clone());
+            let away = async move {
+                let may_return = |run: &Self| run.overrun.is_zero() && !departure.is_due();
+                (self.advance_until(may_return).await, self)
+            };
+            task.spawn_on(away, threads.handle());
+            match task.join_all().await.remove(0) {
+                (Some(value), run) => return (value, run.busy),
+                (None, run) => self = run,
+            }
         }
-        let rest = poll_fn(move |context| self.poll(context));
-        let Some(threads) = &*GUEST_THREADS else { return rest.await };
-        // A set aborts its tasks when it is dropped.
-        let mut task = JoinSet::new();
-        task.spawn_on(rest, threads.handle());
-        task.join_all().await.remove(0)
     }
 
-    fn must_leave(&self, departure: &Departure) -> bool {
-        self.busy >= bounds::WORKER_TIME || departure.0.load(Relaxed)
+    /// `None` if it stopped to wait, and `must_move` held.
+    async fn advance_until(&mut self, must_move: impl Fn(&Self) -> bool) -> Option<T> {
+        poll_fn(move |context| match self.poll(context) {
+            Poll::Pending if must_move(self) => Poll::Ready(None),
+            progress => progress.map(Some),
+        })
+        .await
     }
 
-    fn poll(&mut self, context: &mut Context) -> Poll<(T, Duration)> {
+    fn poll(&mut self, context: &mut Context) -> Poll<T> {
         let started = Instant::now();
         let progress = self.ticker.during(|| self.future.as_mut().poll(context));
-        self.busy += started.elapsed();
-        progress.map(|value| (value, self.busy))
+        let stretch = started.elapsed();
+        self.busy += stretch;
+        let overrun = (self.overrun + stretch).saturating_sub(bounds::TURN_TIME);
+        self.overrun = overrun.min(2 * bounds::WORKER_TIME);
+        progress
     }
 }
