@@ -118,6 +118,8 @@ fn c(project: &Path) -> anyhow::Result<()> {
         files.sort();
         command.args(files);
     }
+    // Without it, even `snprintf` refers to stderr, and so to WASI, which slows each job's start.
+    command.arg("-lc-printscan-long-double");
     command.arg(format!("-fuse-ld={}", linker.display()));
     command.args(["-Xlinker", "--wasm-ld-path", "-Xlinker"]).arg(wasm_ld);
     command.arg(format!("-Wl,--component-type,{WIT_FILE},--wasi-adapter,reactor,--strip-debug"));

@@ -31,6 +31,11 @@ pub use operand::{Operand, apply, evaluate};
 pub use tensor::{Element, Tensor, Tensors};
 pub use wave::{Completion, Wave};
 
+/// The standard library's own would grow the memory in every job, which is two system calls.
+#[cfg(all(feature = "heap", target_os = "unknown"))]
+#[global_allocator]
+static HEAP: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+
 /// A function for each operator. One that has optional inputs or attributes also has a struct that
 /// sets them: `ops::Softmax::default().axis(0).apply(&x)`.
 #[cfg(feature = "ops")]
