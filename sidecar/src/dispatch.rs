@@ -25,6 +25,8 @@ struct Dispatcher<'a> {
     lanes: Lanes,
     /// What the links' gauges say of how long a new wave would wait.
     backlog: Duration,
+    /// How much longer than usual to poll, after the last run that ended.
+    linger: Duration,
 }
 
 /// Returns only if a ring is corrupt.
@@ -37,6 +39,7 @@ pub fn run(state: &Arc<State>) -> anyhow::Result<()> {
         queues: Queues::default(),
         lanes: Default::default(),
         backlog: Duration::ZERO,
+        linger: Duration::ZERO,
     };
     let (mut busy_at, mut swept_at) = (Instant::now(), Instant::now());
     let mut may_start = false;
@@ -62,7 +65,7 @@ pub fn run(state: &Arc<State>) -> anyhow::Result<()> {
         }
         if busy {
             busy_at = now;
-        } else if flushed && now - busy_at > limits::SPIN_TIME {
+        } else if flushed && now - busy_at > limits::SPIN_TIME + dispatcher.linger {
             may_start = dispatcher.rest(now);
         } else {
             std::thread::yield_now();
@@ -111,6 +114,8 @@ impl Dispatcher<'_> {
         let mut any = false;
         while let Some((run, outcome)) = self.lanes.take_ended() {
             any = true;
+            let is_polled = run.armed == Armed::Polled;
+            self.linger = if is_polled { limits::linger(run.expected) } else { Duration::ZERO };
             let time =
                 outcome.as_ref().map_or(DeviceTime::default(), |finished| finished.device_time);
             self.queues.charge(run.plan.spec.share, time);

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -12,6 +12,7 @@ use wavegate_protocol::{Completion, Doorbell, Order, PlanId, Submission};
 
 use super::port::Port;
 use super::submit::Pending;
+use super::watch::Watch;
 
 /// The lock is its worker's alone, but for guests that have moved to other threads.
 pub struct Link(Mutex<Option<Open>>);
@@ -21,8 +22,16 @@ struct Open {
     completions: Receiver<Completion>,
     pending: HashMap<u64, Pending>,
     tickets: u64,
-    /// Until when a completion is so near that sleeping would be a large part of the wait.
+    /// The latest end of a watch, and the last watch's linger.
     poll_until: Instant,
+    linger: Duration,
+}
+
+impl Open {
+    fn watch(&mut self, watch: Watch) {
+        self.poll_until = self.poll_until.max(watch.ends);
+        self.linger = watch.linger;
+    }
 }
 
 impl Link {
@@ -42,6 +51,7 @@ impl Link {
             pending: HashMap::default(),
             tickets: 0,
             poll_until: Instant::now(),
+            linger: Duration::ZERO,
         };
         Ok((Self(Mutex::new(Some(open))), files))
     }
@@ -51,7 +61,7 @@ impl Link {
         &self,
         submission: Submission,
         pending: Pending,
-        poll_until: Instant,
+        watch: Option<Watch>,
     ) -> Option<u64> {
         let mut open = self.0.lock();
         let open = open.as_mut()?;
@@ -59,8 +69,14 @@ impl Link {
         open.orders.push(&Order::Submit(Submission { ticket: open.tickets, ..submission }));
         open.orders.flush();
         open.pending.insert(open.tickets, pending);
-        open.poll_until = open.poll_until.max(poll_until);
+        if let Some(watch) = watch {
+            open.watch(watch);
+        }
         Some(open.tickets)
+    }
+
+    pub fn watch(&self, watch: Watch) {
+        self.0.lock().iter_mut().for_each(|open| open.watch(watch));
     }
 
     pub fn cancel(&self, ticket: u64, plan: PlanId) {
@@ -82,7 +98,10 @@ impl Link {
                 .ok_or_else(|| io::Error::other("a completion has no submission"))?
                 .complete(completion);
         }
-        Ok(arrived || !flushed || !open.pending.is_empty() && now < open.poll_until)
+        if arrived && open.pending.is_empty() {
+            open.poll_until = now + std::mem::take(&mut open.linger);
+        }
+        Ok(arrived || !flushed || now < open.poll_until)
     }
 
     /// Asks for the worker's doorbell at the next completion. Says whether it is safe to sleep.

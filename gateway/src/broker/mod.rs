@@ -12,6 +12,7 @@ mod sidecar;
 mod submit;
 mod tensor;
 mod variant;
+mod watch;
 mod wave;
 
 use std::io;

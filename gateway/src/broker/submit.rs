@@ -1,18 +1,18 @@
 //! A wave's way from a job to a sidecar's ring, and its completion's way back.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
-use wavegate_protocol::{
-    Completion, DeviceId, DeviceKind, DeviceTime, PlanSpec, Slot, Submission, Trace,
-};
-use wavegate_wave::{Result, TensorType, limits};
+use tokio::time::timeout_at;
+use wavegate_protocol::{Completion, DeviceId, DeviceTime, PlanSpec, Slot, Submission, Trace};
+use wavegate_wave::{Result, TensorType};
 
 use super::placement::Traffic;
 use super::sidecar::lost;
 use super::variant::{Plan, Variant};
+use super::watch::Watch;
 use super::wave::Signature;
 use super::{Bid, Broker, ReadyWave, Target, Tensor};
 use crate::tenants::{Meter, Reserved, Tenant};
@@ -68,6 +68,7 @@ pub struct InFlight {
     /// `None` once the wave has ended.
     ticket: Option<u64>,
     bids: Vec<Bid>,
+    watch: Option<Watch>,
     reply: oneshot::Receiver<Reply>,
 }
 
@@ -80,9 +81,20 @@ pub struct Finished {
 }
 
 impl InFlight {
+    async fn reply(&mut self) -> Result<Reply, oneshot::error::RecvError> {
+        if let Some(watch @ Watch { begins: Some(begins), .. }) = self.watch {
+            if let Ok(reply) = timeout_at(begins.into(), &mut self.reply).await {
+                return reply;
+            }
+            self.plan.handle.sidecar.links[self.worker].watch(watch);
+            self.broker.ports[self.worker].submitted.notify_one();
+        }
+        (&mut self.reply).await
+    }
+
     pub async fn wait(mut self) -> Result<Finished> {
         let device = self.plan.handle.sidecar.device;
-        let reply = (&mut self.reply).await;
+        let reply = self.reply().await;
         self.ticket = None;
         let Reply { device_time, outcome } = reply.map_err(|_| lost(device))?;
         let (outputs, trace) = outcome?;
@@ -145,20 +157,16 @@ impl Broker {
         let reserved = Meter::reserve(order.tenant.meter(worker), plan.reserved_bytes);
         let pending =
             Pending { reserved, reply: sender, plan: plan.clone(), _inputs: order.inputs, outputs };
-        let ticket =
-            sidecar.links[worker].submit(submission, pending, Instant::now() + polling_time(&plan));
+        let watch = Watch::for_run(sidecar.device.kind, Duration::from_nanos(plan.run_ns()));
+        let ticket = sidecar.links[worker].submit(
+            submission,
+            pending,
+            watch.filter(|watch| watch.begins.is_none()),
+        );
         let ticket = Some(ticket.ok_or_else(|| lost(sidecar.device))?);
         port.submitted.notify_one();
-        Ok(InFlight { broker: self.clone(), worker, plan, ticket, bids, reply })
+        Ok(InFlight { broker: self.clone(), worker, plan, ticket, bids, reply, watch })
     }
-}
-
-/// How long the worker polls for a completion. A CPU wave of any length needs the core instead.
-fn polling_time(plan: &Plan) -> Duration {
-    let is_cpu = plan.handle.sidecar.device.kind == DeviceKind::Cpu;
-    let longest = if is_cpu { limits::SPIN_TIME } else { limits::SHORT_RUN };
-    let run = Duration::from_nanos(plan.run_ns());
-    if run > longest { Duration::ZERO } else { run + longest / 2 }
 }
 
 impl Order<'_> {

@@ -91,6 +91,11 @@ pub const RING_BYTES: usize = 64 * KIB;
 pub const MESSAGE_BYTES: usize = 1024 * MIB;
 /// How long a thread polls for more work before it sleeps.
 pub const SPIN_TIME: Duration = Duration::from_micros(60);
+/// How much longer it polls after a GPU run of this length. Its client has slept meanwhile, and
+/// is slower to send the next job.
+pub fn linger(run: Duration) -> Duration {
+    (run / 2).min(4 * SPIN_TIME)
+}
 /// A GPU run is polled without sleeping for this long, since waking would be a large part of it.
 pub const SHORT_RUN: Duration = Duration::from_millis(1);
 /// How long a driver may take to list or open its devices.
@@ -125,6 +130,7 @@ pub const KERNEL_SOURCE_BYTES: usize = MIB;
 pub const WAVE_KERNELS: usize = 64;
 pub const TRANSLATION_TIME: Duration = Duration::from_secs(10);
 pub const TRANSLATION_MEMORY_BYTES: usize = 1024 * MIB;
+pub const CONCURRENT_TRANSLATIONS: usize = 4;
 /// Keeps a kernel's parameters within the 1,024 bytes that OpenCL promises.
 pub const KERNEL_BINDINGS: usize = 32;
 /// Keeps the position of a 16-bit element inside a `u32`.
