@@ -24,7 +24,7 @@ pub struct Arguments {
     /// The folder for compiled kernels [default: DIR/cache].
     #[arg(long, value_name = "DIR", env = "WAVEGATE_CACHE")]
     cache: Option<PathBuf>,
-    /// Threads that serve connections [default: five eighths of the cores].
+    /// Threads that serve connections [default: three quarters of the cores].
     #[arg(long, value_name = "N")]
     workers: Option<NonZero<usize>>,
     #[command(flatten)]

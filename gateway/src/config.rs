@@ -29,6 +29,6 @@ impl Config {
     /// on every core, throughput falls.
     pub(crate) fn workers(&self) -> usize {
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
-        self.workers.map_or_else(|| cores() * 5 / 8, NonZero::get).clamp(1, limits::WORKERS)
+        self.workers.map_or_else(|| cores() * 3 / 4, NonZero::get).clamp(1, limits::WORKERS)
     }
 }
