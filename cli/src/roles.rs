@@ -14,6 +14,8 @@ pub enum Role {
     Describe { kind: DeviceKind },
     #[command(hide = true)]
     Compile,
+    #[command(hide = true)]
+    Translate,
 }
 
 impl Role {
@@ -27,6 +29,9 @@ impl Role {
                 Ok(socket::send(&gateway, &wavegate_sidecar::describe(kind), &[])?)
             }
             Self::Compile => wavegate_gateway::serve_compiler(gateway),
+            Self::Translate => {
+                wavegate_gateway::serve_translator(&gateway, wavegate_wgsl::translate)
+            }
         }
     }
 }

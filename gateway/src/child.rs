@@ -3,6 +3,9 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command, Stdio};
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, setrlimit};
 
 /// This binary in another role, with a socket for its standard input. Dropping it ends it.
 pub struct Child {
@@ -38,4 +41,20 @@ impl Drop for Child {
     fn drop(&mut self) {
         self.end();
     }
+}
+
+/// For a child that is about to read a tenant's code.
+pub fn cap_this_process(time: Duration, memory_bytes: usize) -> io::Result<()> {
+    let cores = std::thread::available_parallelism()?.get() as u64;
+    // The gateway kills this process at the time limit. The cap on CPU time is for an orphan.
+    let caps = [
+        (Resource::Data, memory_bytes as u64),
+        (Resource::Cpu, time.as_secs() * cores),
+        (Resource::Core, 0),
+    ];
+    for (resource, cap) in caps {
+        setrlimit(resource, Rlimit { current: Some(cap), maximum: Some(cap) })?;
+    }
+    rustix::process::nice(10)?;
+    Ok(())
 }

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
-use rustix::process::{Resource, Rlimit, setrlimit};
 use tokio::sync::Semaphore;
 use wavegate_cache::DiskCache;
 use wavegate_protocol::socket;
@@ -15,7 +14,7 @@ use wavegate_store::{Blob, Store};
 use wavegate_wave::{Code, Error, Result, limits};
 
 use crate::blocking;
-use crate::child::Child;
+use crate::child::{Child, cap_this_process};
 
 static TURNS: Semaphore = Semaphore::const_new(limits::CONCURRENT_COMPILES);
 
@@ -77,18 +76,7 @@ fn ask(socket: &UnixStream, source: File) -> io::Result<Result<u64>> {
 
 /// The child's side of one compilation.
 pub fn serve_compiler(mut socket: UnixStream) -> anyhow::Result<()> {
-    let cores = std::thread::available_parallelism()?.get() as u64;
-    // The gateway kills this process at the time limit. The cap on CPU time is for an orphan.
-    let cpu_seconds = limits::COMPILE_TIME.as_secs() * cores;
-    let caps = [
-        (Resource::Data, limits::COMPILE_MEMORY_BYTES as u64),
-        (Resource::Cpu, cpu_seconds),
-        (Resource::Core, 0),
-    ];
-    for (resource, cap) in caps {
-        setrlimit(resource, Rlimit { current: Some(cap), maximum: Some(cap) })?;
-    }
-    rustix::process::nice(10)?;
+    cap_this_process(limits::COMPILE_TIME, limits::COMPILE_MEMORY_BYTES)?;
     let ((), mut files) = socket::receive(&socket)?;
     let mut component = Vec::new();
     File::from(files.pop().context("no component came")?).read_to_end(&mut component)?;

@@ -2,7 +2,8 @@
 //! the sidecar's crates it knows only `wave` and `protocol`.
 //!
 //! Its children are the running binary itself, which must give three subcommands their standard
-//! input as a socket: `sidecar DEVICE`, `describe KIND` and `compile` (see [`serve_compiler`]).
+//! input as a socket: `sidecar DEVICE`, `describe KIND`, `compile` (see [`serve_compiler`]) and
+//! `translate` (see [`serve_translator`]).
 #![deny(unsafe_code)]
 
 mod blocking;
@@ -17,6 +18,7 @@ mod server;
 mod service;
 mod tenants;
 mod text;
+mod translator;
 mod worker;
 
 pub use broker::{Inventory, Unavailable};
@@ -26,3 +28,4 @@ pub use server::Server;
 pub use service::Service;
 pub use tenants::{admin_token, new_token};
 pub use text::decode_text;
+pub use translator::serve_translator;

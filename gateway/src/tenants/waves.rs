@@ -6,12 +6,13 @@ use bytes::Bytes;
 use hashlink::LinkedHashMap;
 use parking_lot::Mutex;
 use wavegate_wave::json::NameOr;
+use wavegate_wave::kernel::{Source, Translation};
 use wavegate_wave::{Code, Error, HostTensor, Input, Library, Resident, Result, Wave, limits};
 
 use super::thing::{Kind, Thing};
 use super::{SHARED, Tenant, View};
-use crate::blocking;
 use crate::broker::{ReadyWave, Tensor};
+use crate::{blocking, translator};
 
 #[derive(Default)]
 pub struct WaveCache {
@@ -33,7 +34,7 @@ struct Entry {
     uses: Vec<(Kind, String, u128)>,
     /// The generations of a view that is known to show those.
     checked_at: (u64, u64),
-    /// Its JSON and that of the waves it calls.
+    /// Its JSON, that of the waves it calls, and its kernels' code.
     text_bytes: usize,
 }
 
@@ -191,6 +192,10 @@ impl Library for Stored<'_> {
         self.get(Kind::Tensor, name)?;
         let tensor = self.view.tensor(name)?;
         Ok(Input { ty: tensor.ty().clone(), value: blocking::wait(tensor.value())? })
+    }
+
+    fn translate(&mut self, source: &Source) -> Result<Translation> {
+        translator::translate(source).inspect(|kernel| self.text_bytes += kernel.code.len())
     }
 
     fn wave(&mut self, name: &str) -> Result<Arc<Wave>> {

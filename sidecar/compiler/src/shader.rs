@@ -76,7 +76,7 @@ impl Shader {
         postcard::to_stdvec(self).expect("a shader is plain data")
     }
 
-    pub(crate) fn from_bytes(bytes: &[u8]) -> Self {
+    pub fn from_bytes(bytes: &[u8]) -> Self {
         postcard::from_bytes(bytes).expect("this same build wrote the bytes")
     }
 }

@@ -87,9 +87,6 @@ impl Device for Cpu {
             }
             Err(reason) => offer.refused.push((candidate, reason)),
         };
-        let has_kernel = program.nodes.iter().any(|node| matches!(node.prim, Prim::Kernel(_)));
-        let interpreted = (!has_kernel).then(|| interpreter::draft(program));
-        consider(Candidate::SharedRuntime, interpreted.ok_or("a Kernel must be compiled".into()));
         let cores = self.lanes.cores;
         let mut plan = fuse::plan(program, &Options { fused: true, keep_conv: true });
         let draft = |products| vectorized::draft(&plan, products, &self.kernels, cores);
@@ -107,6 +104,11 @@ impl Device for Cpu {
             |shapes| Ok(native::draft(&plan, schedule.clone()?, shapes, &self.kernels, cores));
         consider(Candidate::GenericNativeCpu, draft(Shapes::Arguments));
         consider(Candidate::SpecializedNativeCpu, draft(Shapes::Constants));
+
+        // Last, since the first refusal is the one that a job with no route is told.
+        let has_kernel = program.nodes.iter().any(|node| matches!(node.prim, Prim::Kernel(_)));
+        let interpreted = (!has_kernel).then(|| interpreter::draft(program));
+        consider(Candidate::SharedRuntime, interpreted.ok_or("a Kernel must be compiled".into()));
         offer
     }
 }

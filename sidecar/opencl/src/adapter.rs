@@ -52,6 +52,10 @@ impl Adapter {
         self.number(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU != 0
     }
 
+    pub fn is_pocl(self) -> bool {
+        self.text(CL_DEVICE_VERSION).to_lowercase().contains("pocl")
+    }
+
     /// Division and square roots are approximate unless this is asked for.
     pub fn build_options(self) -> &'static str {
         match self.number(CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT {

@@ -50,10 +50,16 @@ impl Compiler {
     }
 
     pub fn compile(&self, kernel: &Kernel) -> Result<Function> {
-        let source = write::source(kernel, write::Dialect::OpenCl);
+        // A tenant's barriers can stand in branches. PoCL then takes exponential time, and may run
+        // all work-items down the first one's path.
+        let avoids_barriers = kernel.polls && self.adapter.is_cpu() && self.adapter.is_pocl();
+        let (source, workgroup) = match avoids_barriers.then(|| write::source_in_turns(kernel)) {
+            Some(Some(source)) => (source, 1),
+            _ => (write::source(kernel, write::Dialect::OpenCl), kernel.workgroup as usize),
+        };
         let cached = self.disk.get(&source).and_then(|binary| self.load(&binary).ok());
         let program = cached.map_or_else(|| self.build_source(&source), Ok).map_err(failed)?;
-        Function::new(program, kernel.workgroup as usize, kernel.polls)
+        Function::new(program, workgroup, kernel.polls)
     }
 
     fn load(&self, binary: &[u8]) -> cl::Result<Program> {

@@ -131,7 +131,7 @@ impl Parameter {
             Kind::Flag(_) => Form::Flag,
             Kind::Float(_) => Form::Number,
             Kind::Ints => Form::Integers,
-            Kind::Text | Kind::WaveName => Form::Text,
+            Kind::Text | Kind::WaveName | Kind::OfKernel("text") => Form::Text,
             Kind::Choice(choices) => Form::Choice(choices),
             Kind::Dtype => Form::Dtype,
             _ => Form::Json,

@@ -73,7 +73,7 @@ pub fn walk<'s>(statements: &'s [Statement], visit: &mut impl FnMut(&'s Statemen
 pub struct Lifetimes {
     /// For each variable, from its declaration to its last use. Empty if it is never used.
     pub variables: Vec<Range<usize>>,
-    pub barriers: Vec<usize>,
+    barriers: Vec<usize>,
     pub statements: usize,
 }
 
@@ -85,10 +85,16 @@ impl Lifetimes {
         lifetimes
     }
 
-    /// The variables that outlast the statement at `position`.
-    pub fn across(&self, position: usize) -> impl Iterator<Item = Variable> {
-        let numbered = self.variables.iter().zip(0..);
-        numbered.filter(move |(life, _)| life.contains(&position)).map(|(_, at)| Variable(at))
+    /// For each barrier, the variables that outlast it.
+    pub fn across_barriers(&self) -> Vec<Vec<Variable>> {
+        let across = |barrier| {
+            let numbered = self.variables.iter().zip(0..);
+            numbered
+                .filter(|(life, _)| life.contains(barrier))
+                .map(|(_, at)| Variable(at))
+                .collect()
+        };
+        self.barriers.iter().map(across).collect()
     }
 
     /// `loops` has each open loop's start, and the variables that it takes in from outside.

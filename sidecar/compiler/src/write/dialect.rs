@@ -66,9 +66,6 @@ impl Dialect {
             let vectors = kernel.workgroup_bytes.div_ceil(VECTOR_BYTES);
             lines.push(format!("{space} u32x4 workgroup[{vectors}];"));
         }
-        for (position, bytes) in kernel.private.iter().enumerate() {
-            lines.push(format!("u64 p{position}[{}];", bytes.div_ceil(size_of::<u64>())));
-        }
         match self {
             Self::Cuda => {
                 lines.push("const u32 item = threadIdx.x, group = blockIdx.x;".to_owned());

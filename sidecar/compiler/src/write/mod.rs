@@ -4,6 +4,7 @@
 mod builtin;
 mod dialect;
 mod operation;
+mod turns;
 
 use std::fmt::{self, Write};
 
@@ -11,6 +12,7 @@ use wavegate_wave::program::Op;
 use wavegate_wave::{Dtype, Scalar};
 
 pub use dialect::Dialect;
+pub use turns::source_in_turns;
 
 use crate::ir::{
     Address, Expression, Kernel, Memory, Permission, Statement, Value, Variable, unsigned,
@@ -23,7 +25,7 @@ pub const ENTRY: &str = "run";
 /// buffer is two: a memory object, and a `u64` offset in bytes. A kernel that polls takes the
 /// host's stop flag last, as a buffer. In CUDA two `u32` of zeroed device memory come before it.
 pub fn source(kernel: &Kernel, dialect: Dialect) -> String {
-    let mut writer = Writer { kernel, dialect, text: String::new(), depth: 0 };
+    let mut writer = Writer { kernel, dialect, text: String::new(), depth: 0, turns: None };
     writer.function();
     writer.text
 }
@@ -33,6 +35,7 @@ struct Writer<'k> {
     dialect: Dialect,
     text: String,
     depth: usize,
+    turns: Option<turns::Turns>,
 }
 
 impl Writer<'_> {
@@ -54,14 +57,26 @@ impl Writer<'_> {
             .chain(arguments)
             .chain(kernel.polls.then(|| dialect.stop_parameters()))
             .collect();
-        self.line(dialect.qualifiers(kernel.workgroup));
+        self.line(dialect.qualifiers(if self.turns.is_some() { 1 } else { kernel.workgroup }));
         self.line(format_args!("{ENTRY}({}) {{", parameters.join(", ")));
         self.depth += 1;
         for line in dialect.opening(kernel) {
             self.line(line);
         }
+        let copies =
+            self.turns.as_ref().map(|_| format!("[{}]", kernel.workgroup)).unwrap_or_default();
+        for (position, bytes) in kernel.private.iter().enumerate() {
+            self.line(format_args!(
+                "u64 p{position}{copies}[{}];",
+                bytes.div_ceil(size_of::<u64>())
+            ));
+        }
         self.depth -= 1;
-        self.block(&kernel.body);
+        if self.turns.is_some() {
+            self.in_turns()
+        } else {
+            self.block(&kernel.body)
+        }
         self.line("}");
     }
 
@@ -110,6 +125,7 @@ impl Writer<'_> {
                 self.line(format_args!("}} end{label}:;"));
             }
             Statement::Exit(label) => self.line(format_args!("goto end{label};")),
+            Statement::Barrier if self.turns.is_some() => self.end_turn(),
             Statement::Barrier => self.line(self.dialect.barrier()),
             Statement::Matrix(step) => {
                 let sums = step.sums.map(Value::Variable);
@@ -214,6 +230,7 @@ impl Writer<'_> {
         let base = match memory {
             Memory::Buffer(position) => format!("b{position}"),
             Memory::Workgroup => "workgroup".to_owned(),
+            Memory::Private(position) if self.turns.is_some() => format!("p{position}[item]"),
             Memory::Private(position) => format!("p{position}"),
         };
         format!("({}{stored}*){base} + {}", self.dialect.space(memory), self.value(index))

@@ -10,4 +10,3 @@ FUNCTION bool is_stopped(volatile u32* seen, volatile u32* asked) {
   seen[0] = 1;
   return true;
 }
-

@@ -31,9 +31,7 @@ impl Frames {
             offsets.push(end);
             end += bytes.next_multiple_of(SLOT_BYTES);
         }
-        let lifetimes = Lifetimes::of(kernel);
-        let saved: Vec<Vec<_>> =
-            lifetimes.barriers.iter().map(|&at| lifetimes.across(at).collect()).collect();
+        let saved = Lifetimes::of(kernel).across_barriers();
         let stride = saved.iter().map(|saved| end + saved.len() * SLOT_BYTES).max().unwrap_or(0);
         let bytes = end.max(stride * kernel.workgroup as usize);
         Self { offsets, saved_offset: end, saved, stride, bytes }

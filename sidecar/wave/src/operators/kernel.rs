@@ -21,9 +21,9 @@ pub const OPERATORS: &[Operator] = &[operator_of_many(
 .takes(&[port("inputs", Any).optional().repeated()])
 .gives(&[port("outputs", Any).repeated()])
 .with(&[
-    required("language", Kind::OfKernel("wgsl")),
+    required("language", Kind::OfKernel("text")),
     required("source", Kind::OfKernel("text")),
-    optional("entry", Kind::OfKernel("name")),
+    optional("entry", Kind::OfKernel("text")),
     required("workgroups", Kind::OfKernel("dimensions")),
     required("outputs", Kind::OfKernel("types")),
     optional("overrides", Kind::OfKernel("numbers by name")),

@@ -1,0 +1,242 @@
+//! Device-side enqueue, as lists of launches that are drained a generation at a time.
+//!
+//! A child starts after every work-item of its parent's generation has ended, which is late enough
+//! for all three flags. Each entry point has a list of records in the queue, and a block of
+//! counters among the status words. A tenant's code can name neither.
+
+use naga::Span;
+use wavegate_compiler::ir::{Atomic, Pointer, Val};
+use wavegate_compiler::shader::{Entry, Parameter, RECORD_WORDS, Storage};
+use wavegate_wave::kernel::Fault;
+use wavegate_wave::{Code, Dtype, Error, limits};
+
+use crate::draft::{self, Draft};
+use crate::entry::{Launch, Unit, coordinates};
+use crate::function::{Data, Item};
+use crate::problem::Result;
+
+const ENQUEUE_PREFIX: &str = "enqueue_";
+const LAST_FLAG: usize = 2;
+const ADVANCING_ITEMS: usize = 128;
+
+// The status words that all lists share.
+const FAULT: usize = 0;
+const LAUNCHES: usize = 1;
+const LAUNCHES_SEEN: usize = 2;
+const GENERATION: usize = 3;
+/// The size of that block, and of each list's after it.
+const BLOCK_WORDS: usize = 8;
+// A list's records in all, and the sum and the greatest of its waiting launches' workgroups.
+const RECORDS: usize = 0;
+const WAITING_GROUPS: usize = 1;
+const WIDEST: usize = 2;
+/// The current generation: its first record, its end, its workgroups, and how many of those each
+/// launch has, or 0 if they differ.
+const CURRENT: usize = 4;
+/// A record is a launch's three counts of workgroups, how many of its generation's come before
+/// them, and its four arguments.
+const EARLIER_GROUPS: usize = 3;
+const ARGUMENTS: usize = 4;
+
+/// WGSL that declares what a kernel with these children can call. [`call`] supplies the bodies.
+pub fn declarations(children: &[String]) -> wavegate_wave::Result<String> {
+    if children.is_empty() {
+        return Ok(String::new());
+    }
+    let mut text = "\nconst NO_WAIT = 0u; const WAIT_KERNEL = 1u; const WAIT_WORK_GROUP = 2u;\n\
+                    fn launch_args() -> vec4<u32> { return vec4<u32>(); }\n"
+        .to_owned();
+    for (at, name) in children.iter().enumerate() {
+        if name.len() > limits::NAME_BYTES || !name.chars().all(|c| c.is_alphanumeric() || c == '_')
+        {
+            let error = Error::new(Code::InvalidKernel, "this cannot be an entry point's name");
+            return Err(error.within(at).within("entries").within("enqueue"));
+        }
+        text += &format!(
+            "fn {ENQUEUE_PREFIX}{name}(flag: u32, groups: vec3<u32>, args: vec4<u32>) {{}}\n"
+        );
+    }
+    Ok(text)
+}
+
+/// What a function returns, if it is one of the [`declarations`].
+pub fn call<'b>(unit: &Unit<'_, 'b>, name: &str, arguments: &[Item<'b>]) -> Option<Data<'b>> {
+    if name == "launch_args" && !unit.children.is_empty() {
+        return Some(unit.launch.arguments.into());
+    }
+    let child = name.strip_prefix(ENQUEUE_PREFIX)?;
+    let list = unit.children.iter().position(|known| known == child)?;
+    let [Item::Data(flag), Item::Data(groups), Item::Data(arguments)] = arguments else {
+        return None;
+    };
+    List::new(unit.draft, unit.draft.builder.word(list)).append(flag[0], groups, arguments);
+    Some(Data::default())
+}
+
+pub fn has_fault<'b>(draft: &Draft<'b>) -> Val<'b> {
+    let (status, builder) = (draft.buffer(Storage::Status, Dtype::U32), draft.builder);
+    !status.atomic(Atomic::Load, builder.word(FAULT), builder.word(0)).eq(0)
+}
+
+/// Runs `body` for this workgroup's share of the workgroups in a list's current generation.
+pub fn drain<'b>(
+    draft: &Draft<'b>,
+    list: usize,
+    body: impl FnOnce(Launch<'b>) -> Result<()>,
+) -> Result<()> {
+    let builder = draft.builder;
+    let list = List::new(draft, builder.word(list));
+    let [first, end, total, width] = list.steady(list.status, list.counter(CURRENT));
+    let mut translated = Ok(());
+    builder.repeat(
+        &[builder.group()],
+        |position| position[0].lt(total),
+        |position| {
+            let position = position[0];
+            let even = || vec![first + position / width, position % width];
+            let found = builder.choose(width.eq(0), || list.search(first, end, position), even);
+            let record = list.record(found[0]);
+            let [x, y, z, _] = list.steady(list.records, record);
+            let (groups, arguments) = ([x, y, z], list.steady(list.records, record + ARGUMENTS));
+            let group = coordinates(found[1], groups, |position, axis| position / groups[axis]);
+            translated = body(Launch { group, groups, arguments });
+            vec![position + draft.parameter(Parameter::Launched)]
+        },
+    );
+    translated
+}
+
+/// The kernel that makes the waiting launches current.
+pub fn advance() -> Entry {
+    let builder = draft::builder(ADVANCING_ITEMS);
+    let draft = Draft::new(&builder);
+    let list = List::new(&draft, builder.group());
+    let word = |at: usize| list.status.load(builder.word(at));
+    let is_sound = word(FAULT).eq(0);
+    list.advance(is_sound);
+    builder.when((builder.group() | builder.item()).eq(0), || {
+        let (launches, running) = (word(LAUNCHES), draft.buffer(Storage::Running, Dtype::Bool));
+        running.store(builder.word(0), is_sound & !launches.eq(word(LAUNCHES_SEEN)));
+        list.status.store(builder.word(LAUNCHES_SEEN), launches);
+        list.status.store(builder.word(GENERATION), word(GENERATION) + 1);
+    });
+    let ports = draft.finish();
+    draft::entry(builder, ports, 1)
+}
+
+struct List<'a, 'b> {
+    draft: &'a Draft<'b>,
+    number: Val<'b>,
+    status: Pointer<'b>,
+    records: Pointer<'b>,
+}
+
+impl<'a, 'b> List<'a, 'b> {
+    fn new(draft: &'a Draft<'b>, number: Val<'b>) -> Self {
+        let [status, records] =
+            [Storage::Status, Storage::Queue].map(|at| draft.buffer(at, Dtype::U32));
+        Self { draft, number, status, records }
+    }
+
+    fn counter(&self, word: usize) -> Val<'b> {
+        (self.number + 1) * BLOCK_WORDS + word
+    }
+
+    /// The first word of a record, whose slot is below the capacity.
+    fn record(&self, slot: Val<'b>) -> Val<'b> {
+        (self.number * self.draft.parameter(Parameter::Capacity) + slot) * RECORD_WORDS
+    }
+
+    /// Four words of the current generation, which nothing writes while it runs.
+    fn steady(&self, from: Pointer<'b>, at: Val<'b>) -> [Val<'b>; 4] {
+        let words = from.load_vector(at, 4);
+        self.draft.note_steady(&words);
+        std::array::from_fn(|at| words[at])
+    }
+
+    fn append(&self, flag: Val<'b>, groups: &[Val<'b>], arguments: &[Val<'b>]) {
+        let (draft, builder, status) = (self.draft, self.draft.builder, self.status);
+        let (one, capacity) = (builder.word(1), draft.parameter(Parameter::Capacity));
+        let most = limits::KERNEL_GROUPS;
+        let count = groups.iter().fold(one, |product, &extent| {
+            (product.cast(Dtype::U64) * extent).min(most + 1).cast(Dtype::U32)
+        });
+        // Whatever wraps has passed its bound first, and a fault is never withdrawn.
+        let launches = status.atomic(Atomic::Add, builder.word(LAUNCHES), one);
+        let waiting = status.atomic(Atomic::Add, self.counter(WAITING_GROUPS), count);
+        let generation = status.load(builder.word(GENERATION));
+        let demands = [
+            (Fault::Groups, (waiting + count).lt(most + 1)),
+            (Fault::Capacity, launches.lt(capacity)),
+            (Fault::Depth, generation.lt(draft.parameter(Parameter::Depth))),
+            (Fault::Flag, flag.lt(LAST_FLAG + 1)),
+        ];
+        let fault = demands
+            .into_iter()
+            .fold(builder.word(0), |lesser, (fault, holds)| holds.select(lesser, fault as usize));
+        let refuse = || _ = status.atomic(Atomic::Max, builder.word(FAULT), fault);
+        builder.branch(!fault.eq(0), refuse, || {
+            builder.when(!count.eq(0), || {
+                status.atomic(Atomic::Max, self.counter(WIDEST), count);
+                let slot = status.atomic(Atomic::Add, self.counter(RECORDS), one);
+                let record = self.record(slot.min(capacity - 1));
+                self.records.store_vector(record, &[groups, &[count], arguments].concat());
+            });
+        });
+    }
+
+    /// The slot of the launch that has a workgroup of the generation, and which of its own that is.
+    fn search(&self, first: Val<'b>, end: Val<'b>, position: Val<'b>) -> Vec<Val<'b>> {
+        let earlier = |slot| self.steady(self.records, self.record(slot))[EARLIER_GROUPS];
+        let halve = |_, range: &[Val<'b>]| {
+            let middle = (range[0] + range[1]) / 2;
+            let is_after = position.lt(earlier(middle));
+            vec![is_after.select(range[0], middle), is_after.select(middle, range[1])]
+        };
+        let builder = self.draft.builder;
+        // Counted, so that it needs no poll.
+        let steps = (builder.word(0), builder.word(limits::ENQUEUE_CAPACITY.ilog2() as usize), 1);
+        let slot = builder.fold(steps, &[first, end], halve)[0];
+        vec![slot, position - earlier(slot)]
+    }
+
+    /// After a fault, the generation is empty.
+    fn advance(&self, is_sound: Val<'b>) {
+        let (builder, status) = (self.draft.builder, self.status);
+        let counter = |word| status.load(self.counter(word));
+        let first = counter(CURRENT + 1);
+        let end = is_sound.select(counter(RECORDS), first);
+        let (total, widest) = (is_sound.select(counter(WAITING_GROUPS), 0), counter(WIDEST));
+        let is_even = ((end - first).cast(Dtype::U64) * widest).eq(total);
+        self.sum_groups(first, is_even.select(first, end));
+        builder.when(builder.item().eq(0), || {
+            let current = [first, end, total, is_even.select(widest, 0)];
+            status.store_vector(self.counter(CURRENT), &current);
+            for word in [WAITING_GROUPS, WIDEST] {
+                status.store(self.counter(word), builder.word(0));
+            }
+        });
+    }
+
+    /// Replaces each record's count of workgroups by the sum of those before it. All of the
+    /// workgroup comes here, and waits once.
+    fn sum_groups(&self, first: Val<'b>, end: Val<'b>) {
+        let (builder, zero) = (self.draft.builder, self.draft.builder.word(0));
+        let share = (end - first + (ADVANCING_ITEMS - 1)) / ADVANCING_ITEMS;
+        let start = first + builder.item() * share;
+        let own = (start, (start + share).min(end), 1);
+        let at = |slot| self.record(slot) + EARLIER_GROUPS;
+        let sums = builder.array(Dtype::U32, ADVANCING_ITEMS);
+        let sum =
+            builder.fold(own, &[zero], |slot, sum| vec![sum[0] + self.records.load(at(slot))]);
+        sums.store(builder.item(), sum[0]);
+        self.draft.barrier(Span::UNDEFINED);
+        let before = (zero, start.lt(end).select(builder.item(), 0), 1);
+        let before = builder.fold(before, &[zero], |item, sum| vec![sum[0] + sums.load(item)]);
+        builder.fold(own, &before, |slot, sum| {
+            let count = self.records.load(at(slot));
+            self.records.store(at(slot), sum[0]);
+            vec![sum[0] + count]
+        });
+    }
+}
