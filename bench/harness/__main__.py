@@ -18,7 +18,7 @@ from harness.client import Json
 from harness.load import Wrk
 from harness.processes import Processes
 from harness.report import Report
-from harness.workloads import auto, guests, matmul, price, score, search, solve
+from harness.workloads import auto, guests, matmul, models, price, score, search, solve
 
 ROOT = Path(__file__).parents[2]
 CORES = len(os.sched_getaffinity(0))
@@ -28,11 +28,12 @@ WORKLOADS: dict[str, Callable[[Bench], Measurement]] = {
     "price": price.prepare,
     "solve": solve.prepare,
     "matmul": matmul.prepare,
+    "models": models.prepare,
     "auto": auto.prepare,
     "guests": guests.prepare,
 }
 # The workload `cpu` is these, on that device.
-ON_CPU = ("score", "search", "price")
+ON_CPU = ("score", "search", "price", "models")
 
 
 def parse_options() -> argparse.Namespace:

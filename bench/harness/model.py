@@ -14,7 +14,6 @@ from harness.timing import Array
 
 @dataclass(frozen=True)
 class Model:
-    # `score` or `search`.
     name: str
     folder: Path
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnxruntime
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 from harness import waves
 from harness.client import Json
@@ -30,8 +30,10 @@ def session(wave: Json, weights: dict[str, Array], threads: int) -> onnxruntime.
         [helper.make_node(n["op"], n["in"], n["out"], **n["attrs"]) for n in wave["nodes"]],
         "wave",
         [
-            helper.make_tensor_value_info(name, TensorProto.FLOAT, declared["shape"])
-            for name, declared in wave["inputs"].items()
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(np.dtype(DTYPES[ty["dtype"]])), ty["shape"]
+            )
+            for name, ty in wave["inputs"].items()
         ],
         [helper.make_empty_tensor_value_info(name) for name in wave["outputs"]],
         constants,
@@ -59,3 +61,8 @@ def price(elements: int, indices: list[int]) -> Sampled:
     run = session(wave, {}, EVERY_CORE).run
     timing = clock(lambda: run(None, inputs))
     return timing, [vector[indices] for vector in (*inputs.values(), *run(None, inputs))]
+
+
+def infer(model: Model, x: Array, columns: list[int]) -> Sampled:
+    run = session(model.wave(), model.weights(), EVERY_CORE).run
+    return clock(lambda: run(None, {"x": x})), [run(None, {"x": x})[0][:, columns]]
