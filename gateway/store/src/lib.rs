@@ -4,6 +4,8 @@
 
 mod blobs;
 mod records;
+#[cfg(test)]
+mod tests;
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io::{self, Write};
