@@ -24,7 +24,8 @@ function response(status, _, body)
     refusal = status .. " " .. body:gsub("%s", " ")
   elseif wrk.body then
     local _, key = body:find('"data":', 1, true)
-    answers[body:sub(key + 1, (body:find("]", key, true)))] = true
+    -- An output that is kept has no data, and then the workload checks the tensor itself.
+    answers[key and body:sub(key + 1, (body:find("]", key, true))) or "null"] = true
   end
 end
 

@@ -20,6 +20,8 @@ Array = NDArray[np.floating]
 class Timing:
     first_us: float
     median_us: float
+    # For each call when several are kept in flight, where that was measured.
+    streamed_us: float | None = None
 
 
 # With parts of the inputs and the result, for the workload to check.

@@ -1,5 +1,6 @@
 """PyTorch on the GPU, in process, with its data there before and after."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 
@@ -10,6 +11,7 @@ from harness.timing import Array, Sampled, Timing, clock
 from harness.waves import RATE, VOLATILITY
 
 DTYPES = {"f16": torch.float16, "f32": torch.float32}
+STREAMED_CALLS = 16
 ROOT_HALF = math.sqrt(0.5)
 
 
@@ -54,6 +56,8 @@ def matmul(dtype: str, shape: tuple[int, int, int], rows: list[int], columns: li
     a, b = ((torch.rand(size, device="cuda") - 0.5).to(DTYPES[dtype]) for size in ((m, k), (k, n)))
     y = a @ b
     timing = _clock(lambda: torch.mm(a, b, out=y))
+    stream = _clock(lambda: [torch.mm(a, b, out=y) for _ in range(STREAMED_CALLS)])
+    timing = dataclasses.replace(timing, streamed_us=stream.median_us / STREAMED_CALLS)
     return timing, _on_host(a[rows], b[:, columns], y[rows][:, columns])
 
 

@@ -1,15 +1,19 @@
 """Square, odd and skinny matrix products."""
 
+import dataclasses
 from functools import partial
 
 import numpy as np
 
 from harness import waves
 from harness.bench import Bench, Measurement
+from harness.client import encode
 from harness.computing import Ours, race
+from harness.load import Endpoint
 from harness.peers import worker
 from harness.peers.worker import Worker
-from harness.service import Tenant
+from harness.report import Row
+from harness.service import JOBS
 from harness.timing import Array, spread
 
 # Rows, depth and columns.
@@ -26,6 +30,7 @@ CASES: list[tuple[str, Shape]] = [
 # Of the result's norm. The one for f32 is too tight for TF32.
 TOLERANCES = {"f16": 1e-3, "f32": 2e-5}
 SAMPLES = 3
+IN_FLIGHT = 4
 
 
 def prepare(bench: Bench) -> Measurement:
@@ -33,11 +38,16 @@ def prepare(bench: Bench) -> Measurement:
 
 
 def _on_wavegate(
-    tenant: Tenant, dtype: str, shape: Shape, rows: list[int], columns: list[int]
+    bench: Bench, dtype: str, shape: Shape, rows: list[int], columns: list[int]
 ) -> Ours:
+    tenant = bench.tenant
     tenant.draw("a", shape[:2], dtype, -0.5, 0)
     tenant.draw("b", shape[1:], dtype, -0.5, 1)
-    timing, trace = tenant.time(tenant.job(waves.matmul(), a="a", b="b") | {"keep": {"y": "y"}})
+    job = tenant.job(waves.matmul(), a="a", b="b") | {"keep": {"y": "y"}}
+    timing, trace = tenant.time(job)
+    jobs = Endpoint(bench.service.process, tenant.client, JOBS, [encode(job)] * IN_FLIGHT)
+    load = bench.wrk.run(jobs, IN_FLIGHT, 1)
+    timing = dataclasses.replace(timing, streamed_us=1e6 / load.requests_per_second)
     parts = {"a": {0: rows}, "b": {1: columns}, "y": {0: rows, 1: columns}}
     return timing, trace, [tenant.sample(name, indices) for name, indices in parts.items()]
 
@@ -53,6 +63,8 @@ def _measure(bench: Bench, peers: dict[str, Worker]) -> Measurement:
     for dtype, full in CASES:
         m, k, n = (max(2, bench.size(gpu=side, cpu=side // 8)) for side in full)
         case = (dtype, (m, k, n), spread(m, SAMPLES), spread(n, SAMPLES))
-        ours = partial(_on_wavegate, bench.tenant, *case)
+        ours = partial(_on_wavegate, bench, *case)
         result = race(bench, ours, peers, ("matmul", *case), partial(_check, dtype))
         yield result.row(f"{bench.name} {dtype} {m}x{k}x{n}", 0.95)
+        streamed = {name: us for name, each in result.timings.items() if (us := each.streamed_us)}
+        yield Row("  streamed", "us", streamed, 0.95)
