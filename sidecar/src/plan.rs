@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use wavegate_device::Staging;
 use wavegate_protocol::{PlanSpec, Quote};
-use wavegate_wave::program::Prim;
+use wavegate_wave::program::{InPlace, Prim};
 use wavegate_wave::{Code, Contract, Error, Refusal, Result, TensorType};
 
 use crate::planner::Planner;
@@ -30,6 +30,13 @@ impl Plan {
         {
             return Err(mismatch("the staging is not that of the inputs and outputs"));
         }
+        let is_resident = |pair: &InPlace| {
+            spec.staged_inputs.get(pair.operand) == Some(&false)
+                && spec.staged_outputs.get(pair.output) == Some(&false)
+        };
+        let contract = contract.in_place(&spec.in_place);
+        let contract = contract.filter(|_| spec.in_place.iter().all(is_resident));
+        let contract = contract.ok_or_else(|| mismatch("an output cannot be in place"))?;
         let program = contract.program();
         let mut staging =
             Staging { operands: spec.staged_inputs.clone(), outputs: spec.staged_outputs.clone() };
@@ -37,9 +44,9 @@ impl Plan {
         staging.operands.resize(program.operands.len(), false);
         staging.outputs.resize(program.outputs.len(), true);
 
-        let outputs = contract.outputs().iter().zip(&spec.staged_outputs);
-        let resident_output_bytes =
-            outputs.filter(|(_, staged)| !**staged).map(|(ty, _)| ty.bytes() as u64).sum();
+        let outputs = contract.outputs().iter().enumerate();
+        let allocated = outputs.filter(|&(output, _)| spec.allocates(output));
+        let resident_output_bytes = allocated.map(|(_, ty)| ty.bytes() as u64).sum();
         let device = state.device.info().id;
         let (room_bytes, whose) = match state.ledger.budget_bytes() {
             budget if budget < spec.share.memory_bytes => (budget, "the device has"),

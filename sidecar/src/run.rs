@@ -22,7 +22,7 @@ pub struct Reservation {
     plan: Arc<Plan>,
     route: usize,
     frame: ReservedFrame,
-    /// One for each output; `None` where it is staged.
+    /// One for each output; `None` where it is staged or in place.
     outputs: SmallVec<[Option<Charge>; 2]>,
 }
 
@@ -35,9 +35,11 @@ impl Reservation {
     /// Fails if the device has no room just now.
     pub fn new(state: &State, plan: &Arc<Plan>, route: usize) -> Option<Self> {
         let ledger = &state.ledger;
-        let outputs = plan.contract.outputs().iter().zip(&plan.spec.staged_outputs);
-        let outputs = outputs.map(|(ty, &staged)| {
-            if staged { Some(None) } else { ledger.charge(ty.bytes() as u64).map(Some) }
+        let outputs = plan.contract.outputs().iter().enumerate().map(|(output, ty)| {
+            match plan.spec.allocates(output) {
+                true => ledger.charge(ty.bytes() as u64).map(Some),
+                false => Some(None),
+            }
         });
         let outputs = outputs.collect::<Option<_>>()?;
         let frame = match ledger.unpark(plan, route) {
@@ -59,7 +61,7 @@ pub struct Run {
     pub expected: Duration,
     route: usize,
     frame: ChargedFrame,
-    outputs: SmallVec<[Option<Resident>; 2]>,
+    outputs: SmallVec<[Option<Arc<Resident>>; 2]>,
     stages: HostStages,
     graph_update: Option<GraphUpdate>,
     stopped_at: Option<Instant>,
@@ -89,10 +91,15 @@ impl Run {
         let mut watch = Stopwatch(started);
         let reserve_ns = watch.lap_ns();
         let (plan, route) = (reservation.plan.clone(), reservation.route);
-        let (frame, outputs) = match back(state, reservation) {
+        let (frame, mut outputs) = match back(state, reservation) {
             Ok(backing) => backing,
             Err(error) => return Err((jobs, error)),
         };
+        for pair in &plan.spec.in_place {
+            if let JobInput::Resident(tensor) = &jobs[0].inputs[pair.operand] {
+                outputs[pair.output] = Some(tensor.clone());
+            }
+        }
         let mut run = Self {
             expected: Duration::from_nanos(plan.planner.run_ns()),
             jobs,
@@ -231,7 +238,7 @@ impl Run {
                     JobOutput::Resident(id) => {
                         let tensor =
                             resident.take().expect("a job with a resident output runs alone");
-                        state.tensors.lock().insert(*id, Arc::new(tensor));
+                        state.tensors.lock().insert(*id, tensor);
                     }
                 }
             }
@@ -256,7 +263,7 @@ impl Run {
     }
 }
 
-type Backing = (ChargedFrame, SmallVec<[Option<Resident>; 2]>);
+type Backing = (ChargedFrame, SmallVec<[Option<Arc<Resident>>; 2]>);
 
 /// Turns what was reserved into memory.
 fn back(state: &State, reservation: Reservation) -> Result<Backing> {
@@ -270,10 +277,8 @@ fn back(state: &State, reservation: Reservation) -> Result<Backing> {
         }
     };
     let allocate = |charge: Charge| {
-        Ok(Resident {
-            memory: state.device.allocate(charge.bytes() as usize).map_err(survive)?,
-            charge,
-        })
+        let memory = state.device.allocate(charge.bytes() as usize).map_err(survive)?;
+        Ok(Arc::new(Resident { memory, charge }))
     };
     let outputs = reservation.outputs.into_iter().map(|charge| charge.map(allocate).transpose());
     Ok((frame, outputs.collect::<Result<_>>()?))

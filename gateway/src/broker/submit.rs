@@ -7,10 +7,11 @@ use smallvec::SmallVec;
 use tokio::sync::oneshot;
 use tokio::time::timeout_at;
 use wavegate_protocol::{Completion, DeviceId, DeviceTime, PlanSpec, Slot, Submission, Trace};
+use wavegate_wave::program::InPlace;
 use wavegate_wave::{Result, TensorType};
 
 use super::placement::Traffic;
-use super::sidecar::lost;
+use super::sidecar::{Sidecar, lost};
 use super::variant::{Plan, Variant};
 use super::watch::Watch;
 use super::wave::Signature;
@@ -26,6 +27,8 @@ pub struct Order<'a> {
     pub wave: &'a ReadyWave,
     /// In the order of the wave's inputs.
     pub inputs: Tensors,
+    /// Inputs that nothing will read again, so that the wave may overwrite them.
+    pub given_up: &'a [Arc<Tensor>],
     /// Whether the output of this name is to stay on the device.
     pub stays: &'a (dyn Fn(&str) -> bool + Sync),
     /// May refuse the wave, on seeing its outputs' types.
@@ -65,6 +68,8 @@ pub struct InFlight {
     broker: Arc<Broker>,
     worker: usize,
     plan: Arc<Plan>,
+    /// Whether it writes into an input, which is then spoilt even if it fails.
+    pub overwrites: bool,
     /// `None` once the wave has ended.
     ticket: Option<u64>,
     bids: Vec<Bid>,
@@ -124,9 +129,14 @@ impl Broker {
             returned_bytes += if stays || lease.is_some() { 0 } else { ty.bytes() };
             leases.push(lease);
         }
-        let variant = order.variant(&signature, leases.iter().map(Option::is_some));
+        let (in_place, home) = order.in_place(&signature, |output| leases[output].is_none());
+        let variant = order.variant(&signature, leases.iter().map(Option::is_some), in_place);
         let traffic = Traffic { inputs: &order.inputs, returned_bytes };
-        let (sidecar, bids) = self.place(worker, order.target, &variant, traffic).await?;
+        let overwrites = home.is_some();
+        let (sidecar, bids) = match home {
+            Some(sidecar) => (sidecar, Vec::new()),
+            None => self.place(worker, order.target, &variant, traffic).await?,
+        };
         let plan = variant.plan(&sidecar).await?;
 
         let mut submission = Submission {
@@ -165,19 +175,39 @@ impl Broker {
         );
         let ticket = Some(ticket.ok_or_else(|| lost(sidecar.device))?);
         port.submitted.notify_one();
-        Ok(InFlight { broker: self.clone(), worker, plan, ticket, bids, reply, watch })
+        Ok(InFlight { broker: self.clone(), worker, plan, overwrites, ticket, bids, reply, watch })
     }
 }
 
 impl Order<'_> {
+    /// The updates that can be made in place, and the sidecar that has their inputs.
+    fn in_place(
+        &self,
+        signature: &Signature,
+        is_resident: impl Fn(usize) -> bool,
+    ) -> (Vec<InPlace>, Option<Arc<Sidecar>>) {
+        let mut home = None;
+        let is_possible = |pair: &&InPlace| {
+            let input = self.inputs.get(pair.operand).filter(|_| is_resident(pair.output));
+            let input = input.filter(|input| self.given_up.iter().any(|it| Arc::ptr_eq(it, input)));
+            input.and_then(|input| input.birthplace()).is_some_and(|sidecar| {
+                home.get_or_insert_with(|| sidecar.clone()).serial == sidecar.serial
+            })
+        };
+        let pairs = signature.updates.iter().filter(is_possible).copied().collect();
+        (pairs, home)
+    }
+
     fn variant(
         &self,
         signature: &Signature,
         staged_outputs: impl Iterator<Item = bool> + Clone,
+        in_place: Vec<InPlace>,
     ) -> Arc<Variant> {
         let staged_inputs = self.inputs.iter().map(|input| input.arena_offset().is_some());
         let wanted = |Variant { spec, .. }: &Variant| {
             spec.candidate == self.target.candidate
+                && spec.in_place == in_place
                 && staged_inputs.clone().eq(spec.staged_inputs.iter().copied())
                 && staged_outputs.clone().eq(spec.staged_outputs.iter().copied())
         };
@@ -189,6 +219,7 @@ impl Order<'_> {
                 inputs: signature.inputs.clone(),
                 staged_inputs: staged_inputs.clone().collect(),
                 staged_outputs: staged_outputs.clone().collect(),
+                in_place: in_place.clone(),
                 candidate: self.target.candidate,
             };
             Some(Variant::new(spec, self.wave.constants.clone()))

@@ -116,6 +116,14 @@ impl Tensor {
         }
     }
 
+    /// The sidecar that computed it and holds it, if any.
+    pub(super) fn birthplace(&self) -> Option<&Arc<Sidecar>> {
+        match &self.home {
+            Home::Loadable { source: Source::Device(resident), .. } => Some(&resident.sidecar),
+            _ => None,
+        }
+    }
+
     pub(super) fn arena_offset(&self) -> Option<usize> {
         match &self.home {
             Home::Staged(lease) => Some(lease.offset()),

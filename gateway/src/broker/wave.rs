@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use smallvec::SmallVec;
+use wavegate_wave::program::InPlace;
 use wavegate_wave::{
     Code, Contract, Error, Input, LinkedWave, Refusal, Result, TensorType, limits,
 };
@@ -29,8 +30,12 @@ pub struct ReadyWave {
 pub struct Signature {
     pub inputs: Vec<Input>,
     pub outputs: Vec<TensorType>,
+    pub updates: Vec<InPlace>,
     pub variants: Recent<Variant, { limits::CACHED_VARIANTS }>,
 }
+
+/// What validation adds to a signature's inputs.
+type Findings = (Vec<TensorType>, Vec<InPlace>);
 
 impl ReadyWave {
     pub fn new(linked: LinkedWave, constants: Arc<[Arc<Tensor>]>) -> Self {
@@ -91,11 +96,13 @@ impl ReadyWave {
         }
     }
 
-    fn find(&self, inputs: &[Input], outputs: Option<Vec<TensorType>>) -> Option<Arc<Signature>> {
+    fn find(&self, inputs: &[Input], found: Option<Findings>) -> Option<Arc<Signature>> {
         let make = || {
+            let (outputs, updates) = found?;
             Some(Signature {
-                outputs: outputs?,
                 inputs: inputs.to_vec(),
+                outputs,
+                updates,
                 variants: Recent::default(),
             })
         };
@@ -109,9 +116,10 @@ impl ReadyWave {
         }
         let (linked, given) = (self.linked.clone(), inputs.to_vec());
         let validate = move || {
-            (Contract::validate(&linked, &given).map(|contract| contract.outputs().to_vec()), turn)
+            let contract = Contract::validate(&linked, &given);
+            (contract.map(|contract| (contract.outputs().to_vec(), contract.updates())), turn)
         };
-        let (outputs, _turn) = blocking::run(validate).await;
-        Ok(self.find(inputs, Some(outputs?)).expect("it is made if it is not found"))
+        let (found, _turn) = blocking::run(validate).await;
+        Ok(self.find(inputs, Some(found?)).expect("it is made if it is not found"))
     }
 }

@@ -64,19 +64,24 @@ impl JobHost {
 
     /// Runs all that the values are waiting for, as one wave.
     pub(super) async fn compute(&mut self, values: &[Value], purpose: Purpose) -> Result<()> {
-        let Some(draft) = Draft::of(values) else { return Ok(()) };
+        let Some(draft) = Draft::of(values)? else { return Ok(()) };
+        // First, since writing the wave takes more references to its inputs.
+        let given_up = draft.given_up();
         let written = draft.write();
         let staying = draft.outputs(|is_wanted, ty| {
             ty.bytes() > limits::RETURNED_STEP_BYTES && !(is_wanted && purpose == Purpose::Reading)
         });
-        let run = async {
+        let launch = async {
             let wave = self.job.tenant.wave(&self.job.view, &NameOr::Inline(&written.json)).await?;
-            let stays = |output: &str| staying.contains(output);
-            let completion = self.launch(wave, &written.inputs, &stays).await?;
-            self.complete(completion).await
+            self.launch(wave, &written.inputs, &given_up, &|output| staying.contains(output)).await
         };
-        let outputs = run.await.map_err(unplaced)?;
-        draft.finish(outputs);
+        let completion = launch.await.map_err(unplaced)?;
+        let overwrites = completion.in_flight.overwrites;
+        match self.complete(completion).await.map_err(unplaced) {
+            Ok(outputs) => draft.finish(outputs),
+            Err(error) if overwrites => return Err(draft.spoil(error)),
+            Err(error) => return Err(error),
+        }
         Ok(())
     }
 }

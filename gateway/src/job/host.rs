@@ -50,7 +50,7 @@ struct WaveEntry {
 }
 
 pub(super) struct Completion {
-    in_flight: InFlight,
+    pub in_flight: InFlight,
     wave: Arc<ReadyWave>,
     /// One for each output, in a tenant's guest.
     held: Vec<Arc<Held>>,
@@ -157,15 +157,16 @@ impl JobHost {
         let is_kept =
             |output: &str| writes.iter().any(|write| !write.is_saved && write.output == output);
         let wave = self.waves[wave.0 as usize].wave.clone();
-        let completion = self.launch(wave, &given, &is_kept).await?;
+        let completion = self.launch(wave, &given, &[], &is_kept).await?;
         Ok(CompletionHandle(self.completions.insert(completion) as u32))
     }
 
-    /// `stays` says which outputs are to stay on the device.
+    /// See [`Order`] for the arguments.
     pub(super) async fn launch(
         &self,
         wave: Arc<ReadyWave>,
         given: &[(String, Arc<Tensor>)],
+        given_up: &[Arc<Tensor>],
         stays: &(dyn Fn(&str) -> bool + Sync),
     ) -> Result<Completion> {
         let job = &*self.job;
@@ -178,6 +179,7 @@ impl JobHost {
             target: &job.target,
             wave: &wave,
             inputs: order.iter().map(|&at| given[at].1.clone()).collect(),
+            given_up,
             stays,
             admit: &mut |outputs| match job.program {
                 Program::Wave(_) => job.check_outputs(

@@ -25,6 +25,15 @@ pub enum Step {
     Read {
         read: String,
     },
+    /// Adds the code of the error that reading the tensor gives, if any, to the result.
+    Attempt {
+        attempt: String,
+    },
+    /// Binds `to` to another handle's tensor.
+    Copy {
+        copy: String,
+        to: String,
+    },
     /// Never gives the tensor's handle up.
     Leak {
         leak: String,
@@ -56,6 +65,10 @@ pub fn run(steps: &[Step], turns: u32) -> Result<Value> {
                 Dtype::I64 => json!(names[&**read].to_vec::<i64>()?),
                 _ => json!(names[&**read].to_vec::<f32>()?),
             }),
+            Step::Attempt { attempt } => {
+                reads.push(names[&**attempt].to_bytes().err().map(|error| error.code).into());
+            }
+            Step::Copy { copy, to } => _ = names.insert(to, names[&**copy].clone()),
             Step::Leak { leak } => std::mem::forget(names[&**leak].clone()),
         }
     }

@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
+use wavegate_wave::program::InPlace;
 use wavegate_wave::{Input, LinkedWave, Result};
 
 use crate::{Candidate, DeviceId, DeviceTime, Trace};
@@ -69,7 +70,17 @@ pub struct PlanSpec {
     /// For each input and output, whether its slot will be in the arena.
     pub staged_inputs: Vec<bool>,
     pub staged_outputs: Vec<bool>,
+    /// Resident inputs that were computed on this device and that nothing else holds, with the
+    /// outputs that overwrite them. Such a run cannot be started twice.
+    pub in_place: Vec<InPlace>,
     pub candidate: Option<Candidate>,
+}
+
+impl PlanSpec {
+    /// Whether an output needs device memory of its own.
+    pub fn allocates(&self, output: usize) -> bool {
+        !self.staged_outputs[output] && self.in_place.iter().all(|pair| pair.output != output)
+    }
 }
 
 /// A tenant, as far as a sidecar needs to know one.

@@ -36,6 +36,15 @@ pub struct Program {
     pub outputs: Vec<Value>,
     /// Whether TF32 and approximate functions are allowed.
     pub fast_math: bool,
+    pub in_place: Vec<InPlace>,
+}
+
+/// An output that is a scatter into an operand which nothing else reads. If the two are bound to
+/// the same memory, the scatter's base need not be copied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct InPlace {
+    pub operand: usize,
+    pub output: usize,
 }
 
 impl Program {

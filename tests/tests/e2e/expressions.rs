@@ -153,3 +153,61 @@ fn waiting_operators_are_bounded() {
     tenant.job(&express(&steps, 20_000)).refused(422, "limit-exceeded").naming("not computed");
     tenant.run(&express(&steps[..1], 20_000));
 }
+
+const ROWS: usize = 1 << 16;
+
+/// Steps that make `cache`, which is large enough to stay on the device.
+fn new_cache() -> Vec<Value> {
+    vec![step("ConstantOfShape", json!([[ROWS]]), "cache"), json!({"evaluate": ["cache"]})]
+}
+
+/// Steps that add `x` to two rows of `cache`.
+fn add_to_cache(rows: [usize; 2]) -> Vec<Value> {
+    let scatter = step("ScatterElements", json!(["cache", rows, "x"]), "cache");
+    vec![with(&scatter, json!({"attrs": {"reduction": "add"}}))]
+}
+
+fn read_sum(name: &str) -> Vec<Value> {
+    vec![step("ReduceSum", json!([name]), "sum"), json!({"evaluate": [name, "sum"]}), read("sum")]
+}
+
+#[test]
+fn a_tensor_is_updated_in_place_only_once_it_is_given_up() {
+    let Some(tenant) = tenant() else { return };
+    let turn = [add_to_cache([0, ROWS - 1]), read_sum("cache")].concat();
+    let hold = vec![json!({"copy": "cache", "to": "old"})];
+    let steps = [new_cache(), turn.clone(), hold, turn.clone(), turn, read_sum("old")].concat();
+    for device in devices() {
+        for candidate in
+            [json!(null)].into_iter().chain(device.candidates.iter().map(|it| json!(it)))
+        {
+            if candidate.as_str().is_some_and(|name| name.contains("library")) {
+                continue;
+            }
+            let job = with(&device.pin(&express(&steps, 1)), json!({"candidate": candidate}));
+            let result = tenant.run(&job);
+            assert_eq!(result["result"], json!([[3.0], [6.0], [9.0], [3.0]]), "{candidate}");
+            let reserved = |at: usize| waves(&result)[at]["reserved_bytes"].as_u64().unwrap();
+            let saved = [1, 3].map(|at| reserved(2) - reserved(at));
+            assert!(saved.iter().all(|&bytes| bytes > 3 * ROWS as u64), "{candidate}: {saved:?}");
+        }
+    }
+}
+
+#[test]
+fn an_update_in_place_that_fails_is_not_applied_again() {
+    let Some(tenant) = tenant() else { return };
+    let attempt = |name: &str| vec![json!({"attempt": name})];
+    let later = [json!({"op": "Add", "in": ["cache", 1], "out": ["later"]})];
+    let sum =
+        [step("ReduceSum", json!(["cache"]), "sum"), step("Gather", json!(["sum", 1]), "bad")];
+    let steps = [
+        new_cache(),
+        add_to_cache([0, 1]),
+        [&later[..], &sum].concat(),
+        attempt("bad"),
+        attempt("later"),
+    ];
+    let result = tenant.run(&express(&steps.concat(), 1));
+    assert_eq!(result["result"], json!(["index-out-of-range", "index-out-of-range"]));
+}

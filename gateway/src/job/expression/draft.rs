@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
-use wavegate_wave::TensorType;
 use wavegate_wave::json::write_tensor;
+use wavegate_wave::{Error, Result, TensorType};
 
 use super::{Node, Operand, Recipe, Value, Waiting};
 use crate::broker::Tensor;
@@ -39,35 +39,37 @@ pub struct Written<T> {
 }
 
 impl Draft {
-    /// `None` if all have been computed.
-    pub fn of(wanted: &[Value]) -> Option<Self> {
+    /// `None` if all have been computed. It is an error if one depends on a spoilt node.
+    pub fn of(wanted: &[Value]) -> Result<Option<Self>> {
         let mut draft = Self { steps: Vec::new(), places: HashMap::default() };
         for value in wanted {
             if let Value::Output(node, _) = value
-                && let Some(place) = draft.visit(node)
+                && let Some(place) = draft.visit(node)?
             {
                 draft.steps[place].is_wanted = true;
             }
         }
         draft.steps.iter_mut().for_each(|step| step.is_stored = step.is_worth_storing());
-        (!draft.steps.is_empty()).then_some(draft)
+        Ok((!draft.steps.is_empty()).then_some(draft))
     }
 
+    /// Without end if it cannot be computed, so that a chain from a spoilt node ends in its error.
     pub(super) fn count_nodes(value: &Value) -> usize {
-        Self::of(std::slice::from_ref(value)).map_or(0, |draft| draft.steps.len())
+        let count = |draft: Option<Self>| draft.map_or(0, |draft| draft.steps.len());
+        Self::of(std::slice::from_ref(value)).map_or(usize::MAX, count)
     }
 
     fn place(&self, node: &Arc<Node>) -> Option<usize> {
         self.places.get(&Arc::as_ptr(node).addr()).copied()
     }
 
-    fn visit(&mut self, node: &Arc<Node>) -> Option<usize> {
+    fn visit(&mut self, node: &Arc<Node>) -> Result<Option<usize>> {
         if let Some(place) = self.place(node) {
-            return Some(place);
+            return Ok(Some(place));
         }
-        let waiting = node.waiting()?;
+        let Some(waiting) = node.waiting()? else { return Ok(None) };
         for operand in waiting.recipe.nodes() {
-            if let Some(place) = self.visit(operand) {
+            if let Some(place) = self.visit(operand)? {
                 self.steps[place].uses += 1;
                 self.steps[place].feeds_new_work |= !node.has_run.load(Relaxed);
             }
@@ -76,7 +78,20 @@ impl Draft {
         self.places.insert(Arc::as_ptr(&node).addr(), place);
         let (uses, feeds_new_work, is_wanted, is_stored) = Default::default();
         self.steps.push(Step { node, waiting, uses, feeds_new_work, is_wanted, is_stored });
-        Some(place)
+        Ok(Some(place))
+    }
+
+    /// The inputs that only one step refers to, which will have no more need of them.
+    pub fn given_up(&self) -> Vec<Arc<Tensor>> {
+        let stored = self.steps.iter().filter(|step| step.is_stored);
+        let operands = stored.flat_map(|step| &step.waiting.recipe.operands);
+        let last_reference = |operand: &Operand| {
+            let Operand::Value(value) = operand else { return None };
+            let is_shared = matches!(value, Value::Output(node, _) if Arc::strong_count(node) > 1);
+            // One reference is the value's, and the other is this one.
+            Some(value.handle()?.tensor).filter(|it| !is_shared && Arc::strong_count(it) == 2)
+        };
+        operands.filter_map(last_reference).collect()
     }
 
     pub fn write(&self) -> Written<Arc<Tensor>> {
@@ -118,6 +133,12 @@ impl Draft {
                 false => node.has_run.store(true, Relaxed),
             }
         }
+    }
+
+    /// After a failure that may have overwritten an input, the steps cannot be tried again.
+    pub fn spoil(self, error: Error) -> Error {
+        self.steps.iter().filter(|step| step.is_stored).for_each(|step| step.node.spoil(&error));
+        error
     }
 }
 

@@ -53,6 +53,7 @@ pub struct Node {
 enum State {
     Waiting(Arc<Waiting>),
     Stored(Vec<Handle>),
+    Spoilt(Error),
 }
 
 /// A recipe that is counted: against its job's budget, and as a consumer of its operands.
@@ -79,7 +80,7 @@ impl Value {
             Self::Ready(handle) => Some(handle.clone()),
             Self::Output(node, index) => match &*node.state.lock() {
                 State::Stored(handles) => Some(handles[*index].clone()),
-                State::Waiting(_) => None,
+                State::Waiting(_) | State::Spoilt(_) => None,
             },
         }
     }
@@ -152,11 +153,16 @@ impl Drop for Waiting {
 }
 
 impl Node {
-    fn waiting(&self) -> Option<Arc<Waiting>> {
+    fn waiting(&self) -> Result<Option<Arc<Waiting>>> {
         match &*self.state.lock() {
-            State::Waiting(waiting) => Some(waiting.clone()),
-            State::Stored(_) => None,
+            State::Waiting(waiting) => Ok(Some(waiting.clone())),
+            State::Stored(_) => Ok(None),
+            State::Spoilt(error) => Err(error.clone()),
         }
+    }
+
+    fn spoil(&self, error: &Error) {
+        *self.state.lock() = State::Spoilt(error.clone());
     }
 
     fn store(&self, handles: Vec<Handle>) {

@@ -103,7 +103,11 @@ impl Lowering<'_> {
                 },
             }),
             Prim::Scatter { base, positions, updates, combine, distinct } => {
-                self.copy(base, target);
+                let holds_base = matches!(self.buffers.list[target.0].role, Role::Output(output)
+                    if graph.program.in_place.iter().any(|pair| pair.output == output));
+                if !holds_base {
+                    self.copy(base, target);
+                }
                 let (positions, updates) =
                     (self.buffers.dense(positions), self.buffers.dense(updates));
                 Step::Scatter(Scatter { target, positions, updates, combine, distinct })

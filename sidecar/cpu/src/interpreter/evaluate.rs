@@ -108,7 +108,9 @@ impl Interpreter {
                 scan(run, dtype, Lines::along(own.ty, *axis), of(source).span, own.span)
             }
             Prim::Scatter { base, positions, updates, combine, .. } => {
-                copy(run, of(base).span, own.span, own.ty.bytes())?;
+                if of(base).span.address() != own.span.address() {
+                    copy(run, of(base).span, own.span, own.ty.bytes())?;
+                }
                 let scatter = Scatter {
                     dtype,
                     target: own.span,

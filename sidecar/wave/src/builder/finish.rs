@@ -40,7 +40,13 @@ impl Builder {
             }
         }
         outputs.iter_mut().for_each(|value| *value = renamed[value.index()]);
-        let program = Program { operands: self.operands.clone(), nodes, outputs, fast_math };
+        let program = Program {
+            operands: self.operands.clone(),
+            nodes,
+            outputs,
+            fast_math,
+            in_place: Vec::new(),
+        };
         Built { program, origins, checks: self.checks.take() }
     }
 }
