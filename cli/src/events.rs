@@ -5,10 +5,11 @@ use std::io::{self, BufRead, BufReader, Write};
 use anyhow::{Context, bail};
 use indicatif::ProgressBar;
 use serde::Deserialize;
+use serde_json::Value;
 use ureq::Body;
 
 use crate::client::Problem;
-use crate::output::Output;
+use crate::output::{Output, cell};
 use crate::progress;
 
 pub const MEDIA_TYPE: &str = "text/event-stream";
@@ -34,6 +35,10 @@ pub fn show(body: Body, bar: &ProgressBar, output: Output) -> anyhow::Result<()>
                 return Ok(writeln!(io::stdout(), "{data}")?);
             }
             "error" => return Err(serde_json::from_str::<Problem>(data)?.into()),
+            // An async job that ends with neither.
+            "status" => {
+                bail!("the job is {}", cell("", &serde_json::from_str::<Value>(data)?["status"]))
+            }
             _ if output.json => {
                 bar.suspend(|| writeln!(io::stdout(), r#"{{{event:?}:{data}}}"#))?
             }
@@ -41,7 +46,8 @@ pub fn show(body: Body, bar: &ProgressBar, output: Output) -> anyhow::Result<()>
                 let Progress { done, total } = serde_json::from_str(data)?;
                 progress::show_steps(bar, done, total);
             }
-            _ => bar.suspend(|| eprintln!("{data}")),
+            "emit" => bar.suspend(|| eprintln!("{data}")),
+            _ => bar.suspend(|| eprintln!("{event}: {data}")),
         }
     }
     bail!("the service broke off before the job's result")

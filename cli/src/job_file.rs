@@ -4,6 +4,7 @@
 //!
 //! The rest of the text goes as it was written, so that the service judges the user's own JSON.
 
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::Context;
@@ -19,12 +20,18 @@ const SEARCH_DEPTH: usize = 64;
 /// The files that have been stored for one job. Dropping this deletes them.
 pub struct Uploads<'a> {
     client: &'a Client,
-    paths: Vec<String>,
+    /// `None` if they are to stay.
+    paths: Option<Vec<String>>,
 }
 
 impl<'a> Uploads<'a> {
     pub fn new(client: &'a Client) -> Self {
-        Self { client, paths: Vec::new() }
+        Self { client, paths: Some(Vec::new()) }
+    }
+
+    /// For a job that outlives the command. Files are named by content, so that they do not pile up.
+    pub fn lasting(client: &'a Client) -> Self {
+        Self { client, paths: None }
     }
 
     /// The descriptor to send for a job file.
@@ -100,22 +107,34 @@ impl<'a> Uploads<'a> {
 
     /// Gives the stored name, as JSON.
     fn store(&mut self, collection: &str, media_type: &str, file: &Path) -> anyhow::Result<String> {
-        let name = format!("run-{:016x}", fastrand::u64(..));
+        let name = match self.paths {
+            Some(_) => format!("run-{:016x}", fastrand::u64(..)),
+            None => format!("file-{}", &digest(file)?.to_hex()[..32]),
+        };
         let path = format!("/v1/{collection}/{name}");
         self.client.put_file(&path, media_type, file)?;
-        self.paths.push(path);
+        match &mut self.paths {
+            Some(paths) => paths.push(path),
+            None => eprintln!("{} stays among the {collection}, as {name}", file.display()),
+        }
         Ok(format!("{name:?}"))
     }
 }
 
 impl Drop for Uploads<'_> {
     fn drop(&mut self) {
-        for path in &self.paths {
+        for path in self.paths.iter().flatten() {
             if let Err(error) = self.client.delete(path) {
                 eprintln!("warning: {path} is still stored: {error:#}");
             }
         }
     }
+}
+
+fn digest(file: &Path) -> anyhow::Result<blake3::Hash> {
+    let digest =
+        || std::io::Result::Ok(blake3::Hasher::new().update_reader(File::open(file)?)?.finalize());
+    digest().with_context(|| format!("cannot read {}", file.display()))
 }
 
 /// No stored name starts in one of these ways.

@@ -6,6 +6,7 @@ mod devices;
 mod events;
 mod guests;
 mod job_file;
+mod jobs;
 mod output;
 mod place;
 mod progress;
@@ -53,6 +54,8 @@ enum Command {
     Waves(things::Arguments),
     /// Put, get, list and delete stored modules.
     Modules(things::Arguments),
+    /// Submit, list, follow and cancel async jobs.
+    Jobs(jobs::Arguments),
     /// Manage tenants.
     Tenants(tenants::Arguments),
     /// Show a tenant's use and quota.
@@ -75,6 +78,7 @@ fn main() -> ExitCode {
         Command::Tensors(arguments) => things::manage(Kind::Tensors, arguments, output),
         Command::Waves(arguments) => things::manage(Kind::Waves, arguments, output),
         Command::Modules(arguments) => things::manage(Kind::Modules, arguments, output),
+        Command::Jobs(arguments) => jobs::manage(arguments, output),
         Command::Tenants(arguments) => tenants::manage(arguments, output),
         Command::Usage(place) => tenants::usage(place, output),
         Command::Completions { shell } => print_completions(shell),

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
+use ureq::Body;
 
 use crate::client::Problem;
 use crate::progress::Bytes;
@@ -23,6 +24,10 @@ impl Output {
         }
     }
 
+    pub fn deleted(self, names: &[String]) -> io::Result<()> {
+        self.print(&json!({"deleted": names}), |_| String::new())
+    }
+
     pub fn fail(self, error: &anyhow::Error) {
         if self.json {
             let own = || json!({"code": "command-failed", "detail": format!("{error:#}")});
@@ -32,6 +37,14 @@ impl Output {
             eprintln!("error: {error:#}");
         }
     }
+}
+
+/// Copies a reply to standard output, as it is.
+pub fn relay(body: Body, ending: &str) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    io::copy(&mut body.into_reader(), &mut out)?;
+    out.write_all(ending.as_bytes())?;
+    out.flush()
 }
 
 /// A field's value as people read it.
@@ -44,11 +57,14 @@ pub fn cell(field: &str, value: &Value) -> String {
     }
 }
 
-/// A row for each item of an array, under a heading. Nothing, if there are none.
+/// A row for each item of an array, under a heading. Nothing, if there are none. A field can be
+/// a path, such as `usage/jobs`.
 pub fn table(items: &Value, fields: &[&str]) -> String {
     let Some(items) = items.as_array().filter(|items| !items.is_empty()) else { return "".into() };
-    let heading = fields.iter().map(|field| field.to_uppercase()).collect();
-    let row = |item: &Value| fields.iter().map(|field| cell(field, &item[field])).collect();
+    let title = |field: &&str| field.rsplit('/').next().unwrap_or(field).to_uppercase();
+    let value = |item: &Value, field: &str| field.split('/').fold(item, |it, key| &it[key]).clone();
+    let heading = fields.iter().map(title).collect();
+    let row = |item: &Value| fields.iter().map(|field| cell(field, &value(item, field))).collect();
     align([heading].into_iter().chain(items.iter().map(row)).collect())
 }
 

@@ -3,10 +3,13 @@
 use serde_json::{Map, Value, json};
 use ureq::http::Method;
 
-use crate::output::{Output, cell, fields};
+use crate::client::{self, escape};
+use crate::output::{Output, cell, fields, table};
 use crate::place::Place;
 
 const TENANTS: &str = "/v1/admin/tenants";
+const COLUMNS: &[&str] =
+    &["name", "suspended", "usage/running_jobs", "usage/jobs", "usage/stored_bytes"];
 
 #[derive(clap::Args)]
 #[command(after_help = "These need the operator's token, which can be in WAVEGATE_ADMIN_TOKEN.")]
@@ -25,6 +28,24 @@ enum Action {
         #[command(flatten)]
         quota: Quota,
     },
+    /// List the tenants, with their use.
+    List,
+    /// Show a tenant's use and quota.
+    Get { name: String },
+    /// Change fields of a tenant's quota.
+    Set {
+        name: String,
+        #[command(flatten)]
+        quota: Quota,
+    },
+    /// Refuse a tenant's requests, and keep its data.
+    Suspend { name: String },
+    /// End a suspension.
+    Resume { name: String },
+    /// Print a new token for a tenant. The old one stops working.
+    NewToken { name: String },
+    /// Delete a tenant, with all that it has stored.
+    Delete { name: String },
 }
 
 #[derive(clap::Args)]
@@ -42,12 +63,35 @@ fn field(text: &str) -> Result<(String, Value), &'static str> {
 }
 
 pub fn manage(Arguments { action, place }: Arguments, output: Output) -> anyhow::Result<()> {
-    place.for_operator().enter_lasting(move |client| match action {
-        Action::Create { name, quota } => {
-            let tenant = json!({"name": name, "quota": Map::from_iter(quota.fields)});
-            let created = client.send_json(Method::POST, TENANTS, &tenant)?;
-            Ok(output.print(&created, |created| cell("token", &created["token"]))?)
-        }
+    place.for_operator().enter_lasting(move |client| {
+        let path = |name: &str| format!("{TENANTS}/{}", escape(name));
+        let amend = |name: &str, change| client.send_json(Method::PATCH, &path(name), &change);
+        let token = |tenant: &Value| cell("token", &tenant["token"]);
+        let tenant = match action {
+            Action::Create { name, quota } => {
+                let tenant = json!({"name": name, "quota": Map::from_iter(quota.fields)});
+                return Ok(output.print(&client.send_json(Method::POST, TENANTS, &tenant)?, token)?);
+            }
+            Action::NewToken { name } => {
+                let request = client.request(Method::POST, &(path(&name) + "/token"));
+                return Ok(output.print(&client::json(client.send(request, "")?)?, token)?);
+            }
+            Action::List => {
+                let all = client.list(TENANTS, "", "tenants")?;
+                return Ok(output.print(&all, |all| table(all, COLUMNS))?);
+            }
+            Action::Delete { name } => {
+                client.delete(&path(&name))?;
+                return Ok(output.deleted(&[name])?);
+            }
+            Action::Get { name } => client.get(&path(&name))?,
+            Action::Set { name, quota } => {
+                amend(&name, json!({"quota": Map::from_iter(quota.fields)}))?
+            }
+            Action::Suspend { name } => amend(&name, json!({"suspended": true}))?,
+            Action::Resume { name } => amend(&name, json!({"suspended": false}))?,
+        };
+        Ok(output.print(&tenant, fields)?)
     })
 }
 

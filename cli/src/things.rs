@@ -1,14 +1,14 @@
 //! `wavegate tensors`, `waves` and `modules`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use serde_json::{Value, json};
+use serde_json::Value;
 use ureq::http::Method;
 
 use crate::client::{Client, escape};
-use crate::output::{Output, cell, table};
+use crate::output::{self, Output, cell, table};
 use crate::place::Place;
 use crate::progress;
 
@@ -67,13 +67,13 @@ pub fn manage(kind: Kind, arguments: Arguments, output: Output) -> anyhow::Resul
         }
         Action::Delete { names } => {
             names.iter().try_for_each(|name| client.delete(&kind.path(name)))?;
-            Ok(output.print(&json!({"deleted": names}), |_| String::new())?)
+            Ok(output.deleted(&names)?)
         }
     })
 }
 
 impl Kind {
-    pub fn path(self, name: &str) -> String {
+    fn path(self, name: &str) -> String {
         format!("/v1/{self}/{}", escape(name))
     }
 
@@ -94,9 +94,7 @@ fn get(client: &Client, kind: Kind, name: &str, file: Option<&Path>) -> anyhow::
     let request = client.request(Method::GET, &kind.path(name)).header("Accept", media_type);
     let body = client.send(request, ())?;
     let Some(file) = file else {
-        io::copy(&mut body.into_reader(), &mut io::stdout())?;
-        io::stdout().write_all(if is_shown { b"\n" } else { b"" })?;
-        return Ok(io::stdout().flush()?);
+        return Ok(output::relay(body, if is_shown { "\n" } else { "" })?);
     };
     let bar = progress::transfer(&format!("fetching {name}"), body.content_length().unwrap_or(0));
     // Renamed at the end, so that a broken transfer spoils no file.

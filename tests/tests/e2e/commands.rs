@@ -9,18 +9,19 @@ use tempfile::{TempDir, tempdir};
 use wavegate_tests::{Server, Setup, wavegate};
 
 use crate::cli::{assert_fails, printed, result};
-use crate::descriptor::{declared, ints, stored};
+use crate::descriptor::{declared, endless, ints, stored};
 use crate::modules::component;
 use crate::npy;
+use crate::wire::LONG_MS;
 
 /// A user at a shell, in a folder of their own.
-pub struct User {
-    pub folder: TempDir,
+struct User {
+    folder: TempDir,
     env: Vec<(&'static str, String)>,
 }
 
 impl User {
-    pub fn of(server: &Server, token: &str) -> Self {
+    fn of(server: &Server, token: &str) -> Self {
         let env = vec![("WAVEGATE_URL", server.url().into()), ("WAVEGATE_TOKEN", token.into())];
         Self { folder: tempdir().unwrap(), env }
     }
@@ -29,13 +30,13 @@ impl User {
         Self { folder: tempdir().unwrap(), env: Setup::without_drivers().env }
     }
 
-    pub fn types(&self, line: &str) -> Command {
+    fn types(&self, line: &str) -> Command {
         let mut command = wavegate();
         command.args(line.split(' ')).current_dir(&self.folder).envs(self.env.clone());
         command
     }
 
-    pub fn saves(&self, name: &str, bytes: impl AsRef<[u8]>) {
+    fn saves(&self, name: &str, bytes: impl AsRef<[u8]>) {
         fs::write(self.folder.path().join(name), bytes).unwrap();
     }
 
@@ -88,15 +89,60 @@ fn a_list_has_every_page() {
 }
 
 #[test]
-fn the_operator_creates_tenants() {
-    let (server, create) =
-        (Server::shared(), "tenants create by-command --quota concurrent_jobs=3");
-    let user = User::of(server, server.tenant().token());
-    assert_fails(&mut user.types(create), "forbidden");
-    let token = printed(user.types(create).env("WAVEGATE_ADMIN_TOKEN", server.admin().token()));
-    let user = User::of(server, &token);
-    assert_eq!(result(&mut user.types("usage --json"))["quota"]["concurrent_jobs"], 3);
+fn the_operator_manages_tenants() {
+    let (server, create) = (Server::shared(), "tenants create typed --quota concurrent_jobs=3");
+    let mut operator = User::of(server, server.tenant().token());
+    assert_fails(&mut operator.types(create), "forbidden");
+    operator.env.push(("WAVEGATE_ADMIN_TOKEN", server.admin().token().into()));
+    let user = User::of(server, &printed(&mut operator.types(create)));
     assert_eq!(result(&mut user.types("devices --json"))["devices"][0]["ready"], true);
+
+    printed(&mut operator.types("tenants set typed --quota stored_bytes=2_048"));
+    let quota = result(&mut user.types("usage --json"))["quota"].take();
+    assert_eq!((&quota["concurrent_jobs"], &quota["stored_bytes"]), (&json!(3), &json!(2048)));
+    assert!(printed(&mut operator.types("tenants get typed")).contains("2.00 KiB"));
+    printed(&mut operator.types("tenants suspend typed"));
+    assert_fails(&mut user.types("usage"), "suspended");
+    let table = printed(&mut operator.types("tenants list"));
+    let row = ["typed", "true", "0", "0", "0", "B"];
+    assert!(table.lines().any(|line| line.split_whitespace().eq(row)), "{table}");
+    printed(&mut operator.types("tenants resume typed"));
+
+    let renewed = User::of(server, &printed(&mut operator.types("tenants new-token typed")));
+    assert_fails(&mut user.types("usage"), "unauthorized");
+    printed(&mut renewed.types("usage"));
+    printed(&mut operator.types("tenants delete typed"));
+    assert_fails(&mut renewed.types("usage"), "unauthorized");
+}
+
+#[test]
+fn an_async_job_can_be_submitted_with_its_files_and_followed() {
+    let Some(component) = component() else { return };
+    let user = User::of(Server::shared(), Server::shared().tenant().token());
+    let args = json!({"do": "emit", "json": "5", "count": 1, "then": {"do": "echo", "value": 7}});
+    user.saves("guest.wasm", component);
+    user.saves("job.json", json!({"module": "./guest.wasm", "args": args}).to_string());
+    let [id, again] = [(); 2].map(|()| printed(&mut user.types("jobs submit job.json --key k")));
+    let job = |action: &str| user.types(&format!("jobs {action} {}", id.trim()));
+    assert_eq!(id, again);
+    assert_eq!(result(&mut job("follow"))["result"], 7);
+    assert_eq!(result(&mut job("get"))["result"], 7);
+    assert_eq!(result(&mut user.types("modules list --json")).as_array().unwrap().len(), 1);
+    let table = printed(&mut user.types("jobs list"));
+    assert!(table.contains(&format!("{}  succeeded", id.trim())), "{table}");
+    printed(&mut job("delete"));
+    assert_fails(&mut job("get"), "not-found");
+}
+
+#[test]
+fn following_a_cancelled_job_fails() {
+    let user = User::of(Server::shared(), Server::shared().tenant().token());
+    user.saves("job.json", endless(LONG_MS).to_string());
+    let id = printed(&mut user.types("jobs submit job.json"));
+    let job = |action: &str| user.types(&format!("jobs {action} {}", id.trim()));
+    assert_eq!(printed(&mut job("cancel")), "cancelled\n");
+    assert_fails(&mut job("follow"), "the job is cancelled");
+    assert_fails(&mut User::alone().types("jobs list"), "need a service");
 }
 
 #[test]
