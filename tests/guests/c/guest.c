@@ -9,6 +9,11 @@
   "{\"nodes\": [{\"op\": \"Neg\", \"in\": [\"x\"], \"out\": [\"y\"]}], \"outputs\": [\"y\"]}"
 #define CHECK(holds) ((holds) ? (void)0 : (wg_print("failed: %s", #holds), abort()))
 
+static const char square[] =
+    "@group(0) @binding(0) var<storage> x: vec4f;"
+    "@group(0) @binding(1) var<storage, read_write> y: vec4f;"
+    "@compute @workgroup_size(1) fn main() { y = x * x; }";
+
 static wg_tensor wait_for_one(wg_completion completion) {
   wg_tensor output;
   wg_wait(completion, &output, 1);
@@ -30,6 +35,10 @@ static void tour(void) {
   wg_completion second = wg_submit(wave, {"x", x});
   wg_drop_wave(wave);
   wg_output("difference", wg_sub(wait_for_one(second), wait_for_one(first)));
+  const char *like_x = "[{\"dtype\": \"f32\", \"shape\": [2, 2]}]";
+  wg_tensor squares;
+  wg_kernel(WG_LIST(x), "wgsl", square, "[1, 1, 1]", like_x, &squares, 1);
+  wg_output("squares", wg_add(squares, wg_number(1)));
   wg_emit("{\"sum\": %.1f}", wg_item(wg_reduce_sum(x)));
   wg_progress(1, 1);
   printf("tou");

@@ -3,6 +3,9 @@
 import * as wg from "wavegate";
 
 const NEGATE = { nodes: [{ op: "Neg", in: ["x"], out: ["y"] }], outputs: ["y"] };
+const SQUARE = `@group(0) @binding(0) var<storage> x: vec4f;
+@group(0) @binding(1) var<storage, read_write> y: vec4f;
+@compute @workgroup_size(1) fn main() { y = x * x; }`;
 
 export default function main(args: { do: string; turns: number }): unknown {
   const heap = [];
@@ -39,6 +42,8 @@ function tour() {
   const wave = new wg.Wave(NEGATE);
   const [first, second] = [wave.submit({ x: x.mul(2) }), wave.submit({ x })];
   wg.output("difference", second.wait().y.sub(first.wait().y));
+  const likeX = [{ dtype: "f32", shape: x.shape }];
+  wg.output("squares", wg.kernel([x], "wgsl", SQUARE, [1, 1, 1], likeX, 1)[0].add(1));
   wg.emit({ sum: x.sum() });
   wg.progress(1, 1);
   console.log("toured");

@@ -8,6 +8,9 @@ from typing import Any
 import wavegate as wg
 
 NEGATE = {"nodes": [{"op": "Neg", "in": ["x"], "out": ["y"]}], "outputs": ["y"]}
+SQUARE = """@group(0) @binding(0) var<storage> x: vec4f;
+@group(0) @binding(1) var<storage, read_write> y: vec4f;
+@compute @workgroup_size(1) fn main() { y = x * x; }"""
 
 
 def main(do: str, turns: int = 0) -> Any:
@@ -52,6 +55,8 @@ def tour() -> Any:
     wave = wg.Wave(NEGATE)
     first, second = wave.submit(x=x * 2), wave.submit(x=x)
     wg.output("difference", second.wait()["y"] - first.wait()["y"])
+    like_x = [{"dtype": "f32", "shape": x.shape}]
+    wg.output("squares", wg.kernel([x], "wgsl", SQUARE, [1, 1, 1], like_x, 1)[0] + 1)
     wg.emit({"sum": x.sum()})
     wg.progress(1, 1)
     print("toured")

@@ -101,6 +101,7 @@ fn tour(tenant: &Client, job: &Value) {
             "swapped": square("f32", json!([-2.0, 1.0, 4.0, 3.0])),
             "clipped": square("f16", json!([1.0, -1.0, 2.0, 2.0])),
             "stored": ints(&[-5]),
+            "squares": square("f32", json!([2.0, 5.0, 10.0, 17.0])),
             "difference": square("f32", json!([1.0, -2.0, 3.0, 4.0])),
         });
         assert_eq!(result["outputs"], outputs);

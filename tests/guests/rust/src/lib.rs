@@ -10,6 +10,9 @@ use wavegate_guest::{Dtype, Error, Result, Tensor, Wave, job, ops};
 wavegate_guest::entry!(main);
 
 const NEGATE: &str = r#"{"nodes": [{"op": "Neg", "in": ["x"], "out": ["y"]}], "outputs": ["y"]}"#;
+const SQUARE: &str = "@group(0) @binding(0) var<storage> x: vec4f;
+@group(0) @binding(1) var<storage, read_write> y: vec4f;
+@compute @workgroup_size(1) fn main() { y = x * x; }";
 
 #[derive(Clone, Deserialize)]
 struct Args {
@@ -64,6 +67,8 @@ fn tour() -> Result<Value> {
     let wave = Wave::from_json(NEGATE)?;
     let (first, second) = (wave.submit(&[("x", &(2.0 * &x))])?, wave.submit(&[("x", &x)])?);
     job::output("difference", &(second.wait()?.get("y")? - first.wait()?.get("y")?))?;
+    let like_x = r#"[{"dtype": "f32", "shape": [2, 2]}]"#;
+    job::output("squares", &(&ops::kernel([&x], "wgsl", SQUARE, "[1, 1, 1]", like_x, 1)?[0] + 1))?;
     job::emit(&json!({"sum": x.sum(&[]).item::<f32>()?}))?;
     job::progress(1, 1);
     job::log("toured");
