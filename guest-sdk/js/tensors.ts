@@ -43,8 +43,9 @@ export class Tensor extends Held<Handle> {
 
   /** The only element. */
   item(): number {
-    if (this.size !== 1) throw new RangeError(`${this} is not one element`);
-    return Number(this.data()[0]);
+    const data = this.data();
+    if (data.length !== 1) throw new RangeError(`${this} is not one element`);
+    return Number(data[0]);
   }
 
   toJSON(): Nested {

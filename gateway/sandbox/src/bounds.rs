@@ -32,6 +32,8 @@ pub const REMEMBERED_ERRORS: usize = 32;
 /// may exceed that in all.
 pub const TURN_TIME: Duration = Duration::from_micros(100);
 pub const WORKER_TIME: Duration = Duration::from_millis(1);
+/// The guests that may stay on one worker after they have computed for `WORKER_TIME` in all.
+pub const WORKER_SEATS: usize = 2;
 /// One host call can copy a whole memory, with no chance to yield.
 pub const WORKER_MEMORY_BYTES: usize = 16 * MIB;
 /// How long a guest computes between yields.

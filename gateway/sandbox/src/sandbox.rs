@@ -41,6 +41,7 @@ pub struct Outcome<H> {
 pub struct Sandbox {
     engine: Engine,
     slots: Arc<Semaphore>,
+    seats: Arc<Semaphore>,
     ticker: Arc<Ticker>,
     runner: Runner,
     /// Has all of WASI in it, so it is built when the first tenant's guest is loaded.
@@ -64,6 +65,7 @@ impl Sandbox {
         let engine = Engine::new(&engine::config(slots.saturating_add(STANDBY_SLOTS)))?;
         Ok(Self {
             slots: Arc::new(Semaphore::new(slots as usize)),
+            seats: Arc::new(Semaphore::new(bounds::WORKER_SEATS)),
             ticker: Arc::new(Ticker::start(engine.clone())?),
             runner: Runner::new(&engine)?,
             linker: OnceLock::new(),
@@ -148,6 +150,6 @@ impl Sandbox {
             tokio::spawn(async move { drop(held) });
             outcome
         };
-        Run::new(run, self.ticker.clone()).finish(&departure).await
+        Run::new(run, self.ticker.clone(), self.seats.clone()).finish(&departure).await
     }
 }

@@ -1,5 +1,6 @@
 //! Where a tenant's guest runs. The worker is quickest, since its waves complete there. So a guest
-//! is on threads shared by all workers only while it computes at length, or once it is large.
+//! is on threads shared by all workers only while it computes at length, once it is large, or if
+//! the worker has enough long runs already.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -9,6 +10,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::{JoinSet, yield_now};
 
 use crate::bounds;
@@ -50,30 +52,51 @@ pub struct Run<T> {
     busy: Duration,
     /// How far its recent stretches of computing have overrun a turn's time.
     overrun: Duration,
+    /// The worker's places for long runs, and this run's, if it has one.
+    seats: Arc<Semaphore>,
+    seat: Option<OwnedSemaphorePermit>,
 }
 
 impl<T: Send + 'static> Run<T> {
-    pub fn new(future: impl Future<Output = T> + Send + 'static, ticker: Arc<Ticker>) -> Self {
-        Self { future: Box::pin(future), ticker, busy: Duration::ZERO, overrun: Duration::ZERO }
+    pub fn new(
+        future: impl Future<Output = T> + Send + 'static,
+        ticker: Arc<Ticker>,
+        seats: Arc<Semaphore>,
+    ) -> Self {
+        let (busy, overrun, seat) = Default::default();
+        Self { future: Box::pin(future), ticker, busy, overrun, seats, seat }
+    }
+
+    fn must_leave(&mut self, departure: &Departure) -> bool {
+        departure.is_due()
+            || self.overrun >= bounds::WORKER_TIME
+            || self.busy >= bounds::WORKER_TIME && !self.take_seat()
+    }
+
+    fn may_return(&mut self, departure: &Departure) -> bool {
+        !departure.is_due() && self.overrun.is_zero() && self.take_seat()
+    }
+
+    fn take_seat(&mut self) -> bool {
+        self.seat = self.seat.take().or_else(|| self.seats.clone().try_acquire_owned().ok());
+        self.seat.is_some()
     }
 
     /// The run's value and its computing time. Dropping this future cancels the run.
     pub async fn finish(mut self, departure: &Departure) -> (T, Duration) {
         loop {
-            let must_leave = |run: &Self| run.overrun >= bounds::WORKER_TIME || departure.is_due();
-            if let Some(value) = self.advance_until(must_leave).await {
+            if let Some(value) = self.advance_until(|run| run.must_leave(departure)).await {
                 return (value, self.busy);
             }
+            self.seat = None;
             let Some(threads) = &*GUEST_THREADS else {
                 let value = poll_fn(|context| self.poll(context)).await;
                 return (value, self.busy);
             };
             // A set aborts its tasks when it is dropped.
             let (mut task, departure) = (JoinSet::new(), departure.clone());
-            let away = async move {
-                let may_return = |run: &Self| run.overrun.is_zero() && !departure.is_due();
-                (self.advance_until(may_return).await, self)
-            };
+            let away =
+                async move { (self.advance_until(|run| run.may_return(&departure)).await, self) };
             task.spawn_on(away, threads.handle());
             match task.join_all().await.remove(0) {
                 (Some(value), run) => return (value, run.busy),
@@ -83,7 +106,7 @@ impl<T: Send + 'static> Run<T> {
     }
 
     /// `None` if it stopped to wait, and `must_move` held.
-    async fn advance_until(&mut self, must_move: impl Fn(&Self) -> bool) -> Option<T> {
+    async fn advance_until(&mut self, must_move: impl Fn(&mut Self) -> bool) -> Option<T> {
         poll_fn(move |context| match self.poll(context) {
             Poll::Pending if must_move(self) => Poll::Ready(None),
             progress => progress.map(Some),

@@ -26,8 +26,8 @@ fn lloyd(points: &[[f64; 3]], k: usize, turns: usize) -> Vec<[f64; 3]> {
             members[nearest.unwrap()].push(point);
         }
         let mean =
-            |all: &[&[f64; 3]], d| all.iter().map(|p| p[d] as f64).sum::<f64>() / all.len() as f64;
-        centres = members.iter().map(|all| [0usize, 1, 2].map(|d| mean(all, d))).collect();
+            |all: &[&[f64; 3]], d: usize| all.iter().map(|p| p[d]).sum::<f64>() / all.len() as f64;
+        centres = members.iter().map(|all| [0, 1, 2].map(|d| mean(all, d))).collect();
     }
     centres
 }
