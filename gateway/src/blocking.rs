@@ -1,15 +1,24 @@
 //! Keeps work that may take long off the threads that serve connections.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
-use wavegate_wave::{Code, Error, limits};
+use tokio::task::JoinError;
+use wavegate_store::Blob;
+use wavegate_wave::{Code, Error, Result, limits};
 
 /// The work goes on to its end even if the future is dropped.
 pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(value) => value,
-        Err(failure) => std::panic::resume_unwind(failure.into_panic()),
-    }
+    joined(tokio::task::spawn_blocking(work).await)
+}
+
+/// A task's value, or its panic.
+pub fn joined<T>(outcome: Result<T, JoinError>) -> T {
+    outcome.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()))
+}
+
+pub async fn read(blob: Arc<Blob>) -> Result<Vec<u8>> {
+    run(move || std::fs::read(blob.path())).await.map_err(failed)
 }
 
 /// For computing whose time follows from a number of bytes: a little is done in place.

@@ -14,6 +14,7 @@ mod config;
 mod http;
 mod job;
 mod npy;
+mod queue;
 mod server;
 mod service;
 mod tenants;

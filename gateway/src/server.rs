@@ -10,16 +10,20 @@ use anyhow::{Context, anyhow};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use rustix::net::sockopt::set_tcp_user_timeout;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use wavegate_wave::limits;
 
 use crate::worker::Worker;
-use crate::{Service, http};
+use crate::{Service, http, queue};
 
 /// Connections that the kernel, and then each worker, holds until they are served.
 const BACKLOG: u32 = 4096;
+/// Some blocking work waits for other blocking work, so a pool that could fill could deadlock.
+/// What bounds the threads is each tenant's turns.
+const BLOCKING_THREADS: usize = 1 << 20;
 /// How long the rest of a refused body is read, so that its sender gets to see the refusal.
 const LINGER: Duration = Duration::from_secs(5);
 /// The pause after a failed `accept`, whose usual cause is a lack of descriptors.
@@ -38,7 +42,15 @@ impl Server {
         socket.bind(address).with_context(|| format!("cannot listen on {address}"))?;
         let start = |index| {
             let worker = Arc::new(Worker::new(index, service.clone())?);
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .max_blocking_threads(BLOCKING_THREADS)
+                .build()?;
+            if index == 0 {
+                // Before any request is served, so that every queued job has its task.
+                let _entered = runtime.enter();
+                runtime.spawn(queue::tend(worker.clone()));
+            }
             let (sender, connections) = mpsc::channel(BACKLOG as usize);
             let thread =
                 std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
@@ -107,6 +119,8 @@ async fn serve(
 ) -> std::io::Result<()> {
     let mut stream = TcpStream::from_std(stream)?;
     stream.set_nodelay(true)?;
+    // The kernel then closes a connection whose client has stopped reading.
+    set_tcp_user_timeout(&stream, limits::CLIENT_SILENCE.as_millis() as u32)?;
     {
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(limits::CLIENT_SILENCE);

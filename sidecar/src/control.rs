@@ -13,7 +13,7 @@ use wavegate_wave::{Code, Error, Result, limits};
 
 use crate::link::Link;
 use crate::plan::Plan;
-use crate::state::{Resident, State, thread_pool};
+use crate::state::{Resident, STACK_BYTES, State, thread_pool};
 use crate::survive;
 
 pub fn spawn(state: Arc<State>, socket: UnixStream) -> anyhow::Result<()> {
@@ -22,11 +22,20 @@ pub fn spawn(state: Arc<State>, socket: UnixStream) -> anyhow::Result<()> {
     std::thread::Builder::new().name("socket".into()).spawn(move || {
         while let Ok((Envelope { serial, body }, files)) = socket::receive(&socket) {
             let (state, replies) = (state.clone(), replies.clone());
-            pool.spawn_fifo(move || {
+            let compiles = matches!(body, Request::Quote(_) | Request::Prepare { .. });
+            let work = move || {
                 let reply = Envelope { serial, body: answer(&state, body, files) };
                 // If the gateway has gone, the loop around this sees it too.
                 _ = socket::send(&replies.lock(), &reply, &[]);
-            });
+            };
+            // No tenant waits behind another's compiling. The gateway bounds each one's threads.
+            if compiles {
+                let thread =
+                    std::thread::Builder::new().name("prepare".into()).stack_size(STACK_BYTES);
+                thread.spawn(work).expect("a thread starts");
+            } else {
+                pool.spawn_fifo(work);
+            }
         }
         // The gateway has gone.
         crate::vanish()

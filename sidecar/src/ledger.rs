@@ -6,12 +6,13 @@ use std::time::Instant;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use wavegate_device::Frame;
+use wavegate_device::{Device, Frame};
 use wavegate_wave::limits;
 
 use crate::plan::Plan;
 
 pub struct Ledger {
+    device: Arc<dyn Device>,
     budget_bytes: u64,
     charged_bytes: Arc<AtomicU64>,
     /// Frames between runs, by wave. They stay charged, and are freed when room is needed.
@@ -50,8 +51,8 @@ struct IdleFrame {
 }
 
 impl Ledger {
-    pub fn new(budget_bytes: u64) -> Self {
-        Self { budget_bytes, charged_bytes: Arc::default(), idle: Mutex::default() }
+    pub fn new(device: Arc<dyn Device>, budget_bytes: u64) -> Self {
+        Self { device, budget_bytes, charged_bytes: Arc::default(), idle: Mutex::default() }
     }
 
     pub fn budget_bytes(&self) -> u64 {
@@ -67,6 +68,7 @@ impl Ledger {
             let waves = idle.values_mut().filter(|frames| !frames.is_empty());
             waves.min_by_key(|frames| frames[0].since)?.remove(0);
         }
+        self.device.trim(self.budget_bytes - self.charged_bytes.load(Relaxed));
         Some(Charge { bytes, charged_bytes: self.charged_bytes.clone() })
     }
 

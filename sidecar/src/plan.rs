@@ -48,17 +48,27 @@ impl Plan {
         let allocated = outputs.filter(|&(output, _)| spec.allocates(output));
         let resident_output_bytes = allocated.map(|(_, ty)| ty.bytes() as u64).sum();
         let device = state.device.info().id;
-        let (room_bytes, whose) = match state.ledger.budget_bytes() {
-            budget if budget < spec.share.memory_bytes => (budget, "the device has"),
-            _ => (spec.share.memory_bytes, "the tenant's `memory_bytes` quota is"),
-        };
-        let fits = |frame_bytes: u64| match frame_bytes.saturating_add(resident_output_bytes) {
-            bytes if bytes <= room_bytes => Ok(()),
-            bytes => {
-                let detail =
-                    format!("the wave needs {bytes} bytes on {device}, and {whose} {room_bytes}");
-                Err(Error::new(Code::MemoryLimit, detail).within("wave"))
-            }
+        let operands = program.operands.iter().zip(&staging.operands);
+        let resident_operand_bytes: u64 =
+            operands.filter(|(_, staged)| !**staged).map(|(ty, _)| ty.bytes() as u64).sum();
+        let fits = |frame_bytes: u64| {
+            let bytes = frame_bytes.saturating_add(resident_output_bytes);
+            let needs = [
+                (bytes, spec.share.memory_bytes, "the tenant's `memory_bytes` quota is"),
+                (
+                    bytes.saturating_add(resident_operand_bytes),
+                    state.ledger.budget_bytes(),
+                    "the device has",
+                ),
+            ];
+            needs.iter().find(|(bytes, room, _)| bytes > room).map_or(
+                Ok(()),
+                |(bytes, room, whose)| {
+                    let detail =
+                        format!("the wave needs {bytes} bytes on {device}, and {whose} {room}");
+                    Err(Error::new(Code::MemoryLimit, detail).within("wave"))
+                },
+            )
         };
         let planner =
             Planner::new(state.device.routes(program, &staging), spec.candidate, device, fits)?;

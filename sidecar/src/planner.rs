@@ -87,6 +87,7 @@ impl Planner {
         device: DeviceId,
         fits: impl Fn(u64) -> Result<()>,
     ) -> Result<Self> {
+        fits(0)?;
         let Offer { mut routes, mut refused } = offer;
         let mut refuse = |route: &dyn Route, reason: &str| {
             refused

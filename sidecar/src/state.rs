@@ -11,6 +11,9 @@ use crate::batch::{Families, Prepared};
 use crate::ledger::{Charge, Ledger};
 use crate::link::Link;
 
+/// Drivers' compilers recurse as deeply as they would on a main thread.
+pub const STACK_BYTES: usize = 8 << 20;
+
 /// What the control threads and the dispatch thread share. Each lock is held only briefly.
 pub struct State {
     pub device: Arc<dyn Device>,
@@ -38,8 +41,8 @@ impl State {
         doorbell: Arc<Doorbell>,
     ) -> anyhow::Result<Self> {
         Ok(Self {
+            ledger: Ledger::new(device.clone(), setup.budget_bytes),
             device,
-            ledger: Ledger::new(setup.budget_bytes),
             tensors: Mutex::default(),
             plans: Mutex::default(),
             families: Families::default(),
@@ -57,6 +60,5 @@ impl State {
 
 pub fn thread_pool(name: &'static str, threads: usize) -> anyhow::Result<ThreadPool> {
     let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| name.into());
-    // Drivers' compilers recurse as deeply as they would on a main thread.
-    Ok(pool.stack_size(8 << 20).build()?)
+    Ok(pool.stack_size(STACK_BYTES).build()?)
 }

@@ -1,6 +1,7 @@
 //! The one owner of what spans sidecars: where each tensor is, each physical device's memory
 //! budget, and which sidecar gets a wave.
 
+mod allowance;
 mod device;
 mod link;
 mod per_sidecar;
@@ -22,6 +23,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use wavegate_protocol::Setup;
 
+pub use self::allowance::PlanAllowance;
 pub use self::device::Device;
 pub use self::placement::{Bid, Selector, Target};
 use self::port::Port;

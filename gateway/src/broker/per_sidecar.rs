@@ -33,6 +33,15 @@ impl<T: Send + Sync + 'static> PerSidecar<T> {
         entry.making.peek()?.as_ref().ok().cloned()
     }
 
+    /// Whether the making has begun.
+    pub fn has(&self, sidecar: &Sidecar) -> bool {
+        self.0.lock().iter().any(|entry| entry.serial == sidecar.serial)
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().clear();
+    }
+
     /// A failure is not remembered. The future must not own this, or neither would ever be freed.
     pub async fn get_or_make<F>(
         &self,

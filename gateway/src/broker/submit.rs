@@ -222,7 +222,12 @@ impl Order<'_> {
                 in_place: in_place.clone(),
                 candidate: self.target.candidate,
             };
-            Some(Variant::new(spec, self.wave.constants.clone()))
+            Some(Variant::new(
+                spec,
+                self.wave.constants.clone(),
+                signature.nodes,
+                self.tenant.plans.clone(),
+            ))
         };
         signature.variants.find(wanted, make).expect("it is made if it is not found")
     }

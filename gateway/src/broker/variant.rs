@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use futures_util::future::try_join_all;
+use tokio::sync::OwnedSemaphorePermit;
 use wavegate_protocol::{Answer, PlanId, PlanSpec, Quote, Request};
 use wavegate_wave::{Code, Result};
 
 use super::per_sidecar::PerSidecar;
 use super::sidecar::{Sidecar, unexpected};
 use super::tensor::Resident;
-use super::{Tensor, fresh_id};
+use super::{PlanAllowance, Tensor, fresh_id};
 
 /// A plan's runs are counted this far, which is as far as they matter to placement.
 pub const SETTLED_RUNS: u64 = 32;
@@ -19,6 +20,9 @@ pub const SETTLED_RUNS: u64 = 32;
 pub struct Variant {
     pub spec: PlanSpec,
     pub constants: Arc<[Arc<Tensor>]>,
+    /// The primitives that it lowers to.
+    pub nodes: usize,
+    allowance: Arc<PlanAllowance>,
     /// How often a device has been chosen for it.
     pub placements: AtomicU64,
     /// A refusal is remembered too.
@@ -67,16 +71,25 @@ impl Plan {
 }
 
 impl Variant {
-    pub fn new(spec: PlanSpec, constants: Arc<[Arc<Tensor>]>) -> Self {
+    pub fn new(
+        spec: PlanSpec,
+        constants: Arc<[Arc<Tensor>]>,
+        nodes: usize,
+        allowance: Arc<PlanAllowance>,
+    ) -> Self {
         let (placements, quotes, plans) = Default::default();
-        Self { spec, constants, placements, quotes, plans }
+        Self { spec, constants, nodes, allowance, placements, quotes, plans }
     }
 
     pub async fn quote(&self, sidecar: &Arc<Sidecar>) -> Result<Quote> {
+        if let Some(quote) = self.quotes.get(sidecar) {
+            return (*quote).clone();
+        }
+        let turn = self.allowance.turn().await;
         let ask = || {
             let (sidecar, spec) = (sidecar.clone(), self.spec.clone());
             async move {
-                match sidecar.ask(Request::Quote(spec), None, ()).await.and_then(into_quote) {
+                match sidecar.ask(Request::Quote(spec), None, turn).await.and_then(into_quote) {
                     Err(error) if error.code == Code::DeviceFailed => Err(error),
                     quote => Ok(Arc::new(quote)),
                 }
@@ -89,17 +102,34 @@ impl Variant {
         self.plans.get(sidecar)
     }
 
-    pub async fn plan(&self, sidecar: &Arc<Sidecar>) -> Result<Arc<Plan>> {
-        if let Some(plan) = self.prepared(sidecar) {
-            return Ok(plan);
-        } else if !self.constants.is_empty() {
+    pub fn forget_plans(&self) {
+        self.plans.clear();
+    }
+
+    pub async fn plan(self: &Arc<Self>, sidecar: &Arc<Sidecar>) -> Result<Arc<Plan>> {
+        match self.prepared(sidecar) {
+            Some(plan) => Ok(plan),
+            None => Box::pin(self.make_plan(sidecar)).await,
+        }
+    }
+
+    async fn make_plan(self: &Arc<Self>, sidecar: &Arc<Sidecar>) -> Result<Arc<Plan>> {
+        if !self.constants.is_empty() {
             // A wave that is refused must not have put its constants on the device.
             self.quote(sidecar).await?;
         }
+        let mut residents = Vec::new();
+        // Each load holds two descriptors, so a wave's thousands of constants go a few at a time.
+        for few in self.constants.chunks(16) {
+            residents
+                .extend(try_join_all(few.iter().map(|tensor| tensor.resident(sidecar))).await?);
+        }
+        let turn = self.allowance.turn().await;
+        if !self.plans.has(sidecar) {
+            self.allowance.make_room(self);
+        }
         self.plans
-            .get_or_make(sidecar, || {
-                prepare(sidecar.clone(), self.spec.clone(), self.constants.clone())
-            })
+            .get_or_make(sidecar, || prepare(sidecar.clone(), self.spec.clone(), residents, turn))
             .await
     }
 }
@@ -107,17 +137,13 @@ impl Variant {
 async fn prepare(
     sidecar: Arc<Sidecar>,
     spec: PlanSpec,
-    constants: Arc<[Arc<Tensor>]>,
+    residents: Vec<Arc<Resident>>,
+    turn: OwnedSemaphorePermit,
 ) -> Result<Arc<Plan>> {
-    let mut residents = Vec::new();
-    // Each load holds two descriptors, so a wave's thousands of constants go a few at a time.
-    for few in constants.chunks(16) {
-        residents.extend(try_join_all(few.iter().map(|tensor| tensor.resident(&sidecar))).await?);
-    }
     let constants = residents.iter().map(|resident| resident.id).collect();
     let handle = Arc::new(PlanHandle { id: PlanId(fresh_id()), sidecar, _constants: residents });
     let request = Request::Prepare { plan: handle.id, spec, constants };
-    let quote = into_quote(handle.sidecar.ask(request, None, handle.clone()).await?)?;
+    let quote = into_quote(handle.sidecar.ask(request, None, (handle.clone(), turn)).await?)?;
     Ok(Arc::new(Plan {
         handle,
         reserved_bytes: quote.reserved_bytes,

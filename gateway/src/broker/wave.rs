@@ -31,11 +31,13 @@ pub struct Signature {
     pub inputs: Vec<Input>,
     pub outputs: Vec<TensorType>,
     pub updates: Vec<InPlace>,
+    /// The primitives that it lowers to.
+    pub nodes: usize,
     pub variants: Recent<Variant, { limits::CACHED_VARIANTS }>,
 }
 
 /// What validation adds to a signature's inputs.
-type Findings = (Vec<TensorType>, Vec<InPlace>);
+type Findings = (Vec<TensorType>, Vec<InPlace>, usize);
 
 impl ReadyWave {
     pub fn new(linked: LinkedWave, constants: Arc<[Arc<Tensor>]>) -> Self {
@@ -98,11 +100,12 @@ impl ReadyWave {
 
     fn find(&self, inputs: &[Input], found: Option<Findings>) -> Option<Arc<Signature>> {
         let make = || {
-            let (outputs, updates) = found?;
+            let (outputs, updates, nodes) = found?;
             Some(Signature {
                 inputs: inputs.to_vec(),
                 outputs,
                 updates,
+                nodes,
                 variants: Recent::default(),
             })
         };
@@ -117,7 +120,16 @@ impl ReadyWave {
         let (linked, given) = (self.linked.clone(), inputs.to_vec());
         let validate = move || {
             let contract = Contract::validate(&linked, &given);
-            (contract.map(|contract| (contract.outputs().to_vec(), contract.updates())), turn)
+            (
+                contract.map(|contract| {
+                    (
+                        contract.outputs().to_vec(),
+                        contract.updates(),
+                        contract.program().nodes.len(),
+                    )
+                }),
+                turn,
+            )
         };
         let (found, _turn) = blocking::run(validate).await;
         Ok(self.find(inputs, Some(found?)).expect("it is made if it is not found"))

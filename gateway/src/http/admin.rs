@@ -1,11 +1,51 @@
+//! The operator's routes.
+
+use std::sync::Arc;
+
 use axum::body::Body;
-use axum::http::StatusCode;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{StatusCode, Uri};
 use axum::response::IntoResponse;
 use serde::Deserialize;
-use wavegate_wave::{Code, Error, json};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use wavegate_wave::json::parse_object;
+use wavegate_wave::{Code, Error, Result};
 
-use super::{Caller, Reply, body};
-use crate::tenants::QuotaFields;
+use super::page::{Page, query};
+use super::things::Named;
+use super::{Caller, Failure, Reply, body, json};
+use crate::blocking;
+use crate::tenants::{Amendment, QuotaFields, Tenant, Tenants};
+use crate::worker::Worker;
+
+/// A caller with the operator's token.
+pub struct Operator(Caller);
+
+impl FromRequestParts<Arc<Worker>> for Operator {
+    type Rejection = Failure;
+
+    async fn from_request_parts(
+        request: &mut Parts,
+        worker: &Arc<Worker>,
+    ) -> Result<Self, Failure> {
+        match Caller::from_request_parts(request, worker).await? {
+            caller if caller.tenant.is_operator() => Ok(Self(caller)),
+            _ => Err(Error::new(Code::Forbidden, "only the operator manages tenants").into()),
+        }
+    }
+}
+
+impl Operator {
+    /// The registry's calls block.
+    async fn manage<T: Send + 'static>(
+        self,
+        work: impl FnOnce(&Tenants) -> T + Send + 'static,
+    ) -> T {
+        blocking::run(move || work(self.0.tenants())).await
+    }
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a tenant object")]
@@ -14,13 +54,50 @@ struct NewTenant {
     quota: Option<QuotaFields>,
 }
 
-pub async fn create_tenant(caller: Caller, body: Body) -> Reply {
-    if !caller.tenant.is_operator() {
-        return Err(Error::new(Code::Forbidden, "only the operator manages tenants").into());
-    }
-    let NewTenant { name, quota } =
-        json::parse_object(&crate::decode_text(&body::read(body).await?)?)?;
-    let token = caller.tenants().create(name.clone(), quota.unwrap_or_default()).await?;
-    Ok((StatusCode::CREATED, super::json(serde_json::json!({"name": name, "token": token})))
-        .into_response())
+pub async fn create(operator: Operator, body: Body) -> Reply {
+    let NewTenant { name, quota } = parse(body).await?;
+    let create = move |tenants: &Tenants| {
+        tenants
+            .create(&name, quota.unwrap_or_default())
+            .map(|token| json!({"name": name, "token": token}))
+    };
+    Ok((StatusCode::CREATED, json(operator.manage(create).await?)).into_response())
+}
+
+pub async fn list(operator: Operator, uri: Uri) -> Reply {
+    let page: Page = query(&uri)?;
+    let tenants = operator.manage(Tenants::in_order).await;
+    let wanted = tenants
+        .iter()
+        .filter(|tenant| tenant.name.starts_with(&page.prefix) && tenant.name > page.after);
+    Ok(page.reply("tenants", wanted.map(|tenant| (&*tenant.name, describe(tenant)))))
+}
+
+pub async fn read(operator: Operator, Named { name, .. }: Named) -> Reply {
+    Ok(json(describe(&*operator.manage(move |tenants| tenants.named(&name)).await?)))
+}
+
+pub async fn amend(operator: Operator, Named { name, .. }: Named, body: Body) -> Reply {
+    let amendment: Amendment = parse(body).await?;
+    Ok(json(describe(&*operator.manage(move |tenants| tenants.amend(&name, amendment)).await?)))
+}
+
+pub async fn replace_token(operator: Operator, Named { name, .. }: Named) -> Reply {
+    let replace = move |tenants: &Tenants| {
+        tenants.replace_token(&name).map(|token| json!({"name": name, "token": token}))
+    };
+    Ok(json(operator.manage(replace).await?))
+}
+
+pub async fn delete(operator: Operator, Named { name, .. }: Named) -> Reply {
+    operator.manage(move |tenants| tenants.delete(&name)).await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+async fn parse<T: DeserializeOwned>(body: Body) -> Result<T> {
+    parse_object(&crate::decode_text(&body::read(body).await?)?)
+}
+
+fn describe(tenant: &Tenant) -> Value {
+    json!({"name": tenant.name, "suspended": tenant.terms().is_suspended, "usage": tenant.usage()})
 }

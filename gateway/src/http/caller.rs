@@ -3,10 +3,13 @@ use std::sync::Arc;
 use axum::extract::FromRequestParts;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
+use bytes::Bytes;
+use wavegate_store::Blob;
 use wavegate_wave::{Code, Error};
 
+use crate::blocking;
 use crate::job::Failure;
-use crate::tenants::{Tenant, Tenants, View};
+use crate::tenants::{Held, Tenant, Tenants, View};
 use crate::worker::Worker;
 
 /// The tenant whose token a request carries, and the worker that serves it.
@@ -18,6 +21,12 @@ pub struct Caller {
 impl Caller {
     pub fn tenants(&self) -> &Tenants {
         &self.worker.service.tenants
+    }
+
+    /// A blob of about this many bytes, for a reply.
+    pub async fn read(&self, blob: Arc<Blob>, bytes: u64) -> Result<Bytes, Error> {
+        let held = self.tenant.hold_reply(bytes as usize)?;
+        Ok(Held::attach(held, blocking::read(blob).await?))
     }
 
     pub fn view(&self) -> View {
@@ -45,6 +54,7 @@ impl FromRequestParts<Arc<Worker>> for Caller {
             .tenants
             .authenticate(token.trim_ascii())
             .ok_or_else(|| refuse("the token is not valid"))?;
+        tenant.check_active()?;
         Ok(Self { worker: worker.clone(), tenant })
     }
 }

@@ -4,7 +4,9 @@ mod admin;
 mod body;
 mod caller;
 mod jobs;
+mod page;
 mod problem;
+mod queue;
 mod status;
 mod stream;
 mod things;
@@ -32,10 +34,17 @@ pub fn router(worker: Arc<Worker>) -> Router {
     Router::new()
         .route("/healthz", get(status::health))
         .route("/readyz", get(status::readiness))
-        .route("/v1/jobs", post(jobs::run))
+        .route("/v1/jobs", post(jobs::run).get(queue::list))
+        .route("/v1/jobs/{id}", get(queue::read).delete(queue::cancel))
+        .route("/v1/jobs/{id}/events", get(queue::follow))
         .route("/v1/devices", get(status::devices))
         .route("/v1/usage", get(status::usage))
-        .route("/v1/admin/tenants", post(admin::create_tenant))
+        .route("/v1/admin/tenants", post(admin::create).get(admin::list))
+        .route(
+            "/v1/admin/tenants/{name}",
+            get(admin::read).patch(admin::amend).delete(admin::delete),
+        )
+        .route("/v1/admin/tenants/{name}/token", post(admin::replace_token))
         .merge(things::routes(Kind::Tensor))
         .merge(things::routes(Kind::Wave))
         .merge(things::routes(Kind::Module))

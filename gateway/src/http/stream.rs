@@ -4,6 +4,8 @@ use std::convert::Infallible;
 
 use axum::body::Body;
 use axum::http::{HeaderValue, header};
+use axum::response::Response;
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -16,7 +18,7 @@ pub const EVENT_STREAM: &str = "text/event-stream";
 /// The job runs as a task of its own, so that it meets its deadline even if the caller stops
 /// reading. Dropping the reply cancels it. `admitted` is kept until the last event has been taken.
 pub async fn follow(
-    job: impl Future<Output = Result<Vec<u8>, Failure>> + Send + 'static,
+    job: impl Future<Output = Result<Bytes, Failure>> + Send + 'static,
     mut events: mpsc::Receiver<Event>,
     admitted: impl Send + 'static,
 ) -> Reply {
@@ -39,7 +41,11 @@ pub async fn follow(
             Body::from_stream(frames.map(Ok::<_, Infallible>))
         }
     };
-    let mut response = typed(EVENT_STREAM, body);
+    Ok(reply(body))
+}
+
+pub fn reply(events: Body) -> Response {
+    let mut response = typed(EVENT_STREAM, events);
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    Ok(response)
+    response
 }

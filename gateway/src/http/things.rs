@@ -5,21 +5,20 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::body::Body;
-use axum::extract::{FromRequestParts, Path, Query};
+use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use axum::http::{HeaderName, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use bytes::Bytes;
-use serde::Deserialize;
 use serde_json::{Value, json};
-use wavegate_wave::json::write_tensor;
+use wavegate_wave::json::{text_bytes, write_tensor};
 use wavegate_wave::{Code, Error, Result, limits};
 
-use super::{Caller, Reply, json, typed, upload};
+use super::{Caller, Reply, json, page, typed, upload};
 use crate::broker::Tensor;
 use crate::job::Failure;
-use crate::tenants::{Change, Content, Kind, Module, Precondition, Thing};
+use crate::tenants::{Change, Content, Held, Kind, Module, Precondition, Thing};
 use crate::worker::Worker;
 use crate::{blocking, npy};
 
@@ -101,25 +100,30 @@ async fn read(kind: Kind, caller: Caller, named: Named) -> Reply {
     }
     let (blob, media_type) = match &thing.content {
         Content::Tensor(tensor) if named.wants_npy => {
-            return Ok((etag, tensor_as_npy(tensor).await?).into_response());
+            return Ok((etag, tensor_as_npy(&caller, tensor).await?).into_response());
         }
-        Content::Tensor(tensor) => return Ok((etag, tensor_as_json(tensor).await?).into_response()),
+        Content::Tensor(tensor) => {
+            return Ok((etag, tensor_as_json(&caller, tensor).await?).into_response());
+        }
         Content::Wave(json) => (json.clone(), "application/json"),
         Content::Module(Module { component, .. }) => (component.clone(), "application/wasm"),
+        Content::Job(..) => unreachable!("jobs have routes of their own"),
     };
-    let bytes =
-        blocking::run(move || std::fs::read(blob.path())).await.map_err(blocking::failed)?;
+    let bytes = caller.read(blob, thing.bytes).await?;
     Ok((etag, typed(media_type, bytes)).into_response())
 }
 
-async fn tensor_as_npy(tensor: &Tensor) -> Result<Response> {
-    let parts = [Bytes::from(npy::header(tensor.ty())?), tensor.bytes().await?];
+async fn tensor_as_npy(caller: &Caller, tensor: &Tensor) -> Result<Response> {
+    // A stored tensor is sent from its file's pages, and a kept one from a copy.
+    let held =
+        caller.tenant.hold_reply(if tensor.blob().is_some() { 0 } else { tensor.ty().bytes() })?;
+    let parts = [Bytes::from(npy::header(tensor.ty())?), Held::attach(held, tensor.bytes().await?)];
     let length = [(header::CONTENT_LENGTH, parts.iter().map(Bytes::len).sum::<usize>())];
     let body = Body::from_stream(futures_util::stream::iter(parts.map(Ok::<_, Infallible>)));
     Ok((length, typed(NPY, body)).into_response())
 }
 
-async fn tensor_as_json(tensor: &Tensor) -> Result<Response> {
+async fn tensor_as_json(caller: &Caller, tensor: &Tensor) -> Result<Response> {
     let ty = tensor.ty().clone();
     if ty.bytes() > limits::REPLY_TENSOR_BYTES {
         let detail = format!(
@@ -128,34 +132,17 @@ async fn tensor_as_json(tensor: &Tensor) -> Result<Response> {
         );
         return Err(Error::new(Code::LimitExceeded, detail));
     }
+    let held = caller.tenant.hold_reply(text_bytes(&ty))?;
     let (bytes, mut json) = (tensor.bytes().await?, Vec::new());
     let write = move || {
         write_tensor(&ty, &bytes, &mut json);
-        typed("application/json", json)
+        typed("application/json", Held::attach(held, json))
     };
     Ok(blocking::run_sized(tensor.ty().bytes(), write).await)
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Page {
-    prefix: String,
-    after: String,
-    limit: Option<std::num::NonZero<usize>>,
-}
-
 async fn list(kind: Kind, caller: Caller, uri: Uri) -> Reply {
-    let page = Query::<Page>::try_from_uri(&uri);
-    let Query(page) = page.map_err(|rejection| {
-        Error::new(Code::BadRequest, Error::excerpt(&rejection.body_text()))
-    })?;
-    let limit = page.limit.map_or(limits::PAGE_ITEMS, |limit| limit.get().min(limits::PAGE_ITEMS));
-    let view = caller.view();
-    let mut things = view.list(kind, &page.prefix, &page.after);
-    let items: Vec<_> =
-        things.by_ref().take(limit).map(|(name, thing)| describe(name, thing)).collect();
-    let next = things.next().and(items.last()).map(|last| &last["name"]);
-    Ok(json(json!({format!("{kind}s"): items, "next": next})))
+    page::of_things(kind, &caller, &uri, describe)
 }
 
 fn describe(name: &str, thing: &Thing) -> Value {

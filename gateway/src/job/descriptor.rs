@@ -100,7 +100,7 @@ impl Job {
         let selector = selector.map_err(|error| error.within("device"))?;
         let target = worker.service.broker.target(selector, descriptor.candidate)?;
         let view = worker.service.tenants.view(&tenant);
-        let program = descriptor.program(&worker, &tenant, &view).await?;
+        let program = descriptor.program(&worker, &tenant, &view, deadline).await?;
         let inputs = descriptor.inputs(&program, &worker, &view)?;
         let writes = descriptor.writes(&program, &tenant)?;
         Ok(Self {
@@ -119,7 +119,7 @@ impl Job {
 
 impl Descriptor<'_> {
     fn timeout(&self, tenant: &Tenant) -> Result<Duration> {
-        let most = Duration::from_millis(tenant.quota.max_timeout_ms);
+        let most = Duration::from_millis(tenant.terms().quota.max_timeout_ms);
         match self.limits.timeout_ms.map(|timeout_ms| Duration::from_millis(timeout_ms.get())) {
             None => Ok(limits::DEFAULT_TIMEOUT.min(most)),
             Some(timeout) if timeout <= most => Ok(timeout),
@@ -135,6 +135,7 @@ impl Descriptor<'_> {
         worker: &Arc<Worker>,
         tenant: &Arc<Tenant>,
         view: &View,
+        deadline: Instant,
     ) -> Result<Program> {
         match (&self.wave, &self.module) {
             (Some(_), None) if self.args.is_some() => Err(Error::new(
@@ -142,11 +143,12 @@ impl Descriptor<'_> {
                 "`args` is for a module, and a wave has only `inputs`",
             )
             .within("args")),
-            (Some(wave), None) => tenant
-                .wave(view, wave)
-                .await
-                .map(Program::Wave)
-                .map_err(|error| error.within("wave")),
+            (Some(wave), None) => {
+                super::within(deadline, "its wave to be checked", tenant.wave(view, wave))
+                    .await?
+                    .map(Program::Wave)
+                    .map_err(|error| error.within("wave"))
+            }
             (None, Some(module)) => {
                 let code = Box::pin(worker.service.tenants.code(tenant, view, module)).await;
                 let guest = worker.guest(code.map_err(|error| error.within("module"))?).await?;

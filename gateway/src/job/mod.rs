@@ -10,6 +10,7 @@ mod result;
 mod trace;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use wavegate_sandbox::{Limits, Outcome};
@@ -19,7 +20,7 @@ use self::descriptor::{Job, Program};
 pub use self::events::{Event, Listener, frame};
 use self::host::JobHost;
 use crate::blocking;
-use crate::tenants::Tenant;
+use crate::tenants::{Change, Held, Tenant};
 use crate::worker::Worker;
 
 /// An error, and what the job's guest had logged by then.
@@ -34,21 +35,36 @@ impl From<Error> for Failure {
     }
 }
 
-/// Runs a descriptor, and gives the JSON of its result.
+/// A job that has run. It has no effect until its writes are committed.
+pub struct Success {
+    pub json: Bytes,
+    pub writes: Vec<Change>,
+}
+
+async fn read(worker: &Arc<Worker>, tenant: &Arc<Tenant>, body: Bytes) -> Result<Job, Error> {
+    if body.len() <= limits::INLINE_WORK_BYTES {
+        return Job::read(worker.clone(), tenant.clone(), &body).await;
+    }
+    let (turn, worker, tenant) = (tenant.admit_decode().await, worker.clone(), tenant.clone());
+    blocking::run(move || (blocking::wait(Job::read(worker, tenant, &body)), turn)).await.0
+}
+
+/// Finds what is wrong with a descriptor, as far as that shows without running it.
+pub async fn check(worker: &Arc<Worker>, tenant: &Arc<Tenant>, body: Bytes) -> Result<(), Error> {
+    read(worker, tenant, body).await.map(drop)
+}
+
+/// Runs a descriptor. A job that has no id yet gets a random one.
 pub async fn run(
     worker: &Arc<Worker>,
     tenant: &Arc<Tenant>,
     body: Bytes,
+    id: Option<String>,
     listener: Option<Arc<Listener>>,
-) -> Result<Vec<u8>, Failure> {
-    let (bytes, worker, tenant) = (body.len(), worker.clone(), tenant.clone());
-    let read = async move { Job::read(worker, tenant, &body).await };
-    let job = match bytes <= limits::INLINE_WORK_BYTES {
-        true => read.await?,
-        false => blocking::run(|| blocking::wait(read)).await?,
-    };
-    let job = Arc::new(job);
-    let mut outcome = attempt(&job, &listener).await;
+) -> Result<Success, Failure> {
+    let job = Arc::new(read(worker, tenant, body).await?);
+    let id = id.unwrap_or_else(|| hex::encode(fastrand::u128(..).to_le_bytes()));
+    let mut outcome = attempt(&job, &id, &listener).await;
     // A job's writes commit only at its end, so one whose sidecar died can be run again. But what
     // it has emitted cannot be taken back.
     if outcome
@@ -56,28 +72,52 @@ pub async fn run(
         .is_err_and(|failure| matches!(failure.error.code, Code::DeviceFailed | Code::TensorLost))
         && !listener.as_ref().is_some_and(|listener| listener.has_emitted())
     {
-        outcome = Box::pin(attempt(&job, &listener)).await;
+        outcome = Box::pin(attempt(&job, &id, &listener)).await;
     }
     outcome
 }
 
-async fn attempt(job: &Arc<Job>, listener: &Option<Arc<Listener>>) -> Result<Vec<u8>, Failure> {
+async fn attempt(
+    job: &Arc<Job>,
+    id: &str,
+    listener: &Option<Arc<Listener>>,
+) -> Result<Success, Failure> {
     let sandbox = &job.worker.sandbox;
     let guest = match &job.program {
         Program::Wave(_) => sandbox.runner(),
         Program::Module { guest, .. } => guest,
     };
+    let _turn = within(job.deadline, "a sandbox", job.tenant.admit_guest(job.worker.index)).await?;
     let limits = Limits { deadline: job.deadline, memory_bytes: limits::GUEST_MEMORY_BYTES };
     let Outcome { mut host, result, guest_ns, log } =
         sandbox.run(guest, JobHost::new(job.clone(), listener.clone()), limits).await;
     job.tenant.meter(job.worker.index).count_guest(guest_ns);
     let deliver = async {
         let value = result?;
-        let outputs = job.deliver(&host.finish().await?).await?;
+        let handles = host.finish().await?;
+        let held = job
+            .tenant
+            .hold_reply(job.reply_bytes(&handles) + value.as_ref().map_or(0, String::len))?;
+        let (outputs, writes) = job.deliver(&handles).await?;
         let (device_time, traces) = (host.device_time, job.explain.then_some(&host.traces[..]));
-        Ok(result::write(outputs, result::Rest { value, log: &log, device_time, guest_ns, traces })
-            .await)
+        let rest = result::Rest { id, value, log: &log, device_time, guest_ns, traces };
+        Ok(Success { json: Held::attach(held, result::write(outputs, rest).await), writes })
     };
     let delivered = deliver.await;
     delivered.map_err(|error| Failure { error, log })
+}
+
+/// Waits for something, as long as the job's deadline allows.
+async fn within<T>(
+    deadline: Instant,
+    what: &str,
+    wait: impl Future<Output = T>,
+) -> Result<T, Error> {
+    let late = |_| {
+        Error::new(
+            Code::DeadlineExceeded,
+            format!("the job's timeout passed while it waited for {what}"),
+        )
+    };
+    tokio::time::timeout_at(deadline.into(), wait).await.map_err(late)
 }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use wavegate_wave::json::text_bytes;
 use wavegate_wave::{Code, Error, Result, TensorType, limits};
 
 use super::descriptor::{Job, Write};
 use super::host::Handle;
 use crate::blocking;
 use crate::broker::Tensor;
-use crate::tenants::{Change, Kind, Precondition, Thing, check_keep};
+use crate::tenants::{Change, Kind, Thing, check_keep};
 
 pub struct Output {
     pub name: String,
@@ -57,8 +58,17 @@ impl Job {
         Ok(())
     }
 
-    /// Nothing can fail after the commit, so a job that fails has written nothing.
-    pub async fn deliver(&self, handles: &[(String, Handle)]) -> Result<Vec<Output>> {
+    /// A bound on the text of the outputs that are returned.
+    pub fn reply_bytes(&self, handles: &[(String, Handle)]) -> usize {
+        let returned = handles.iter().filter(|(name, _)| self.write_of(name).is_none());
+        returned.map(|(_, handle)| text_bytes(handle.tensor.ty())).sum()
+    }
+
+    /// Also gives the job's writes, which have no effect until they are committed.
+    pub async fn deliver(
+        &self,
+        handles: &[(String, Handle)],
+    ) -> Result<(Vec<Output>, Vec<Change>)> {
         self.check_outputs(handles.iter().map(|(name, handle)| (&**name, handle.tensor.ty())))?;
         let mut outputs = Vec::with_capacity(handles.len());
         for (name, Handle { tensor, .. }) in handles {
@@ -68,28 +78,28 @@ impl Job {
             };
             outputs.push(Output { name: name.clone(), ty: tensor.ty().clone(), fate });
         }
-        if !self.writes.is_empty() {
-            Box::pin(self.commit(handles)).await?;
-        }
-        Ok(outputs)
+        let writes = if self.writes.is_empty() {
+            Vec::new()
+        } else {
+            Box::pin(self.changes(handles)).await?
+        };
+        Ok((outputs, writes))
     }
 
-    async fn commit(&self, handles: &[(String, Handle)]) -> Result<()> {
+    async fn changes(&self, handles: &[(String, Handle)]) -> Result<Vec<Change>> {
         let mut changes = Vec::new();
         for write in &self.writes {
             let tensor =
                 &handles[write.position(handles.iter().map(|(name, _)| &**name))?].1.tensor;
             let tensor =
                 if write.is_saved { self.save(tensor).await? } else { tensor.unsaved().await? };
-            let thing = Some(Thing::of_tensor(tensor));
-            changes.push(Change {
-                kind: Kind::Tensor,
-                name: write.name.clone(),
-                thing,
-                precondition: Precondition::default(),
-            });
+            changes.push(Change::new(
+                Kind::Tensor,
+                write.name.clone(),
+                Some(Thing::of_tensor(tensor)),
+            ));
         }
-        self.worker.service.tenants.commit(&self.tenant, changes).await.map(drop)
+        Ok(changes)
     }
 
     async fn save(&self, tensor: &Arc<Tensor>) -> Result<Arc<Tensor>> {

@@ -9,6 +9,7 @@ use super::trace::WaveTrace;
 use crate::blocking;
 
 pub struct Rest<'a> {
+    pub id: &'a str,
     /// A module's own JSON.
     pub value: Option<String>,
     pub log: &'a str,
@@ -31,7 +32,9 @@ struct Trace<'a> {
 pub async fn write(outputs: Vec<Output>, rest: Rest<'_>) -> Vec<u8> {
     let returned = outputs.iter().filter(|output| matches!(output.fate, Fate::Returned(_)));
     let bytes = returned.map(|output| output.ty.bytes()).sum();
-    let mut json = blocking::run_sized(bytes, move || write_start(&outputs, bytes)).await;
+    let mut json = Vec::with_capacity(256 + 4 * bytes);
+    append(&mut json, br#"{"id":"#, rest.id);
+    let mut json = blocking::run_sized(bytes, move || write_outputs(json, &outputs)).await;
     if let Some(value) = rest.value {
         json.extend_from_slice(br#","result":"#);
         json.extend_from_slice(value.as_bytes());
@@ -51,13 +54,8 @@ pub async fn write(outputs: Vec<Output>, rest: Rest<'_>) -> Vec<u8> {
     json
 }
 
-/// The result as far as the end of its outputs, which have `bytes` to return.
-fn write_start(outputs: &[Output], bytes: usize) -> Vec<u8> {
-    let (mut json, mut id) = (Vec::with_capacity(256 + 4 * bytes), [0; 32]);
-    hex::encode_to_slice(fastrand::u128(..).to_le_bytes(), &mut id).expect("a byte has two digits");
-    json.extend_from_slice(br#"{"id":""#);
-    json.extend_from_slice(&id);
-    json.extend_from_slice(br#"","status":"succeeded","outputs":{"#);
+fn write_outputs(mut json: Vec<u8>, outputs: &[Output]) -> Vec<u8> {
+    json.extend_from_slice(br#","status":"succeeded","outputs":{"#);
     for (index, Output { name, ty, fate }) in outputs.iter().enumerate() {
         append(&mut json, if index == 0 { b"" } else { b"," }, name);
         json.push(b':');

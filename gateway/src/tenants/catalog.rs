@@ -18,6 +18,8 @@ use crate::broker::Tensor;
 #[derive(Clone, Default)]
 pub struct Catalog {
     things: [OrdMap<String, Arc<Thing>>; Kind::VARIANTS.len()],
+    /// Jobs' ids, by their idempotency keys.
+    job_keys: imbl::HashMap<String, String>,
     pub stored_bytes: u64,
     /// Rises with every change.
     generation: u64,
@@ -46,12 +48,33 @@ impl Catalog {
         let things = &mut self.things[kind as usize];
         self.generation += 1;
         self.stored_bytes += thing.as_ref().map_or(0, |thing| thing.bytes);
+        let key = thing.as_ref().and_then(|thing| thing.idempotency_key()).cloned();
         let old = match thing {
             Some(thing) => things.insert(name.to_owned(), thing),
             None => things.remove(name),
         };
         self.stored_bytes -= old.as_ref().map_or(0, |old| old.bytes);
+        if let Some(old_key) = old.as_ref().and_then(|old| old.idempotency_key()) {
+            self.job_keys.remove(old_key);
+        }
+        self.job_keys.extend(key.map(|key| (key, name.to_owned())));
         old
+    }
+
+    /// Refuses a job whose idempotency key another has.
+    pub fn check_key(&self, id: &str, thing: Option<&Thing>) -> Result<()> {
+        match thing.and_then(Thing::idempotency_key).and_then(|key| self.job_keys.get(key)) {
+            Some(other) if other != id => {
+                Err(Error::new(Code::Conflict, format!("job {other} has this key")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (Kind, &String, &Arc<Thing>)> {
+        let kinds = Kind::VARIANTS.iter().zip(&self.things);
+        kinds
+            .flat_map(|(&kind, things)| things.iter().map(move |(name, thing)| (kind, name, thing)))
     }
 
     pub fn len(&self) -> usize {
@@ -101,6 +124,10 @@ impl View {
         let start = if after < prefix { Bound::Included(prefix) } else { Bound::Excluded(after) };
         let things = self.things(kind, prefix).range::<_, str>((start, Bound::Unbounded));
         things.take_while(move |(name, _)| name.starts_with(prefix))
+    }
+
+    pub fn job_with_key(&self, key: &str) -> Option<&String> {
+        self.own.job_keys.get(key)
     }
 
     pub fn stored_bytes(&self) -> u64 {

@@ -26,10 +26,17 @@ pub struct Precondition {
 }
 
 impl Precondition {
+    /// That nothing has replaced a thing.
+    pub fn still(thing: &Thing) -> Self {
+        Self { matches: Some(thing.etag()), matches_none: None }
+    }
+
     pub fn check(&self, current: Option<&Arc<Thing>>) -> Result<()> {
         let names = |tags: &String| {
             current.is_some_and(|thing| {
-                tags.split(',').map(str::trim).any(|tag| tag == "*" || tag == thing.etag())
+                tags.split(',')
+                    .map(|tag| tag.trim().trim_start_matches("W/"))
+                    .any(|tag| tag == "*" || tag == thing.etag())
             })
         };
         let header = if !self.matches.as_ref().is_none_or(names) {
@@ -60,7 +67,7 @@ impl Tenant {
 
     /// Whether the tenant may have this much stored.
     pub fn check_stored_bytes(&self, bytes: u64) -> Result<()> {
-        match self.quota.stored_bytes {
+        match self.terms().quota.stored_bytes {
             limit if bytes <= limit => Ok(()),
             limit => {
                 let detail = format!(
@@ -77,9 +84,13 @@ impl Tenants {
     /// if the future is dropped.
     pub async fn commit(&self, tenant: &Arc<Tenant>, changes: Vec<Change>) -> Result<bool> {
         let alone = tenant.committing.clone().lock_owned().await;
+        if *alone {
+            return Err(Error::new(Code::Unauthorized, "the operator has deleted this tenant"));
+        }
         let before = tenant.catalog.load_full();
         let (mut after, mut records, mut replaced) = (Catalog::clone(&before), Vec::new(), false);
         for change in &changes {
+            after.check_key(&change.name, change.thing.as_deref())?;
             let old = after.set(change.kind, &change.name, change.thing.clone());
             change.check(old.as_ref())?;
             records.extend(change.records(&tenant.name, old.as_deref()));
@@ -97,7 +108,7 @@ impl Tenants {
         }
 
         let readers = match changes.iter().any(|change| change.name.starts_with(SHARED)) {
-            true => self.by_token.load().values().cloned().collect(),
+            true => self.all(),
             false => vec![tenant.clone()],
         };
         let (store, writer, operator) = (self.store.clone(), tenant.clone(), self.operator.clone());
@@ -131,7 +142,7 @@ impl Tenants {
         let owner = if name.starts_with(SHARED) { &self.operator } else { tenant };
         let compile = || self.compiler.clone().compile(&owner.name, module.component.clone());
         let code = module.code.get_or_try_init(compile).await?;
-        let precondition = Precondition { matches: Some(thing.etag()), matches_none: None };
+        let precondition = Precondition::still(thing);
         let change = Change {
             kind: Kind::Module,
             name: name.to_owned(),
@@ -145,9 +156,13 @@ impl Tenants {
 }
 
 impl Change {
+    pub fn new(kind: Kind, name: String, thing: Option<Arc<Thing>>) -> Self {
+        Self { kind, name, thing, precondition: Precondition::default() }
+    }
+
     fn check(&self, old: Option<&Arc<Thing>>) -> Result<()> {
         match &self.thing {
-            Some(new) => check_keep(&self.name, new.blob().is_some(), old)?,
+            Some(new) => check_keep(&self.name, new.is_saved(), old)?,
             None if old.is_none() => return Err(not_found(self.kind, &self.name)),
             None => {}
         }
@@ -155,10 +170,14 @@ impl Change {
     }
 
     /// None where only kept tensors are involved.
-    fn records(&self, tenant: &str, old: Option<&Thing>) -> Vec<(String, Option<Record>)> {
+    pub(super) fn records(
+        &self,
+        tenant: &str,
+        old: Option<&Thing>,
+    ) -> Vec<(String, Option<Record>)> {
         let new = self.thing.as_deref();
         let mut records = Vec::new();
-        if new.or(old).is_some_and(|thing| thing.blob().is_some()) {
+        if new.or(old).is_some_and(Thing::is_saved) {
             records.push((thing::key(tenant, self.kind, &self.name), new.and_then(Thing::record)));
         }
         if self.kind == Kind::Module {
@@ -170,7 +189,7 @@ impl Change {
 
 /// An unsaved tensor never takes the place of a saved one, since a crash would then lose both.
 pub fn check_keep(name: &str, is_saved: bool, old: Option<&Arc<Thing>>) -> Result<()> {
-    if is_saved || old.is_none_or(|old| old.blob().is_none()) {
+    if is_saved || old.is_none_or(|old| !old.is_saved()) {
         return Ok(());
     }
     let detail = format!("{name:?} is stored, and `keep` would put an unsaved tensor in its place");

@@ -41,9 +41,8 @@ impl Meter {
         self.guest_ns.fetch_add(guest_ns, Relaxed);
     }
 
-    pub fn count_job(&self, failed: bool) {
-        self.jobs.fetch_add(1, Relaxed);
-        self.failed_jobs.fetch_add(failed.into(), Relaxed);
+    pub fn begin_job(&self) -> CountedJob<'_> {
+        CountedJob { meter: self, failed: true }
     }
 
     pub fn total(meters: &[Arc<Self>]) -> Metered {
@@ -69,5 +68,24 @@ impl Reserved {
 impl Drop for Reserved {
     fn drop(&mut self) {
         self.meter.reserved_bytes.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+/// A job that is counted when this is dropped: as failed, however it ended, unless it succeeded.
+pub struct CountedJob<'a> {
+    meter: &'a Meter,
+    failed: bool,
+}
+
+impl CountedJob<'_> {
+    pub fn succeed(mut self) {
+        self.failed = false;
+    }
+}
+
+impl Drop for CountedJob<'_> {
+    fn drop(&mut self) {
+        self.meter.jobs.fetch_add(1, Relaxed);
+        self.meter.failed_jobs.fetch_add(self.failed.into(), Relaxed);
     }
 }

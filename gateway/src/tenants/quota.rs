@@ -38,16 +38,26 @@ pub struct QuotaFields {
 }
 
 impl QuotaFields {
-    /// Fills in what is missing from `defaults`, and then with the built-in values.
-    pub fn over(self, defaults: Self) -> Quota {
-        let max_timeout_ms =
-            self.max_timeout_ms.or(defaults.max_timeout_ms).map_or(300_000, NonZero::get);
+    /// Fills in what is missing from `others`.
+    pub(super) fn or(self, others: Self) -> Self {
+        Self {
+            memory_bytes: self.memory_bytes.or(others.memory_bytes),
+            stored_bytes: self.stored_bytes.or(others.stored_bytes),
+            concurrent_jobs: self.concurrent_jobs.or(others.concurrent_jobs),
+            max_timeout_ms: self.max_timeout_ms.or(others.max_timeout_ms),
+            weight: self.weight.or(others.weight),
+        }
+    }
+
+    /// Fills in what is missing with the built-in values.
+    pub(super) fn complete(self) -> Quota {
+        let max_timeout_ms = self.max_timeout_ms.map_or(300_000, NonZero::get);
         Quota {
-            memory_bytes: self.memory_bytes.or(defaults.memory_bytes).unwrap_or(4 * GIB),
-            stored_bytes: self.stored_bytes.or(defaults.stored_bytes).unwrap_or(8 * GIB),
-            concurrent_jobs: self.concurrent_jobs.or(defaults.concurrent_jobs).unwrap_or(512),
+            memory_bytes: self.memory_bytes.unwrap_or(4 * GIB),
+            stored_bytes: self.stored_bytes.unwrap_or(8 * GIB),
+            concurrent_jobs: self.concurrent_jobs.unwrap_or(512),
             max_timeout_ms: max_timeout_ms.min(UNLIMITED.max_timeout_ms),
-            weight: self.weight.or(defaults.weight).map_or(1, NonZero::get),
+            weight: self.weight.map_or(1, NonZero::get),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A stored tensor, wave or module, and the records that it is saved as.
+//! A stored tensor, wave, module or async job, and the records that it is saved as.
 
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use wavegate_store::{Blob, Record};
 use wavegate_wave::{Dtype, Shape, TensorType};
 
 use crate::broker::Tensor;
+use crate::queue::JobState;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "lowercase")]
@@ -16,6 +17,7 @@ pub enum Kind {
     Tensor,
     Wave,
     Module,
+    Job,
 }
 
 pub struct Thing {
@@ -32,6 +34,8 @@ pub enum Content {
     /// Its JSON.
     Wave(Arc<Blob>),
     Module(Module),
+    /// With its descriptor until it ends, and then its result or problem, if it has one.
+    Job(JobState, Option<Arc<Blob>>),
 }
 
 pub struct Module {
@@ -47,6 +51,8 @@ struct Saved {
     bytes: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     tensor: Option<(Dtype, Shape)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    job: Option<JobState>,
 }
 
 impl Thing {
@@ -63,22 +69,43 @@ impl Thing {
         format!("\"{:032x}\"", self.version)
     }
 
-    /// `None` for a kept tensor.
+    /// # Panics
+    /// If it is not a job.
+    pub fn job(&self) -> &JobState {
+        match &self.content {
+            Content::Job(state, _) => state,
+            _ => unreachable!("each kind has a map of its own"),
+        }
+    }
+
+    pub(super) fn idempotency_key(&self) -> Option<&String> {
+        let Content::Job(state, _) = &self.content else { return None };
+        state.idempotency_key.as_ref()
+    }
+
+    /// False for a kept tensor.
+    pub fn is_saved(&self) -> bool {
+        !matches!(&self.content, Content::Tensor(tensor) if tensor.blob().is_none())
+    }
+
     pub fn blob(&self) -> Option<&Arc<Blob>> {
         match &self.content {
             Content::Tensor(tensor) => tensor.blob(),
             Content::Wave(blob) | Content::Module(Module { component: blob, .. }) => Some(blob),
+            Content::Job(_, blob) => blob.as_ref(),
         }
     }
 
     pub(super) fn record(&self) -> Option<Record> {
-        let tensor = match &self.content {
-            Content::Tensor(tensor) => Some(tensor.ty().clone().into()),
-            _ => None,
+        let (tensor, job) = match &self.content {
+            Content::Tensor(tensor) => (Some(tensor.ty().clone().into()), None),
+            Content::Job(state, _) => (None, Some(state.clone())),
+            Content::Wave(_) | Content::Module(_) => (None, None),
         };
-        let blob = Some(self.blob()?.clone());
-        let saved = Saved { version: format!("{:032x}", self.version), bytes: self.bytes, tensor };
-        Some(Record { value: serde_json::to_string(&saved).expect("it is plain data"), blob })
+        let saved =
+            Saved { version: format!("{:032x}", self.version), bytes: self.bytes, tensor, job };
+        let value = serde_json::to_string(&saved).expect("it is plain data");
+        self.is_saved().then(|| Record { value, blob: self.blob().cloned() })
     }
 
     /// A module's second record, whose value names the engine that its code is for.
@@ -95,18 +122,19 @@ impl Thing {
         record: Record,
         code: Option<Record>,
     ) -> anyhow::Result<Self> {
-        let Saved { version, bytes, tensor } = serde_json::from_str(&record.value)?;
-        let blob = record.blob.context("it has no blob")?;
+        let Saved { version, bytes, tensor, job } = serde_json::from_str(&record.value)?;
+        let blob = record.blob.context("it has no blob");
         let content = match kind {
             Kind::Tensor => {
                 let ty = TensorType::try_from(tensor.context("it has no type")?)?;
-                Content::Tensor(Arc::new(Tensor::stored(ty, blob)))
+                Content::Tensor(Arc::new(Tensor::stored(ty, blob?)))
             }
-            Kind::Wave => Content::Wave(blob),
+            Kind::Wave => Content::Wave(blob?),
+            Kind::Job => Content::Job(job.context("it has no state")?, blob.ok()),
             Kind::Module => {
                 let code = code.filter(|code| code.value == wavegate_sandbox::engine_version());
                 Content::Module(Module {
-                    component: blob,
+                    component: blob?,
                     code: OnceCell::new_with(code.and_then(|code| code.blob)),
                 })
             }

@@ -34,6 +34,8 @@ struct Entry {
     uses: Vec<(Kind, String, u128)>,
     /// The generations of a view that is known to show those.
     checked_at: (u64, u64),
+    /// Since the cache was last swept.
+    is_used: bool,
     /// Its JSON, that of the waves it calls, and its kernels' code.
     text_bytes: usize,
 }
@@ -55,6 +57,7 @@ impl WaveCache {
     fn get(&self, key: Key, view: &View) -> Option<Arc<ReadyWave>> {
         let mut entries = self.entries.lock();
         let entry = entries.to_back(&key)?;
+        entry.is_used = true;
         entry.fits(view).then(|| entry.wave.clone())
     }
 
@@ -67,6 +70,10 @@ impl WaveCache {
         }
     }
 
+    pub fn clear(&self) {
+        self.entries.lock().clear();
+    }
+
     /// Lets go of the waves that hold tensors which have been replaced or deleted.
     pub fn forget_stale(&self, view: &View) {
         self.entries.lock().retain(|_, entry| entry.fits(view));
@@ -74,6 +81,11 @@ impl WaveCache {
 }
 
 impl Tenant {
+    /// Frees the plans and inline constants of the waves that no job has used since the last call.
+    pub fn forget_idle_waves(&self) {
+        self.waves.entries.lock().retain(|_, entry| std::mem::take(&mut entry.is_used));
+    }
+
     /// Pointers in errors are relative to the wave.
     pub async fn wave(self: &Arc<Self>, view: &View, wave: &NameOr<'_>) -> Result<Arc<ReadyWave>> {
         let key = match wave {
@@ -121,7 +133,13 @@ impl Tenant {
             let Stored { uses, text_bytes, .. } = library;
             tenant.waves.insert(
                 key,
-                Entry { wave: wave.clone(), uses, checked_at: view.generations(), text_bytes },
+                Entry {
+                    wave: wave.clone(),
+                    uses,
+                    checked_at: view.generations(),
+                    is_used: true,
+                    text_bytes,
+                },
             );
             Ok(wave)
         })

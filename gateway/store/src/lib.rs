@@ -73,10 +73,6 @@ impl Store {
         self.records.commit(changes)
     }
 
-    pub fn contains(&self, key: &str) -> Result<bool> {
-        self.records.contain(key)
-    }
-
     pub fn save_blob(&self, bytes: &[u8]) -> Result<Arc<Blob>> {
         let mut blob = self.create_blob()?;
         blob.write_all(bytes)?;

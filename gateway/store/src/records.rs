@@ -66,10 +66,6 @@ impl Records {
         Ok(transaction.commit()?)
     }
 
-    pub fn contain(&self, key: &str) -> Result<bool> {
-        Ok(self.0.lock().prepare_cached("SELECT 1 FROM records WHERE key = ?")?.exists([key])?)
-    }
-
     pub fn refer_to(&self, digest: &str) -> Result<bool> {
         Ok(self
             .0

@@ -44,6 +44,10 @@ pub trait Device: Send + Sync {
     /// comes from a pool; dropping it must not stall other work either.
     fn allocate(&self, bytes: usize) -> Result<Arc<dyn Memory>>;
 
+    /// Gives up freed memory that it keeps for reuse, beyond what fits in the room that the ledger
+    /// has left. Called after each charge, so it is quick when there is nothing to do.
+    fn trim(&self, _room_bytes: u64) {}
+
     /// The ways to run a program, at least one. This compiles nothing.
     fn routes(&self, program: &Program, staging: &Staging) -> Offer;
 }

@@ -8,6 +8,7 @@ use wavegate_compiler::schedule::{self, Command, Schedule, Tier};
 use wavegate_compiler::target::{Libraries, Target};
 use wavegate_device::{Device, Memory, Offer, Result, Route, Staging};
 use wavegate_protocol::{Candidate, DeviceInfo, Region};
+use wavegate_wave::limits::STOP_TIME;
 use wavegate_wave::program::{Prim, Program};
 
 use crate::kernels::KernelCache;
@@ -63,8 +64,20 @@ impl<B: Backend> Provider<B> {
         let workspace_bytes = workspace_bytes.next_multiple_of(ALIGNMENT);
         let (bytes, limit) = (layout.bytes.max(workspace_bytes), features.block_bytes);
         // What the whole device cannot hold is left for the sidecar to refuse, as on any device.
-        if bytes > limit && bytes as u64 <= self.backend.info().memory_bytes {
+        let fits_device = bytes as u64 <= self.backend.info().memory_bytes;
+        if fits_device && bytes > limit {
             return Err(format!("it needs {bytes} bytes in one piece, and the limit is {limit}"));
+        }
+        // Only the sidecar's exit stops such a kernel, and that costs other tenants their tensors.
+        let step = features
+            .rates
+            .busy(schedule.work, calls, false)
+            .div_f64(schedule.work.launches.max(1) as f64);
+        if fits_device
+            && step > STOP_TIME / 2
+            && !schedule.kernels.iter().any(|kernel| kernel.polls)
+        {
+            return Err(format!("one kernel would hold it for about {step:.0?}: split the work"));
         }
         Ok(Admitted { tier, schedule, layout, calls, workspace_bytes })
     }

@@ -48,10 +48,29 @@ pub const CACHED_WAVES: usize = 256;
 pub const CACHED_WAVE_BYTES: usize = 256 * MIB;
 /// Signatures kept for one wave.
 pub const CACHED_SIGNATURES: usize = 64;
+/// The primitives in all of one tenant's prepared plans, of which each counts for at least
+/// `PLAN_LEAST_NODES`. A sidecar needs about 500 bytes for each.
+pub const PLANNED_NODES: usize = 2 * PROGRAM_NODES;
+pub const PLAN_LEAST_NODES: usize = 500;
+/// One tenant's plans that sidecars are preparing or quoting for; more wait.
+pub const CONCURRENT_PREPARATIONS: usize = 4;
+/// One tenant's large descriptors that are decoded at once; more wait.
+pub const CONCURRENT_DECODES: usize = 16;
+/// The memory of one tenant's large replies that have yet to be sent.
+pub const UNSENT_REPLY_BYTES: usize = 4096 * MIB;
 /// Ways of staging and pinning one signature that are kept.
 pub const CACHED_VARIANTS: usize = 16;
 /// One tenant's uploads that are read at once; more wait.
 pub const CONCURRENT_UPLOADS: usize = 8;
+
+// Async jobs, for each tenant.
+/// Those that have not ended, and those of them that run at once.
+pub const QUEUED_JOBS: usize = 10_000;
+pub const RUNNING_ASYNC_JOBS: usize = 16;
+/// How long an outcome is kept.
+pub const RESULT_TIME: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+/// The latest events of a running job, which a late follower is shown.
+pub const FEED_BYTES: usize = MIB;
 
 // Guests.
 pub const GUEST_MEMORY_BYTES: usize = 256 * MIB;
@@ -76,6 +95,8 @@ pub const CACHED_CODE_BYTES: usize = 1024 * MIB;
 pub const TRACED_WAVES: usize = 256;
 /// Instances that one worker runs at once; more jobs wait.
 pub const WORKER_SANDBOXES: usize = 256;
+/// Those of them that one tenant can have.
+pub const TENANT_SANDBOXES: usize = 96;
 /// Tenants' components that one worker keeps mapped.
 pub const WORKER_MODULES: usize = 128;
 pub const COMPILE_TIME: Duration = Duration::from_secs(120);
@@ -111,7 +132,7 @@ pub const STOP_TIME: Duration = Duration::from_secs(10);
 /// Runs in flight that began less than `LONG_RUN` ago.
 pub const YOUNG_RUNS: usize = 4;
 pub const LONG_RUN: Duration = Duration::from_millis(20);
-/// A sidecar's threads for requests that a job waits for, and for work that none does.
+/// A sidecar's threads for moving tensors, and for work that no job waits for.
 pub const CONTROL_THREADS: usize = 4;
 pub const BACKGROUND_THREADS: usize = 2;
 /// Runs of one wave in flight: one on the device, and one ready behind it.

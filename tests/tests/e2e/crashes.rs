@@ -131,7 +131,9 @@ fn one_long_kernel_does_not_hold_its_device_past_its_deadline() {
     };
     for device in devices() {
         assert_close(&y(&tenant, &device.pin(&sum_of_sines(2, LONG_MS))), &[1f64.sin().sin()]);
-        tenant.job(&device.pin(&sum_of_sines(1 << 39, 500))).refused(422, "deadline-exceeded");
+        // A device that could not stop it in time says so beforehand.
+        let code = tenant.job(&device.pin(&sum_of_sines(1 << 39, 500))).json()["code"].clone();
+        assert!(code == "deadline-exceeded" || code == "device-unavailable", "{code}");
         assert_unharmed(&tenant, device);
     }
 }

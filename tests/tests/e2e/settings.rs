@@ -12,7 +12,7 @@ use crate::descriptor::{assert_unharmed, ints, ones, stored, unary, with, y};
 use crate::npy;
 use crate::wire::Posted;
 
-fn configured(toml: &str) -> Server {
+pub fn configured(toml: &str) -> Server {
     let file = NamedTempFile::new().unwrap();
     fs::write(&file, toml).unwrap();
     let args = vec![format!("--config={}", file.path().display())];

@@ -1,5 +1,10 @@
 use crate::{Dtype, Scalar, TensorType};
 
+/// At least as many bytes as [`write_tensor`] gives the elements.
+pub fn text_bytes(ty: &TensorType) -> usize {
+    ty.elements() * if ty.dtype().is_half() { 18 } else { 6 + 3 * ty.dtype().bytes() }
+}
+
 /// Appends `{"dtype", "shape", "data"}` with flat data that reads back to the same bits.
 pub fn write_tensor(ty: &TensorType, bytes: &[u8], out: &mut Vec<u8>) {
     let dtype = ty.dtype();

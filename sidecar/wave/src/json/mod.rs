@@ -6,5 +6,5 @@ mod encode;
 mod tensor;
 
 pub use document::{Entries, NameOr, parse, parse_object};
-pub use encode::write_tensor;
+pub use encode::{text_bytes, write_tensor};
 pub use tensor::{Elements, TensorJson, TensorSource};

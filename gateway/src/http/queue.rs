@@ -1,0 +1,125 @@
+//! The routes of async jobs.
+
+use std::convert::Infallible;
+
+use axum::body::Body;
+use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::response::IntoResponse;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use wavegate_wave::{Code, Error, Result, limits};
+
+use super::page::{self, query};
+use super::things::Named;
+use super::{Caller, Reply, json, typed};
+use crate::blocking;
+use crate::job::frame;
+use crate::queue::{self, Status};
+use crate::tenants::{Change, Kind, Thing};
+
+#[derive(Serialize)]
+struct Summary<'a> {
+    id: &'a str,
+    status: Status,
+    submitted_ms: u64,
+    ended_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<&'a RawValue>,
+}
+
+impl<'a> Summary<'a> {
+    fn new(caller: &Caller, id: &'a str, thing: &Thing) -> Self {
+        let (state, status) = (thing.job(), caller.tenant.queue.status(id, thing.job()));
+        Self { id, status, submitted_ms: state.submitted_ms, ended_ms: state.ended_ms, error: None }
+    }
+}
+
+pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
+    let Some(value) = headers.get("idempotency-key") else { return Ok(None) };
+    let key = value.to_str().ok().filter(|key| (1..=limits::NAME_BYTES).contains(&key.len()));
+    let detail = || format!("an Idempotency-Key is 1 to {} bytes of ASCII", limits::NAME_BYTES);
+    key.map(|key| Some(key.to_owned())).ok_or_else(|| Error::new(Code::BadRequest, detail()))
+}
+
+pub async fn submit(caller: Caller, body: Bytes, key: Option<String>) -> Reply {
+    let id = detach(queue::submit(caller.worker.clone(), caller.tenant.clone(), body, key)).await?;
+    let summary = json(Summary::new(&caller, &id, caller.view().get(Kind::Job, &id)?));
+    let headers = [
+        (header::LOCATION.as_str(), &*format!("/v1/jobs/{id}")),
+        ("preference-applied", "respond-async"),
+    ];
+    Ok((StatusCode::ACCEPTED, headers, summary).into_response())
+}
+
+/// What is on disk and what is running must agree, so this goes on even if the caller goes.
+async fn detach<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    blocking::joined(tokio::spawn(work).await)
+}
+
+pub async fn list(caller: Caller, uri: Uri) -> Reply {
+    page::of_things(Kind::Job, &caller, &uri, |id, thing| {
+        serde_json::json!(Summary::new(&caller, id, thing))
+    })
+}
+
+pub async fn read(caller: Caller, Named { name: id, .. }: Named) -> Reply {
+    let thing = caller.view().get(Kind::Job, &id)?.clone();
+    let summary = Summary::new(&caller, &id, &thing);
+    Ok(match (summary.status, outcome(&caller, &thing).await?) {
+        (Status::Succeeded, Some(result)) => typed("application/json", result),
+        (_, Some(problem)) => json(Summary {
+            error: Some(serde_json::from_slice(&problem).map_err(blocking::failed)?),
+            ..summary
+        }),
+        (_, None) => json(summary),
+    })
+}
+
+/// The result or the problem of a job that has one.
+async fn outcome(caller: &Caller, thing: &Thing) -> Result<Option<Bytes>> {
+    match thing.blob().filter(|_| thing.job().status != Status::Queued) {
+        Some(blob) => caller.read(blob.clone(), thing.bytes).await.map(Some),
+        None => Ok(None),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Deletion {
+    #[serde(default)]
+    forget: bool,
+}
+
+pub async fn cancel(caller: Caller, Named { name: id, .. }: Named, uri: Uri) -> Reply {
+    let Deletion { forget } = query(&uri)?;
+    detach(queue::cancel(caller.worker.clone(), caller.tenant.clone(), id.clone())).await?;
+    if forget {
+        caller.tenants().commit(&caller.tenant, vec![Change::new(Kind::Job, id, None)]).await?;
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
+    Ok(json(Summary::new(&caller, &id, caller.view().get(Kind::Job, &id)?)))
+}
+
+pub async fn follow(caller: Caller, Named { name: id, .. }: Named) -> Reply {
+    let events = stream::iter(caller.tenant.queue.follow(&id)).flatten();
+    caller.view().get(Kind::Job, &id)?;
+    let last = stream::once(async move {
+        last_frame(&caller, &id)
+            .await
+            .unwrap_or_else(|error| frame("error", &super::Failure::from(error).into_problem().1))
+    });
+    let frames = events.chain(last.map(Bytes::from));
+    Ok(super::stream::reply(Body::from_stream(frames.map(Ok::<_, Infallible>))))
+}
+
+async fn last_frame(caller: &Caller, id: &str) -> Result<Vec<u8>> {
+    let thing = caller.view().get(Kind::Job, id)?.clone();
+    let summary = Summary::new(caller, id, &thing);
+    Ok(match (summary.status, outcome(caller, &thing).await?) {
+        (Status::Succeeded, Some(result)) => frame("result", &result),
+        (_, Some(problem)) => frame("error", &problem),
+        (_, None) => frame("status", &serde_json::to_vec(&summary).expect("it is plain data")),
+    })
+}

@@ -1,0 +1,118 @@
+//! Async jobs. Each is one of its tenant's stored things: first its descriptor, then its outcome.
+//!
+//! The outcome replaces the descriptor in the same commit as the job's writes, and only if the
+//! descriptor is still there. So a job that is run again after a crash, or cancelled as it ends,
+//! shows its effects once or not at all.
+
+mod feed;
+mod state;
+mod task;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::Stream;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, watch};
+use tokio::task::AbortHandle;
+use wavegate_wave::{Code, Error, Result, limits};
+
+use self::feed::Feed;
+pub use self::state::{JobState, Status};
+pub use self::task::tend;
+use crate::tenants::{Change, Content, Kind, Precondition, Tenant, Thing};
+use crate::worker::Worker;
+use crate::{blocking, job};
+
+/// One tenant's jobs that have not ended.
+pub struct Queue {
+    tasks: Mutex<foldhash::HashMap<String, Task>>,
+    turns: Semaphore,
+}
+
+struct Task {
+    handle: AbortHandle,
+    feed: watch::Receiver<Feed>,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        Self { tasks: Mutex::default(), turns: Semaphore::new(limits::RUNNING_ASYNC_JOBS) }
+    }
+}
+
+impl Queue {
+    /// A stored job says only that it is queued, even while it runs.
+    pub fn status(&self, id: &str, state: &JobState) -> Status {
+        let is_running =
+            || self.tasks.lock().get(id).is_some_and(|task| task.feed.borrow().is_running);
+        if state.status == Status::Queued && is_running() { Status::Running } else { state.status }
+    }
+
+    /// `None` if the job has ended.
+    pub fn follow(&self, id: &str) -> Option<impl Stream<Item = Bytes> + use<>> {
+        Some(feed::follow(self.tasks.lock().get(id)?.feed.clone()))
+    }
+
+    pub fn abort_all(&self) {
+        self.tasks.lock().drain().for_each(|(_, task)| task.handle.abort());
+    }
+
+    fn abort(&self, id: &str) {
+        self.tasks.lock().remove(id).into_iter().for_each(|task| task.handle.abort());
+    }
+}
+
+/// Gives the job's id once it is on disk, or that of the job which had the key first.
+pub async fn submit(
+    worker: Arc<Worker>,
+    tenant: Arc<Tenant>,
+    body: Bytes,
+    key: Option<String>,
+) -> Result<String> {
+    let tenants = &worker.service.tenants;
+    let earlier = || tenants.view(&tenant).job_with_key(key.as_deref()?).cloned();
+    if let Some(id) = earlier() {
+        return Ok(id);
+    } else if tenant.queue.tasks.lock().len() >= limits::QUEUED_JOBS {
+        let detail =
+            format!("a tenant has at most {} async jobs that have not ended", limits::QUEUED_JOBS);
+        return Err(Error::new(Code::QuotaExceeded, detail));
+    }
+    // What is wrong with the descriptor is said now, while its sender is listening.
+    job::check(&worker, &tenant, body.clone()).await?;
+    let (store, bytes, state) = (tenants.store.clone(), body.len(), JobState::queued(key.clone()));
+    let blob = blocking::run(move || store.save_blob(&body)).await.map_err(blocking::failed)?;
+    let (id, queued) = (state.new_id(), Thing::new(Content::Job(state, Some(blob)), bytes));
+    match tenants
+        .commit(&tenant, vec![Change::new(Kind::Job, id.clone(), Some(queued.clone()))])
+        .await
+    {
+        Ok(_) => task::start(&worker, &tenant, id.clone(), queued),
+        Err(error) => return earlier().ok_or(error),
+    }
+    Ok(id)
+}
+
+/// Does nothing to a job that has ended.
+pub async fn cancel(worker: Arc<Worker>, tenant: Arc<Tenant>, id: String) -> Result<()> {
+    let tenants = &worker.service.tenants;
+    let queued = tenants.view(&tenant).get(Kind::Job, &id)?.clone();
+    if queued.job().status != Status::Queued {
+        return Ok(());
+    }
+    let cancelled = Thing::new(Content::Job(queued.job().ended(Status::Cancelled), None), 0);
+    match tenants.commit(&tenant, vec![replacement(&id, &queued, cancelled)]).await {
+        Ok(_) => tenant.queue.abort(&id),
+        Err(error) if error.code == Code::PreconditionFailed => {}
+        Err(error) => return Err(error),
+    }
+    Ok(())
+}
+
+fn replacement(id: &str, queued: &Thing, ended: Arc<Thing>) -> Change {
+    Change {
+        precondition: Precondition::still(queued),
+        ..Change::new(Kind::Job, id.to_owned(), Some(ended))
+    }
+}

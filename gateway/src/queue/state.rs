@@ -1,0 +1,47 @@
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use wavegate_wave::limits;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Queued,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+/// What is stored of a job beside its descriptor, result or problem. Times count from 1970.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct JobState {
+    pub status: Status,
+    pub submitted_ms: u64,
+    pub ended_ms: Option<u64>,
+    pub idempotency_key: Option<String>,
+}
+
+impl JobState {
+    pub(super) fn queued(idempotency_key: Option<String>) -> Self {
+        Self { status: Status::Queued, submitted_ms: now_ms(), ended_ms: None, idempotency_key }
+    }
+
+    pub(super) fn ended(&self, status: Status) -> Self {
+        Self { status, ended_ms: Some(now_ms()), ..self.clone() }
+    }
+
+    /// Ids sort in the order of submission.
+    pub(super) fn new_id(&self) -> String {
+        format!("{:012x}{:020x}", self.submitted_ms, fastrand::u128(..1 << 80))
+    }
+
+    pub(super) fn has_expired(&self) -> bool {
+        let kept_ms = limits::RESULT_TIME.as_millis() as u64;
+        self.ended_ms.is_some_and(|ended_ms| now_ms() > ended_ms + kept_ms)
+    }
+}
+
+fn now_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}

@@ -1,0 +1,128 @@
+//! The task that takes one async job to its end, and the one that looks after all of them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::watch;
+use wavegate_wave::{Code, Result};
+
+use super::feed::Feed;
+use super::{Status, Task, replacement};
+use crate::blocking;
+use crate::job::{self, Failure, Listener, Success};
+use crate::tenants::{Change, Content, Kind, Tenant, Thing};
+use crate::worker::Worker;
+
+/// How soon a job asks again for a place in its tenant's quota, or for the disk.
+const ADMISSION_INTERVAL: Duration = Duration::from_millis(50);
+const STORAGE_INTERVAL: Duration = Duration::from_secs(5);
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
+
+/// Starts the jobs that had not ended when the service last stopped. The future that it gives
+/// deletes old results and forgets idle waves, for ever.
+pub fn tend(worker: Arc<Worker>) -> impl Future<Output = ()> {
+    for tenant in worker.service.tenants.all() {
+        for (id, thing) in worker.service.tenants.view(&tenant).list(Kind::Job, "", "") {
+            if thing.job().status == Status::Queued {
+                start(&worker, &tenant, id.clone(), thing.clone());
+            }
+        }
+    }
+    async move {
+        loop {
+            for tenant in worker.service.tenants.all() {
+                expire(&worker, &tenant).await;
+                tenant.forget_idle_waves();
+                tokio::task::yield_now().await;
+            }
+            tokio::time::sleep(EXPIRY_INTERVAL).await;
+        }
+    }
+}
+
+async fn expire(worker: &Worker, tenant: &Arc<Tenant>) {
+    let view = worker.service.tenants.view(tenant);
+    let expired = view.list(Kind::Job, "", "").filter(|(_, thing)| thing.job().has_expired());
+    let changes: Vec<_> = expired.map(|(id, _)| Change::new(Kind::Job, id.clone(), None)).collect();
+    if !changes.is_empty() {
+        // What is not deleted now is found again.
+        _ = worker.service.tenants.commit(tenant, changes).await;
+    }
+}
+
+pub fn start(worker: &Arc<Worker>, tenant: &Arc<Tenant>, id: String, queued: Arc<Thing>) {
+    let (feed, follower) = watch::channel(Feed::default());
+    let job =
+        Queued { worker: worker.clone(), tenant: tenant.clone(), id: id.clone(), queued, feed };
+    // Under the lock, so that the task cannot end before it is listed.
+    let mut tasks = tenant.queue.tasks.lock();
+    tasks.insert(id, Task { handle: tokio::spawn(job.finish()).abort_handle(), feed: follower });
+}
+
+struct Queued {
+    worker: Arc<Worker>,
+    tenant: Arc<Tenant>,
+    id: String,
+    queued: Arc<Thing>,
+    feed: watch::Sender<Feed>,
+}
+
+impl Queued {
+    async fn finish(self) {
+        let _turn = self.tenant.queue.turns.acquire().await;
+        let admitted = loop {
+            match self.tenant.check_active().and_then(|()| self.tenant.admit_job()) {
+                Ok(admitted) => break admitted,
+                Err(_) => tokio::time::sleep(ADMISSION_INTERVAL).await,
+            }
+        };
+        self.feed.send_modify(|feed| feed.is_running = true);
+        let outcome = self.run().await;
+        drop(admitted);
+        if let Err(failure) = outcome {
+            let problem = Bytes::from(failure.into_problem().1);
+            // A failure is always recorded, so it counts for no more than the descriptor did.
+            let bytes = problem.len().min(self.queued.bytes as usize);
+            let record = || self.end(Status::Failed, problem.clone(), bytes, Vec::new());
+            while record().await.is_err_and(|error| error.code == Code::StorageFailed) {
+                tokio::time::sleep(STORAGE_INTERVAL).await;
+            }
+        }
+        self.tenant.queue.tasks.lock().remove(&self.id);
+    }
+
+    async fn run(&self) -> Result<(), Failure> {
+        let counted = self.tenant.meter(self.worker.index).begin_job();
+        let descriptor = self.queued.blob().expect("a queued job has its descriptor").clone();
+        let body = blocking::read(descriptor).await?.into();
+        let (listener, mut events) = Listener::new();
+        let running =
+            job::run(&self.worker, &self.tenant, body, Some(self.id.clone()), Some(listener));
+        let feeding = async {
+            while let Some(event) = events.recv().await {
+                self.feed.send_modify(|feed| feed.push(event.frame()));
+            }
+        };
+        let Success { json, writes } = tokio::join!(running, feeding).0?;
+        let bytes = json.len();
+        self.end(Status::Succeeded, json, bytes, writes).await?;
+        counted.succeed();
+        Ok(())
+    }
+
+    async fn end(
+        &self,
+        status: Status,
+        json: Bytes,
+        bytes: usize,
+        mut changes: Vec<Change>,
+    ) -> Result<()> {
+        let (tenants, store) =
+            (&self.worker.service.tenants, self.worker.service.tenants.store.clone());
+        let blob = blocking::run(move || store.save_blob(&json)).await.map_err(blocking::failed)?;
+        let ended = Thing::new(Content::Job(self.queued.job().ended(status), Some(blob)), bytes);
+        changes.push(replacement(&self.id, &self.queued, ended));
+        tenants.commit(&self.tenant, changes).await.map(drop)
+    }
+}

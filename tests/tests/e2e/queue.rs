@@ -1,0 +1,123 @@
+//! Async jobs.
+
+use serde_json::{Value, json};
+use wavegate_tests::{Client, Reply, Server, Setup, devices, eventually};
+
+use crate::descriptor::{binary, endless, ints, stored, unary, with};
+use crate::events::events;
+use crate::modules::{probe, tenant};
+use crate::wire::{LONG_MS, Posted};
+
+fn post(client: &Client, job: &Value, key: Option<&str>) -> Reply {
+    let request = client.request("POST", "/v1/jobs").header("prefer", "respond-async");
+    key.into_iter().fold(request, |request, key| request.header("idempotency-key", key)).json(job)
+}
+
+/// Gives the job's path.
+fn submit(client: &Client, job: &Value) -> String {
+    let reply = post(client, job, None).expect(202);
+    assert_eq!(
+        reply.header("location"),
+        format!("/v1/jobs/{}", reply.json()["id"].as_str().unwrap())
+    );
+    reply.header("location").to_owned()
+}
+
+fn await_status(client: &Client, path: &str, status: &str) -> Value {
+    eventually(status, || client.get(path).expect(200).json()["status"] == status);
+    client.get(path).json()
+}
+
+#[test]
+fn a_job_is_read_back_by_its_tenant_alone() {
+    let (tenant, other) = (Server::shared().tenant(), Server::shared().tenant());
+    for device in devices() {
+        let path = submit(&tenant, &device.pin(&unary("Neg", ints(&[4]))));
+        let result = await_status(&tenant, &path, "succeeded");
+        assert_eq!(result["outputs"]["y"], ints(&[-4]));
+        assert!(path.ends_with(result["id"].as_str().unwrap()));
+        assert_eq!(events(tenant.get(&format!("{path}/events"))), [("result".into(), result)]);
+        for reply in [other.get(&path), other.delete(&path), other.get(&format!("{path}/events"))] {
+            reply.refused(404, "not-found");
+        }
+    }
+}
+
+#[test]
+fn a_bad_descriptor_is_refused_at_once_and_a_failure_is_kept() {
+    let tenant = Server::shared().tenant();
+    post(&tenant, &unary("Nag", ints(&[1])), None).refused(422, "unknown-operator");
+    let path = submit(&tenant, &endless(20));
+    assert_eq!(await_status(&tenant, &path, "failed")["error"]["code"], "deadline-exceeded");
+    assert_eq!(tenant.get("/v1/jobs").json()["jobs"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_key_gives_the_first_job_until_that_is_forgotten() {
+    let (tenant, job) = (Server::shared().tenant(), unary("Neg", ints(&[1])));
+    let place =
+        |client: &Client| post(client, &job, Some("k")).expect(202).header("location").to_owned();
+    let places: Vec<_> = std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..8).map(|_| scope.spawn(|| place(&tenant))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    });
+    assert_eq!(places, vec![places[0].clone(); 8]);
+    assert_ne!(place(&Server::shared().tenant()), places[0]);
+    tenant.delete(&format!("{}?forget=true", places[0])).expect(204);
+    assert_eq!(tenant.usage("stored_bytes"), 0);
+    assert_ne!(place(&tenant), places[0]);
+}
+
+#[test]
+fn cancelling_stops_a_running_job_and_a_queued_one() {
+    let tenant = Server::shared().tenant_with(json!({"concurrent_jobs": 1}));
+    let running = submit(&tenant, &endless(LONG_MS));
+    await_status(&tenant, &running, "running");
+    let queued = submit(&tenant, &with(&unary("Neg", ints(&[1])), json!({"store": {"y": "y"}})));
+    assert_eq!(tenant.get(&queued).json()["status"], "queued");
+    for path in [&queued, &running] {
+        assert_eq!(tenant.delete(path).expect(200).json()["status"], "cancelled");
+    }
+    eventually("nothing is reserved", || {
+        tenant.usage("reserved_bytes") + tenant.usage("running_jobs") == 0
+    });
+    let done = submit(&tenant, &unary("Neg", ints(&[1])));
+    await_status(&tenant, &done, "succeeded");
+    assert_eq!(tenant.delete(&done).json()["status"], "succeeded");
+    tenant.get("/v1/tensors/y").refused(404, "not-found");
+}
+
+#[test]
+fn a_late_follower_is_shown_what_was_emitted() {
+    let Some(tenant) = tenant() else { return };
+    let job = probe(json!({"do": "emit", "json": "5", "count": 2, "then": {"do": "loop"}}));
+    let path = submit(&tenant, &with(&job, json!({"limits": {"timeout_ms": 3000}})));
+    let mut all = events(tenant.get(&format!("{path}/events")));
+    all.retain(|(name, _)| name != "progress");
+    assert_eq!(all[..2], [("emit".into(), json!(5)), ("emit".into(), json!(5))]);
+    assert_eq!((&*all[2].0, &all[2].1["code"]), ("error", &json!("deadline-exceeded")));
+}
+
+#[test]
+fn every_acknowledged_job_takes_effect_once_across_crashes() {
+    const JOBS: i64 = 60;
+    let mut server = Server::start(Setup::without_drivers());
+    let tenant = server.tenant_with(json!({"concurrent_jobs": 1}));
+    tenant.put("/v1/tensors/count", &ints(&[0])).ok();
+    let blocker = Posted::new(&server, &tenant, &endless(LONG_MS));
+    blocker.wait_until_running(&tenant);
+    let increment =
+        with(&binary("Add", stored("count"), ints(&[1])), json!({"store": {"y": "count"}}));
+    let paths: Vec<_> = (0..JOBS).map(|_| submit(&tenant, &increment)).collect();
+    let count =
+        |client: &Client| client.get("/v1/tensors/count").json()["data"][0].as_i64().unwrap();
+    for least in [1, 10, 25] {
+        server.kill();
+        server.restart();
+        let client = server.client(Some(tenant.token()));
+        eventually("jobs go on", || count(&client) >= least);
+    }
+    let tenant = server.client(Some(tenant.token()));
+    paths.iter().for_each(|path| drop(await_status(&tenant, path, "succeeded")));
+    assert_eq!(count(&tenant), JOBS);
+}

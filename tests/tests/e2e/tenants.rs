@@ -1,0 +1,59 @@
+//! The operator's changes to tenants.
+
+use serde_json::json;
+use wavegate_tests::{Client, Server, Setup, eventually};
+
+use crate::descriptor::{ints, ones, unary};
+
+const ACME: &str = "/v1/admin/tenants/acme";
+
+fn acme(server: &Server) -> Client {
+    let created =
+        server.admin().post("/v1/admin/tenants", &json!({"name": "acme", "quota": {"weight": 3}}));
+    server.client(created.expect(201).json()["token"].as_str())
+}
+
+#[test]
+fn a_changed_quota_holds_at_once_and_after_a_restart() {
+    let mut server = Server::start(Setup::without_drivers());
+    let (tenant, job) = (acme(&server), ones(1 << 16));
+    tenant.run(&job);
+    let change = json!({"quota": {"memory_bytes": 1000}});
+    tenant.request("PATCH", ACME).json(&change).refused(403, "forbidden");
+    server.admin().request("PATCH", ACME).json(&change).expect(200);
+    tenant.job(&job).refused(422, "memory-limit");
+    server.kill();
+    server.restart();
+    let quota = &server.admin().get("/v1/admin/tenants").json()["tenants"][0]["usage"]["quota"];
+    assert_eq!((&quota["memory_bytes"], &quota["weight"]), (&json!(1000), &json!(3)));
+}
+
+#[test]
+fn suspending_and_replacing_a_token_shut_callers_out() {
+    let server = Server::start(Setup::without_drivers());
+    let (admin, tenant, job) = (server.admin(), acme(&server), unary("Neg", ints(&[1])));
+    admin.request("PATCH", ACME).json(&json!({"suspended": true})).expect(200);
+    tenant.job(&job).refused(403, "forbidden").naming("suspended");
+    admin.request("PATCH", ACME).json(&json!({"suspended": false})).expect(200);
+    tenant.run(&job);
+    let replaced = admin.request("POST", &format!("{ACME}/token")).send().expect(200).json();
+    tenant.job(&job).refused(401, "unauthorized");
+    server.client(replaced["token"].as_str()).run(&job);
+}
+
+#[test]
+fn deleting_a_tenant_leaves_nothing_for_the_next_of_its_name() {
+    let mut server = Server::start(Setup::without_drivers());
+    let tenant = acme(&server);
+    tenant.put("/v1/tensors/secret", &ints(&[7])).ok();
+    server.admin().delete(ACME).expect(204);
+    tenant.get("/v1/tensors/secret").refused(401, "unauthorized");
+    server.admin().get(ACME).refused(404, "not-found");
+    eventually("its blob is deleted", || {
+        server.data().join("blobs").read_dir().unwrap().count() == 0
+    });
+    let next = acme(&server);
+    server.kill();
+    server.restart();
+    server.client(Some(next.token())).get("/v1/tensors/secret").refused(404, "not-found");
+}
