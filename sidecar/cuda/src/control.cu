@@ -8,8 +8,8 @@ extern "C" __device__ void cudaGraphSetConditional(u64 handle, unsigned value);
 struct Clock {
     u64 segment_start;
     u64 step_start;
-    // What tenants' kernels have seen of the host's stop flag.
-    u64 seen;
+    // What tenants' kernels have seen of the host's stop flag, spread over the cache.
+    alignas(256) unsigned seen[256][8];
 };
 
 // Lets the next kernel start early, and waits until the one before has ended.
@@ -27,13 +27,12 @@ __device__ u64 now() {
 }
 
 // One work-item for each word, so that all the reads cross the bus together.
-extern "C" __global__ void start(Clock *clock, uint4 *to, const uint4 *from, unsigned words) {
+extern "C" __global__ void start(Clock *clock, uint4 *to, const uint4 *from, unsigned words,
+                                 unsigned polls) {
     follow();
     unsigned word = blockIdx.x * blockDim.x + threadIdx.x;
-    if (word == 0) {
-        clock->segment_start = clock->step_start = now();
-        clock->seen = 0;
-    }
+    if (word == 0) clock->segment_start = clock->step_start = now();
+    if (polls && word < 256) clock->seen[word][0] = 0;
     if (word < words) to[word] = __ldcv(from + word);
 }
 

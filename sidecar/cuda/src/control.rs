@@ -11,9 +11,9 @@ use crate::mapped::{Mapped, MappedPool};
 
 pub const SOURCE: &str = include_str!("control.cu");
 /// Device memory for a `Clock`, padded so that what follows is aligned for the libraries.
-pub const CLOCK_BYTES: usize = 256;
+pub const CLOCK_BYTES: usize = 256 + 256 * 32;
 /// Where `seen` lies in it.
-pub const SEEN_OFFSET: u64 = 16;
+pub const SEEN_OFFSET: u64 = 256;
 /// The unit in which `start` and `finish` copy.
 pub const WORD_BYTES: usize = 16;
 pub const WORKGROUP: u32 = 256;

@@ -118,7 +118,13 @@ impl<'a> Encoder<'a> {
         self.kernel(&Invocation {
             function: &gpu.control.start,
             groups: (words as u32).div_ceil(control::WORKGROUP).max(1),
-            parameters: smallvec![*workspace, *block, mirror.address(), words],
+            parameters: smallvec![
+                *workspace,
+                *block,
+                mirror.address(),
+                words,
+                executable.polls.into()
+            ],
         })
     }
 

@@ -1,12 +1,12 @@
 //! The flags that stop tenants' kernels. OpenCL 1.2 has no way to reach a running kernel, so they
-//! lie in a mapped buffer, on the devices that are known to read such a buffer in place.
+//! lie in host memory, on the devices that are known to read that in place.
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicU64;
 
-use ocl::core::{self as cl, CommandQueue, Context, MapFlags, Mem, MemFlags};
-use ocl::ffi::{CL_MEM_READ_ONLY, cl_context, cl_mem};
+use ocl::core::{self as cl, CommandQueue, Context, MapFlags, Mem};
+use ocl::ffi::{CL_MEM_READ_ONLY, CL_MEM_USE_HOST_PTR, cl_context, cl_mem, clCreateBuffer};
 use parking_lot::Mutex;
 use wavegate_device::{DeviceError, Result};
 
@@ -18,6 +18,7 @@ use crate::{check, failed};
 /// Each frame with a tenant's kernel has one.
 const FLAGS: usize = 1 << 16;
 const BYTES: usize = FLAGS * size_of::<AtomicU64>();
+const PAGE_BYTES: usize = 4096;
 const MEM_LOCATION_HOST_NV: u64 = 1;
 
 /// `clCreateBufferNV`, which takes one more set of flags than `clCreateBuffer`.
@@ -37,37 +38,54 @@ pub struct StopFlag {
 
 impl StopFlags {
     pub fn new(context: &Context, adapter: Adapter, queue: &CommandQueue) -> Result<Option<Self>> {
-        // SAFETY: no host memory is lent, and the type is that of the extension's function.
-        let memory = unsafe {
-            if adapter.is_cpu() {
-                let flags = MemFlags::READ_ONLY | MemFlags::ALLOC_HOST_PTR;
-                cl::create_buffer::<_, u8>(context, flags, BYTES, None).map_err(failed)?
-            } else if let Some(create) = function::<CreateNv>(adapter, c"clCreateBufferNV") {
-                let (context, place, mut status) = (context.as_ptr(), MEM_LOCATION_HOST_NV, 0);
-                let memory =
-                    create(context, CL_MEM_READ_ONLY, place, BYTES, null_mut(), &mut status);
-                check("clCreateBufferNV", status)?;
-                Mem::from_raw_create_ptr(memory)
-            } else {
-                return Ok(None);
-            }
+        let made = match adapter.is_cpu() {
+            true => Some(lent(context)?),
+            // SAFETY: the type is that of the extension's function.
+            false => unsafe { function::<CreateNv>(adapter, c"clCreateBufferNV") }
+                .map(|create| mapped(context, queue, create))
+                .transpose()?,
         };
-        // SAFETY: the buffer is aligned, and is never unmapped or released. Devices only read it.
-        let words = unsafe {
-            let flags = MapFlags::READ | MapFlags::WRITE;
-            let mapped = cl::enqueue_map_buffer::<u8, _, _, _>(
-                queue, &memory, true, flags, 0, BYTES, NO_WAITS, NO_EVENT,
-            );
-            let start = mapped.map_err(failed)?.as_mut_ptr();
-            start.write_bytes(0, BYTES);
-            std::slice::from_raw_parts(start.cast(), FLAGS)
-        };
-        Ok(Some(Self { memory, words, free: Mutex::new((0..FLAGS).rev().collect()) }))
+        let free = Mutex::new((0..FLAGS).rev().collect());
+        Ok(made.map(|(memory, words)| Self { memory, words, free }))
     }
 
     pub fn take(&'static self) -> Result<StopFlag> {
         let none = || DeviceError::NotSubmitted(format!("over {FLAGS} frames have kernels"));
         Ok(StopFlag { flags: self, position: self.free.lock().pop().ok_or_else(none)? })
+    }
+}
+
+fn lent(context: &Context) -> Result<(Mem, &'static [AtomicU64])> {
+    let room = Vec::from_iter((0..FLAGS + PAGE_BYTES).map(|_| AtomicU64::new(0))).leak();
+    // A driver copies memory that is not aligned as it likes.
+    let words = &room[room.as_ptr().align_offset(PAGE_BYTES)..][..FLAGS];
+    let (flags, mut status) = (CL_MEM_READ_ONLY | CL_MEM_USE_HOST_PTR, 0);
+    // SAFETY: the memory is never freed, and the handle is new.
+    unsafe {
+        let start = words.as_ptr().cast_mut().cast();
+        let memory = clCreateBuffer(context.as_ptr(), flags, BYTES, start, &mut status);
+        check("clCreateBuffer", status).map(|()| (Mem::from_raw_create_ptr(memory), words))
+    }
+}
+
+fn mapped(
+    context: &Context,
+    queue: &CommandQueue,
+    create: CreateNv,
+) -> Result<(Mem, &'static [AtomicU64])> {
+    let (place, access, mut status) = (MEM_LOCATION_HOST_NV, MapFlags::READ | MapFlags::WRITE, 0);
+    // SAFETY: the buffer is new and aligned, and is never unmapped or released.
+    unsafe {
+        let memory =
+            create(context.as_ptr(), CL_MEM_READ_ONLY, place, BYTES, null_mut(), &mut status);
+        let memory =
+            check("clCreateBufferNV", status).map(|()| Mem::from_raw_create_ptr(memory))?;
+        let mapping = cl::enqueue_map_buffer::<u8, _, _, _>(
+            queue, &memory, true, access, 0, BYTES, NO_WAITS, NO_EVENT,
+        );
+        let start = mapping.map_err(failed)?.as_mut_ptr();
+        start.write_bytes(0, BYTES);
+        Ok((memory, std::slice::from_raw_parts(start.cast(), FLAGS)))
     }
 }
 

@@ -1,12 +1,14 @@
-// Reading the host's flag crosses the bus, so about one work-item does it every 130 microseconds,
-// for all. `seen[0]` is what was read, and `seen[1]` is when.
+// Reading the host's flag crosses the bus, so each multiprocessor does it about every 130
+// microseconds. Its own word of `seen` says when it last did, or that the flag was set.
 FUNCTION bool is_stopped(volatile u32* seen, volatile u32* asked) {
-  u32 now;
+  u32 now, unit;
   asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(now));
-  if (seen[0]) return true;
-  if (seen[1] == now >> 17) return false;
-  seen[1] = now >> 17;
+  asm volatile("mov.u32 %0, %%smid;" : "=r"(unit));
+  seen += unit % 256 * 8;
+  u32 last = *seen;
+  if (last == now >> 17 || last == ~0u) return last == ~0u;
+  *seen = now >> 17;
   if (!*asked) return false;
-  seen[0] = 1;
+  *seen = ~0u;
   return true;
 }

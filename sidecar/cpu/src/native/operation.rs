@@ -172,6 +172,12 @@ impl Operations<'_, '_> {
             (Dtype::F32, Dtype::F64) => self.builder.ins().fpromote(ty, a),
             (Dtype::F64, Dtype::F32) => self.builder.ins().fdemote(ty, a),
             (Dtype::U64, _) if to.is_float() => self.builder.ins().fcvt_from_uint(ty, a),
+            (_, Dtype::I32 | Dtype::I64) if from.is_float() => {
+                self.builder.ins().fcvt_to_sint_sat(ty, a)
+            }
+            (_, Dtype::U32 | Dtype::U64) if from.is_float() => {
+                self.builder.ins().fcvt_to_uint_sat(ty, a)
+            }
             _ if from.is_float() => return None,
             _ if to.is_float() => {
                 let wide = self.resize(a, I64, signed);
