@@ -18,7 +18,18 @@ from harness.client import Json
 from harness.load import Wrk
 from harness.processes import Processes
 from harness.report import Report
-from harness.workloads import auto, guests, matmul, models, price, score, search, solve
+from harness.workloads import (
+    auto,
+    guests,
+    kernels,
+    matmul,
+    models,
+    price,
+    refine,
+    score,
+    search,
+    solve,
+)
 
 ROOT = Path(__file__).parents[2]
 CORES = len(os.sched_getaffinity(0))
@@ -28,6 +39,8 @@ WORKLOADS: dict[str, Callable[[Bench], Measurement]] = {
     "price": price.prepare,
     "solve": solve.prepare,
     "matmul": matmul.prepare,
+    "kernels": kernels.prepare,
+    "refine": refine.prepare,
     "models": models.prepare,
     "auto": auto.prepare,
     "guests": guests.prepare,
