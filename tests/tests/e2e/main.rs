@@ -20,6 +20,7 @@ mod contract;
 mod crashes;
 mod examples;
 mod explain;
+mod formats;
 mod kernels;
 mod limits;
 mod modules;
