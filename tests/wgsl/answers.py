@@ -40,7 +40,8 @@ def buffer(name: str, is_output: bool) -> Array:
 
 
 def run(device: Any, source: str, arrays: dict[int, Array]) -> dict[int, Array]:
-    # wgpu has subgroups, but not their directive.
+    # wgpu has subgroups, but not their directive or this function.
+    source += "fn subgroupElect() -> bool { return subgroupInclusiveAdd(1u) == 1u; }"
     module = device.create_shader_module(code=source.replace("enable subgroups;", ""))
     kinds = {"storage": "read-only-storage", "storage, read_write": "storage", "uniform": "uniform"}
     entries = [

@@ -149,6 +149,8 @@ pub const TRACED_KERNELS: usize = 1024;
 pub const KERNEL_SOURCE_BYTES: usize = MIB;
 /// Different kernels in a wave and those that it calls.
 pub const WAVE_KERNELS: usize = 64;
+/// Their translations, counting one each time it appears.
+pub const WAVE_KERNEL_BYTES: usize = 8 * MIB;
 pub const TRANSLATION_TIME: Duration = Duration::from_secs(10);
 pub const TRANSLATION_MEMORY_BYTES: usize = 1024 * MIB;
 pub const CONCURRENT_TRANSLATIONS: usize = 4;
@@ -162,12 +164,13 @@ pub const WORKGROUP_ITEMS: usize = 1024;
 pub const WORKGROUP_BYTES: usize = 48 * KIB;
 /// The arrays of one work-item.
 pub const PRIVATE_BYTES: usize = 8 * KIB;
-/// These four bound a device compiler's work and a work-item's stack. They are counted on
+/// These five bound a device compiler's work and a work-item's stack. They are counted on
 /// scalars, with every function inlined.
 pub const KERNEL_STATEMENTS: usize = 50_000;
 pub const KERNEL_NESTING: usize = 200;
 pub const KERNEL_LIVE_VALUES: usize = 2048;
 pub const KERNEL_BARRIERS: usize = 256;
+pub const KERNEL_SAVED_VALUES: usize = 16_384;
 /// Entry points that a kernel can launch, its launches in all, and their generations.
 pub const KERNEL_CHILDREN: usize = 16;
 pub const ENQUEUE_CAPACITY: usize = 1 << 24;

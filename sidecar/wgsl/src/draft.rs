@@ -99,8 +99,7 @@ impl<'b> Draft<'b> {
 
     /// Adds statements, in a scope if any of them leaves it early.
     pub fn scope(&self, label: u32, mut body: Vec<Statement>) {
-        let is_needless = body.pop_if(|last| *last == Statement::Exit(label)).is_some();
-        if self.exits.borrow()[label as usize] > usize::from(is_needless) {
+        if self.exits.borrow()[label as usize] > drop_last_exits(&mut body, label) {
             return self.builder.push(Statement::Scope(label, body));
         }
         body.into_iter().for_each(|statement| self.builder.push(statement));
@@ -110,6 +109,17 @@ impl<'b> Draft<'b> {
     pub fn spend(&self, steps: usize) -> Result<()> {
         self.steps.set(self.steps.get() + steps);
         Problem::check_limit(self.steps.get(), STEPS, "scalar values with its functions inlined")
+    }
+}
+
+/// Removes the exits that the end of a scope follows anyway, and counts them.
+fn drop_last_exits(body: &mut Vec<Statement>, label: u32) -> usize {
+    let own = usize::from(body.pop_if(|last| *last == Statement::Exit(label)).is_some());
+    match body.last_mut() {
+        Some(Statement::If { then, otherwise, .. }) => {
+            own + drop_last_exits(then, label) + drop_last_exits(otherwise, label)
+        }
+        _ => own,
     }
 }
 

@@ -144,6 +144,13 @@ fn check_memory(kernel: &ir::Kernel) -> Result<()> {
         changes.iter().scan(0, |live, change| Some(*live + change).inspect(|&sum| *live = sum));
     let live = sums.max().unwrap_or(0) as usize;
     Problem::check_limit(live, limits::KERNEL_LIVE_VALUES, "scalars in use at once")?;
+    // On a CPU each of these is a store and a load to compile.
+    let saved = lifetimes.across_barriers().iter().map(Vec::len).sum();
+    Problem::check_limit(
+        saved,
+        limits::KERNEL_SAVED_VALUES,
+        "scalars in use summed over barriers",
+    )?;
     let private = kernel.private.iter().sum();
     Problem::check_limit(private, limits::PRIVATE_BYTES, "bytes of arrays for each work-item")?;
     Problem::check_limit(

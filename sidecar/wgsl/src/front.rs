@@ -20,6 +20,9 @@ const CAPABILITIES: Capabilities = Capabilities::FLOAT64
     .union(Capabilities::CUBE_ARRAY_TEXTURES)
     .union(Capabilities::MULTISAMPLED_SHADING);
 
+/// The one subgroup function that naga lacks.
+const ELECT: &str = "\nfn subgroupElect() -> bool { return subgroupExclusiveAdd(1u) == 0u; }";
+
 pub struct Front<'s> {
     source: &'s Source,
     module: Module,
@@ -28,8 +31,11 @@ pub struct Front<'s> {
 
 impl<'s> Front<'s> {
     pub fn new(source: &'s Source) -> Result<Self> {
+        let text = &source.text;
+        let elects = text.contains("subgroupElect") && !text.contains("fn subgroupElect");
+        let elect = if elects { ELECT } else { "" };
         let module =
-            parse([PREAMBLE, &source.text, &queue::declarations(&source.children)?].concat())
+            parse([PREAMBLE, text, elect, &queue::declarations(&source.children)?].concat())
                 .map_err(|error| unparsed(&error, &source.text))?;
         let info = Validator::new(ValidationFlags::all(), CAPABILITIES).validate(&module);
         Ok(Self { source, info: info.map_err(|error| invalid(&error, &source.text))?, module })

@@ -33,6 +33,7 @@ fn check_among(first: u32, lane: u32, size: u32, stride: u32) {
     check(subgroupMax(f32(own)) == most);
     check(all(vec3(subgroupAnd(own), subgroupOr(own), subgroupXor(own)) == bits));
     check(subgroupBallot((own & 1) == 1).x == odd);
+    check(subgroupElect() == (lane == stride - 1));
     check(subgroupAny(lane == size - 1));
     check(!subgroupAll(lane == size - 1));
     check(subgroupBroadcastFirst(own) == values[first + stride - 1]);

@@ -3,9 +3,9 @@
 use wavegate_wave::kernel::Queue;
 use wavegate_wave::{Dtype, HostTensor, Scalar, TensorType};
 
-use super::place::Draft;
+use super::place::{Draft, DraftLaunch};
 use super::scheduler::Scheduler;
-use crate::ir::{self, Built};
+use crate::ir;
 use crate::plan::{BufferId, Role, TenantKernel};
 use crate::shader::{Entry, Family, Parameter, RECORD_WORDS, Shader, Storage};
 
@@ -38,13 +38,28 @@ pub fn schedule(scheduler: &mut Scheduler, step: &TenantKernel) {
         running: scheduler.temporary(Dtype::Bool, 1),
     };
     let groups: usize = step.dispatch.groups.iter().map(|&count| count as usize).product();
+    let first = admit(scheduler, &shader.first);
     for earlier in (0..groups).step_by(LAUNCH_GROUPS) {
         let launched = LAUNCH_GROUPS.min(groups - earlier);
-        launcher.launch(scheduler, "kernel", &shader.first, earlier, launched);
+        launcher.launch(scheduler, "kernel", first, earlier, launched);
     }
     if let Some(family) = &shader.family {
         launcher.drain(scheduler, family);
     }
+}
+
+/// An entry, and its kernel's position in the schedule.
+type Admitted<'e> = (&'e Entry, usize);
+
+fn admit<'e>(scheduler: &mut Scheduler, entry: &'e Entry) -> Admitted<'e> {
+    let kernel = ir::Kernel { fast_math: scheduler.fast_math, ..entry.kernel.clone() };
+    let (items, most) = (kernel.workgroup, scheduler.target.workgroup);
+    if items > most && !scheduler.is_serial() {
+        scheduler.refuse(format!("a workgroup has {items} items, and the limit is {most}"));
+    } else if kernel.uses(Dtype::F64) && !scheduler.target.f64 {
+        scheduler.refuse("the device has no f64".into());
+    }
+    (entry, scheduler.kernel(kernel))
 }
 
 struct Launcher<'a> {
@@ -57,12 +72,14 @@ struct Launcher<'a> {
 
 impl Launcher<'_> {
     fn drain(&self, scheduler: &mut Scheduler, Family { children, advance }: &Family) {
+        let children: Vec<_> = children.iter().map(|child| admit(scheduler, child)).collect();
+        let advance = admit(scheduler, advance);
         let advance = |scheduler: &mut Scheduler| {
             self.launch(scheduler, "next generation", advance, 0, children.len());
         };
         let generation = |scheduler: &mut Scheduler| {
-            for child in children {
-                let per_unit = (DRAINING_ITEMS / child.kernel.workgroup as usize).min(32);
+            for &child in &children {
+                let per_unit = (DRAINING_ITEMS / child.0.kernel.workgroup as usize).min(32);
                 let groups = scheduler.target.compute_units * per_unit;
                 self.launch(scheduler, "enqueued kernels", child, 0, groups);
             }
@@ -81,18 +98,11 @@ impl Launcher<'_> {
         &self,
         scheduler: &mut Scheduler,
         label: &'static str,
-        entry: &Entry,
+        (entry, kernel): Admitted,
         earlier: usize,
         groups: usize,
     ) {
-        let kernel = ir::Kernel { fast_math: scheduler.fast_math, ..entry.kernel.clone() };
-        let (items, most) = (kernel.workgroup, scheduler.target.workgroup);
-        if items > most && !scheduler.is_serial() {
-            scheduler.refuse(format!("a workgroup has {items} items, and the limit is {most}"));
-        } else if kernel.uses(Dtype::F64) && !scheduler.target.f64 {
-            scheduler.refuse("the device has no f64".into());
-        }
-        let group_cost = entry.cost.max(1) * u64::from(items);
+        let group_cost = entry.cost.max(1) * u64::from(entry.kernel.workgroup);
         scheduler.work.operations =
             scheduler.work.operations.saturating_add(group_cost * groups as u64);
         let unchecked = UNCHECKED_STATEMENTS * scheduler.target.compute_units as u64 / group_cost;
@@ -111,7 +121,7 @@ impl Launcher<'_> {
         let arguments = entry.arguments.iter().map(argument);
         let arguments = arguments.map(|bits| Scalar::from_bits(Dtype::U32, bits)).collect();
         let buffers = entry.buffers.iter().map(|&storage| self.buffer(storage)).collect();
-        scheduler.launch_built(label, groups, Built { kernel, buffers, arguments });
+        scheduler.push(Draft::Launch(DraftLaunch { kernel, groups, buffers, arguments, label }));
     }
 
     fn buffer(&self, storage: Storage) -> BufferId {

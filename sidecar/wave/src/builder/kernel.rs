@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Builder, Tensor};
 use crate::kernel::{Dispatch, Queue, STATUS_WORDS, Translation};
 use crate::program::Prim;
-use crate::{Dtype, Result};
+use crate::{Code, Dtype, Error, Result, limits};
 
 impl Builder {
     /// Gives the kernel's status words. The arguments are those of a [`Dispatch`].
@@ -17,6 +17,12 @@ impl Builder {
         groups: [u32; 3],
         queue: Option<Queue>,
     ) -> Result<Tensor<'_>> {
+        self.kernel_bytes.update(|bytes| bytes + translation.code.len());
+        if self.kernel_bytes.get() > limits::WAVE_KERNEL_BYTES {
+            let most = limits::WAVE_KERNEL_BYTES;
+            let detail = format!("a wave's kernels translate to at most {most} bytes in all");
+            return Err(Error::new(Code::LimitExceeded, detail));
+        }
         let buffers = buffers.iter().map(|buffer| buffer.value).collect();
         let dispatch =
             Dispatch { translation: translation.clone(), buffers, lengths, groups, queue };

@@ -39,6 +39,7 @@ pub struct Builder {
     inputs: usize,
     host_values: RefCell<HashMap<Value, HostTensor>>,
     host_elements: Cell<usize>,
+    kernel_bytes: Cell<usize>,
     wanted_input: Cell<Option<usize>>,
     has_branched: Cell<bool>,
     /// What each run-time check reports when it fails.

@@ -38,6 +38,24 @@ fn a_kernel_stands_between_operators_on_every_candidate() {
 }
 
 #[test]
+fn a_kernel_reads_slices_and_writes_what_is_joined() {
+    let nodes = json!([
+        {"op": "Split", "in": ["a"], "out": ["first", "x"], "attrs": {"num_outputs": 2}},
+        kernel(&doubling(), 3, json!({})),
+        {"op": "Concat", "in": ["first", "y", "x"], "out": ["z"], "attrs": {"axis": 0}},
+    ]);
+    let wave = json!({"nodes": nodes, "outputs": ["z"]});
+    let job = json!({"wave": wave, "inputs": {"a": vector(&[1, 2, 3, 4, 5, 6])}});
+    let tenant = Server::shared().tenant();
+    for device in devices() {
+        for _ in 0..4 {
+            let joined = tenant.run(&device.pin(&job))["outputs"]["z"].take();
+            assert_eq!(joined, vector(&[1, 2, 3, 8, 10, 12, 4, 5, 6]));
+        }
+    }
+}
+
+#[test]
 fn a_stored_kernel_follows_its_symbols_and_starts_from_zeros_each_time() {
     let attrs =
         json!({"workgroups": ["ceil(n/64)"], "outputs": [{"dtype": "u32", "shape": ["n"]}]});

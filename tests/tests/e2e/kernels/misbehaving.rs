@@ -251,6 +251,27 @@ fn shaders_that_would_exhaust_a_compiler_or_a_device_are_refused() {
     assert_unharmed(&tenant, &devices()[0]);
 }
 
+#[test]
+fn kernels_just_inside_the_limits_run() {
+    let functions =
+        (0..190).map(|at| format!("fn f{}() {{ if x[0] > 0 {{ f{at}(); }} }}\n", at + 1));
+    let nested =
+        shader(&format!("fn f0() {{ y[0] = 5; }}\n{}", functions.collect::<String>()), "f190();");
+    let roomy = shader(
+        "var<workgroup> ours: array<u32, 8188>;",
+        "var own: array<u32, 2048>;
+        own[x[0]] = item; ours[8187 - item] = item;
+        workgroupBarrier();
+        if item == 2 { y[0] = own[2047] + ours[8184]; }",
+    );
+    let tenant = Server::shared().tenant();
+    for device in devices() {
+        for source in [&nested, &roomy.replace("size(64)", "size(256)")] {
+            assert_eq!(y(&tenant, &device.pin(&job(source, &[2047], 1, json!({})))), vector(&[5]));
+        }
+    }
+}
+
 /// Oclgrind runs real barriers, checks each access and each barrier, and only logs what it finds.
 #[test]
 fn oclgrind_finds_nothing_wrong() {
