@@ -2,6 +2,7 @@
 //! branching, so that a loop over any of them vectorises.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+use std::f64::consts::TAU;
 
 /// ln 2 in two parts. The first has few enough bits that its product with an exponent is exact.
 const LN_2_HIGH: f32 = 355.0 / 512.0;
@@ -112,4 +113,43 @@ pub fn erf(x: f32) -> f32 {
     let (n, p) = split_exponential(polynomial(size - 1.0, FAR));
     let far = (1.0 + p).mul_add(-power_of_two(n), 1.0);
     if size >= 1.0 { far } else { near }.copysign(x)
+}
+
+#[inline(always)]
+pub fn sin(x: f32) -> f32 {
+    sine_after(x.abs(), 0.0) * 1f32.copysign(x)
+}
+
+#[inline(always)]
+pub fn cos(x: f32) -> f32 {
+    sine_after(x, 0.25)
+}
+
+/// The sine of `x` and a `phase`, which is in turns.
+#[inline(always)]
+fn sine_after(x: f32, phase: f64) -> f32 {
+    // 1/2π, 29 bits at a time: each product with an `f32` is exact, and so is its fraction.
+    const TURNS: [f64; 5] = [
+        0.15915494272485375,
+        3.6704158115630214e-10,
+        5.690025167992954e-19,
+        1.4703036846932608e-27,
+        2.5867171752090537e-36,
+    ];
+    const REST: f64 = 9.458140970740169e-46;
+    // The angle so far is `near`, at which the sine is zero, and so many `turns` more. Keeping
+    // them apart keeps every bit of a small result.
+    let (x, mut near, mut turns) = (f64::from(x), 0.0, 0.0);
+    for part in TURNS {
+        let fraction = x * part - (x * part).round_ties_even();
+        let zero = (2.0 * (turns + near + fraction + phase)).round_ties_even().mul_add(0.5, -phase);
+        (turns, near) = (fraction - (zero - near) + turns, zero);
+    }
+    let angle = TAU * x.mul_add(REST, turns);
+    let mut series = 1.0;
+    for degree in [12.0, 10.0, 8.0, 6.0, 4.0, 2.0] {
+        series = (angle * angle * (-1.0 / (degree * (degree + 1.0)))).mul_add(series, 1.0);
+    }
+    let rises = (near + phase).round_ties_even() == near + phase;
+    (angle * if rises { series } else { -series }) as f32
 }

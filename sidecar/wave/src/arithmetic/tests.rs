@@ -7,7 +7,9 @@ fn samples() -> impl Iterator<Item = f32> {
     let special = [0.0, f32::INFINITY, f32::MAX, f32::MIN_POSITIVE, 1e-45, 1.0, 88.72, 103.9];
     let everywhere = (0..=u32::MAX).step_by(65_521).map(f32::from_bits);
     let near = (-30_000..30_000).map(|step| step as f32 / 5003.0);
-    special.into_iter().flat_map(|x| [x, -x]).chain(everywhere).chain(near)
+    // Each is very close to a multiple of a right angle.
+    let zeros = [252.898_21, 16_367_173.0 * 2f32.powi(72), 16_367_173.0 * 2f32.powi(73)];
+    special.into_iter().chain(zeros).flat_map(|x| [x, -x]).chain(everywhere).chain(near)
 }
 
 fn single(x: f32) -> Scalar {
@@ -16,7 +18,7 @@ fn single(x: f32) -> Scalar {
 
 #[test]
 fn elementary_functions_are_within_three_ulp() {
-    for op in [Op::Exp, Op::Expm1, Op::Log, Op::Log1p, Op::Tanh, Op::Erf] {
+    for op in [Op::Exp, Op::Expm1, Op::Log, Op::Log1p, Op::Tanh, Op::Erf, Op::Sin, Op::Cos] {
         for x in samples() {
             let got = apply(op, Dtype::F32, &[single(x)]).to_f64() as f32;
             let exact = apply(op, Dtype::F64, &[Scalar::from_f64(Dtype::F64, x.into())]);

@@ -143,10 +143,14 @@ fn overlap(
     length: usize,
 ) -> Result<Tensor> {
     let shape = with_extent(&products.shape(), axis, length);
-    let coordinate = |axis| products.builder().iota(&shape, axis);
+    // Where a tap lands depends on two axes, so it is worked out over only those.
+    let ones = vec![1; shape.len()];
+    let table = with_extent(&with_extent(&ones, 2, shape[2]), axis, length);
+    let coordinate = |axis| products.builder().iota(&table, axis);
     let offset = coordinate(axis)?.add(start)?.sub(coordinate(2)?.mul(slide.dilation as i64)?)?;
     let source = offset.div(slide.stride as i64)?;
     let inside = offset.at_least(0)?.and(source.less(products.extent(axis) as i64)?)?;
     let lands = inside.and(source.mul(slide.stride as i64)?.equal(offset)?)?;
-    lands.select(products.gather_along(axis, source)?, 0)?.sum(&[2])?.squeeze(&[2])
+    let landed = products.gather_along(axis, source.broadcast(&shape)?)?;
+    lands.select(landed, 0)?.sum(&[2])?.squeeze(&[2])
 }
