@@ -195,6 +195,15 @@ pub struct TenantKernel {
     pub status: BufferId,
 }
 
+impl Plan {
+    /// For each buffer, how often steps read it.
+    pub fn reads(&self) -> Vec<usize> {
+        let mut reads = vec![0; self.buffers.len()];
+        self.steps.iter().flat_map(Step::reads).for_each(|buffer| reads[buffer.0] += 1);
+        reads
+    }
+}
+
 impl Step {
     /// The buffers whose earlier contents it needs, some perhaps twice.
     pub fn reads(&self) -> Vec<BufferId> {
@@ -283,6 +292,16 @@ pub struct Stage {
     pub reductions: usize,
     /// Whether it can differ between the columns of a row.
     pub varies: bool,
+}
+
+impl Index {
+    /// The least and the greatest that it is over these axes, without its terms.
+    pub fn range(&self, axes: &[usize]) -> (i64, i64) {
+        let reaches = self.strides.iter().zip(axes).map(|(stride, &n)| stride * (n as i64 - 1));
+        reaches.fold((self.offset, self.offset), |(least, greatest), reach| {
+            (least + reach.min(0), greatest + reach.max(0))
+        })
+    }
 }
 
 impl TermKind {

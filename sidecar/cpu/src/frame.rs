@@ -36,6 +36,7 @@ struct Mailbox {
 struct Job {
     prepared: Arc<Prepared>,
     scratch: Block,
+    workspaces: Block,
     operands: Tensors,
     outputs: Tensors,
     bound: Vec<Arc<dyn Memory>>,
@@ -61,6 +62,7 @@ impl CpuFrame {
     pub fn new(prepared: Arc<Prepared>) -> Result<Self> {
         let job = Job {
             scratch: Block::new(prepared.scratch_bytes)?,
+            workspaces: Block::new(prepared.workers() * prepared.workspace_bytes)?,
             operands: Tensors::new(&prepared.ports.operands)?,
             outputs: Tensors::new(&prepared.ports.outputs)?,
             prepared,
@@ -115,7 +117,8 @@ impl Job {
             literals: self.prepared.literals.span(),
             scratch: self.scratch.span(),
             stop,
-            parallel: !self.prepared.inline && self.prepared.lanes.cores > 1,
+            workspaces: self.workspaces.span(),
+            workers: self.prepared.workers(),
             profile: self.profile.then(Mutex::default),
         };
         let start = Instant::now();

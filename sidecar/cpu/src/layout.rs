@@ -12,12 +12,14 @@ pub struct Layout {
     pub placer: Placer,
     places: Vec<Place>,
     literals: Vec<u8>,
+    workspace_bytes: usize,
 }
 
 pub struct Laid {
     pub places: Vec<Place>,
     pub literals: Vec<u8>,
     pub scratch_bytes: usize,
+    pub workspace_bytes: usize,
 }
 
 impl Layout {
@@ -37,15 +39,20 @@ impl Layout {
         self.add(Place { base: Base::Scratch, offset: 0 }, bytes)
     }
 
+    /// Notes what a step needs of each worker's own memory.
+    pub fn workspace(&mut self, bytes: usize) {
+        self.workspace_bytes = self.workspace_bytes.max(bytes);
+    }
+
     fn add(&mut self, place: Place, scratch_bytes: usize) -> usize {
         self.places.push(place);
         self.placer.add(scratch_bytes)
     }
 
     pub fn finish(self) -> Laid {
-        let Self { placer, mut places, literals } = self;
+        let Self { placer, mut places, literals, workspace_bytes } = self;
         let placement = placer.place();
         places.iter_mut().zip(placement.offsets).for_each(|(place, offset)| place.offset += offset);
-        Laid { places, literals, scratch_bytes: placement.peak_bytes }
+        Laid { places, literals, scratch_bytes: placement.peak_bytes, workspace_bytes }
     }
 }

@@ -17,6 +17,7 @@ mod run;
 mod span;
 mod total;
 mod vectorized;
+mod workspace;
 
 use std::sync::Arc;
 
@@ -77,6 +78,10 @@ impl Device for Cpu {
         Ok(Arc::new(Resident::Computed(Block::new(bytes)?)))
     }
 
+    fn trim(&self, room_bytes: u64) {
+        memory::trim_spare(room_bytes as usize);
+    }
+
     fn routes(&self, program: &Program, staging: &Staging) -> Offer {
         let ports = Arc::new(Ports::new(program, staging));
         let mut offer = Offer::default();
@@ -88,7 +93,9 @@ impl Device for Cpu {
             Err(reason) => offer.refused.push((candidate, reason)),
         };
         let cores = self.lanes.cores;
-        let mut plan = fuse::plan(program, &Options { fused: true, keep_conv: true });
+        // A filter of one channel makes a poor matrix product, and a good window.
+        let mut plan =
+            fuse::plan_keeping(program, true, &|weights, groups| weights[..2] != [groups, 1]);
         let draft = |products| vectorized::draft(&plan, products, &self.kernels, cores);
         consider(Candidate::VectorizedNativeCpu, draft(Products::Own));
         consider(

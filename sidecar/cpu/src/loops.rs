@@ -17,6 +17,18 @@ pub fn widest<T>(work: impl FnOnce() -> T) -> T {
     Arch::new().dispatch(work)
 }
 
+/// Asks for the cache line at any address, which need not be valid.
+#[inline(always)]
+pub fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing and cannot fault.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 /// Sets so many elements of the first span from those of the arguments.
 pub struct Map(Box<MapLoop>);
 type MapLoop = dyn Fn(Span, [Span; 3], usize) + Send + Sync;
@@ -41,6 +53,7 @@ pub fn cost_ns(op: Op, argument: Dtype) -> f64 {
     use Op::*;
     match op {
         Exp | Expm1 | Log | Log1p | Erf | Tanh if argument == Dtype::F32 => FUNCTION_NS,
+        Sin | Cos if argument == Dtype::F32 => 3.0 * FUNCTION_NS,
         Exp | Expm1 | Log | Log1p | Erf | Tanh | Sin | Cos | Tan | Asin | Acos | Atan | Sinh
         | Cosh => 10.0,
         Pow | Rem if argument.is_float() => 25.0,

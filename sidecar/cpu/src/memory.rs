@@ -1,11 +1,9 @@
 //! The device's memory, which is the host's.
 
 use std::any::Any;
-use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use bytemuck::Pod;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use parking_lot::Mutex;
 use wavegate_device::{DeviceError, Memory, Result};
@@ -15,10 +13,10 @@ use crate::span::Span;
 
 /// A block of this size or more is a mapping of its own.
 const MAPPED_BYTES: usize = 256 << 10;
-/// Freed mappings are kept, within these bounds, since touching fresh pages costs more than most
-/// of the work that is done on them.
+/// Freed mappings are kept, since touching fresh pages costs more than most of the work that is
+/// done on them. They stay within these bounds, and within the room that nothing is reserved for.
 const SPARE_MAPPINGS: usize = 16;
-const SPARE_BYTES: usize = 256 << 20;
+const SPARE_BYTES: usize = 1 << 30;
 /// Unmapping this much is left to another thread.
 const SLOW_UNMAP_BYTES: usize = 16 << 20;
 
@@ -85,50 +83,21 @@ fn map(bytes: usize) -> Result<MmapRaw> {
 impl Drop for Block {
     fn drop(&mut self) {
         let Some(mapping) = self.mapping.take() else { return };
-        let mut spare = SPARE.lock();
-        spare.push_back(mapping);
-        let mut evicted = Vec::new();
-        while spare.len() > SPARE_MAPPINGS
-            || spare.iter().map(MmapRaw::len).sum::<usize>() > SPARE_BYTES
-        {
-            evicted.extend(spare.pop_front());
-        }
-        drop(spare);
-        if evicted.iter().any(|mapping| mapping.len() >= SLOW_UNMAP_BYTES) {
-            // If no thread can start, the closure is dropped here, which unmaps them too.
-            _ = std::thread::Builder::new().spawn(move || drop(evicted));
-        }
+        SPARE.lock().push_back(mapping);
+        trim_spare(SPARE_BYTES);
     }
 }
 
-thread_local! {
-    static WORKSPACES: RefCell<Vec<Block>> = const { RefCell::new(Vec::new()) };
-}
-
-/// Memory for one task, whose size has a bound that no tensor affects. It goes back to the thread
-/// afterwards, so that the next task finds it in the cache.
-pub struct Workspace(Option<Block>);
-
-impl Workspace {
-    pub fn new(bytes: usize) -> Self {
-        let kept = WORKSPACES.with_borrow_mut(Vec::pop).filter(|block| block.span.bytes() >= bytes);
-        Self(Some(kept.unwrap_or_else(|| Block::on_heap(bytes.next_power_of_two()))))
+/// Unmaps the oldest freed mappings, until the rest fit in so many bytes.
+pub fn trim_spare(bytes: usize) {
+    let (mut spare, mut evicted) = (SPARE.lock(), Vec::new());
+    while spare.len() > SPARE_MAPPINGS || spare.iter().map(MmapRaw::len).sum::<usize>() > bytes {
+        evicted.extend(spare.pop_front());
     }
-
-    #[inline]
-    pub fn span(&self) -> Span {
-        self.0.as_ref().map(Block::span).unwrap_or_default()
-    }
-
-    pub fn elements<T: Pod>(&mut self, count: usize) -> &mut [T] {
-        // SAFETY: the workspace is borrowed for as long as the slice lives.
-        unsafe { self.span().write(0..count) }
-    }
-}
-
-impl Drop for Workspace {
-    fn drop(&mut self) {
-        WORKSPACES.with_borrow_mut(|kept| kept.extend(self.0.take()));
+    drop(spare);
+    if evicted.iter().any(|mapping| mapping.len() >= SLOW_UNMAP_BYTES) {
+        // If no thread can start, the closure is dropped here, which unmaps them too.
+        _ = std::thread::Builder::new().spawn(move || drop(evicted));
     }
 }
 

@@ -37,6 +37,8 @@ pub struct Draft {
     pub executable: Box<dyn Executable>,
     pub literals: Vec<u8>,
     pub scratch_bytes: usize,
+    /// What each worker needs for itself.
+    pub workspace_bytes: usize,
     pub cost: Cost,
 }
 
@@ -93,10 +95,17 @@ pub struct Prepared {
     pub executable: Box<dyn Executable>,
     pub literals: Block,
     pub scratch_bytes: usize,
+    pub workspace_bytes: usize,
     pub ports: Arc<Ports>,
     pub lanes: Arc<Lanes>,
     /// Whether a run completes on the thread that submits it.
     pub inline: bool,
+}
+
+impl Prepared {
+    pub fn workers(&self) -> usize {
+        if self.inline { 1 } else { self.lanes.cores }
+    }
 }
 
 pub struct CpuRoute {
@@ -107,10 +116,11 @@ pub struct CpuRoute {
 
 impl CpuRoute {
     pub fn new(candidate: Candidate, draft: Draft, ports: Arc<Ports>, lanes: Arc<Lanes>) -> Self {
-        let Draft { executable, literals, scratch_bytes, cost } = draft;
+        let Draft { executable, literals, scratch_bytes, workspace_bytes, cost } = draft;
         let literals = Block::copy_of(&literals);
         let inline = !ports.loops && cost.alone_ns <= INLINE_NS;
-        let prepared = Prepared { executable, literals, scratch_bytes, ports, lanes, inline };
+        let prepared =
+            Prepared { executable, literals, scratch_bytes, workspace_bytes, ports, lanes, inline };
         Self { candidate, cost, prepared: Arc::new(prepared) }
     }
 }
@@ -132,8 +142,9 @@ impl Route for CpuRoute {
     }
 
     fn frame_bytes(&self) -> u64 {
-        let Prepared { literals, scratch_bytes, ports, .. } = &*self.prepared;
-        (literals.span().bytes() + scratch_bytes + ports.staged_bytes()) as u64
+        let Prepared { literals, scratch_bytes, workspace_bytes, ports, .. } = &*self.prepared;
+        let working_bytes = scratch_bytes + self.prepared.workers() * workspace_bytes;
+        (literals.span().bytes() + working_bytes + ports.staged_bytes()) as u64
     }
 
     fn build(&self) -> Result<()> {

@@ -28,8 +28,10 @@ pub struct Run<'a> {
     pub literals: Span,
     pub scratch: Span,
     pub stop: &'a AtomicBool,
-    /// Whether this is one of a lane's threads, which may call on the others.
-    pub parallel: bool,
+    /// An equal part for each worker.
+    pub workspaces: Span,
+    /// If there are several, they are a lane's threads, and this is one of them.
+    pub workers: usize,
     pub profile: Option<Mutex<Vec<KernelTime>>>,
 }
 
@@ -45,6 +47,18 @@ impl Run<'_> {
         base.skip(place.offset)
     }
 
+    /// The calling worker's own memory.
+    ///
+    /// # Safety
+    /// It is taken once in a task, which starts no other while it has it.
+    #[expect(clippy::mut_from_ref, reason = "no other thread has this part")]
+    pub unsafe fn workspace(&self) -> &mut [u8] {
+        let worker = rayon::current_thread_index().unwrap_or(0) % self.workers;
+        let bytes = self.workspaces.bytes() / self.workers;
+        // SAFETY: each of a lane's threads has its own index.
+        unsafe { self.workspaces.write(worker * bytes..(worker + 1) * bytes) }
+    }
+
     #[inline]
     pub fn check(&self) -> Outcome {
         if self.stop.load(Ordering::Relaxed) { Err(Stopped) } else { Ok(()) }
@@ -53,7 +67,7 @@ impl Run<'_> {
     /// Runs tasks in any order, perhaps at once.
     pub fn each(&self, tasks: usize, task: &(dyn Fn(usize) -> Outcome + Sync)) -> Outcome {
         let checked = |index| self.check().and_then(|()| task(index));
-        if self.parallel && tasks > 1 {
+        if self.workers > 1 && tasks > 1 {
             (0..tasks).into_par_iter().with_max_len(1).try_for_each(checked)
         } else {
             (0..tasks).try_for_each(checked)
@@ -107,4 +121,11 @@ pub fn piece(count: usize, size: usize, index: usize) -> Range<usize> {
 pub fn split(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> + Clone {
     let end = range.end;
     range.step_by(size).map(move |start| start..end.min(start + size))
+}
+
+/// The lines of `length` that a range meets, each with the places in it that the range covers.
+pub fn cut(range: Range<usize>, length: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    (range.start / length..range.end.div_ceil(length)).map(move |line| {
+        (line, range.start.saturating_sub(line * length)..length.min(range.end - line * length))
+    })
 }

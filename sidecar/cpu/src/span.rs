@@ -29,6 +29,10 @@ impl Span {
         if start.is_null() { Self::default() } else { Self { start, bytes } }
     }
 
+    pub fn of<T: Pod>(elements: &mut [T]) -> Self {
+        Self::new(elements.as_mut_ptr().cast(), size_of_val(elements))
+    }
+
     pub fn bytes(self) -> usize {
         self.bytes
     }

@@ -184,13 +184,8 @@ impl<'a> Expression<'a> {
     }
 
     fn range(&self, index: &Index) -> (i64, i64) {
-        let axes = index
-            .strides
-            .iter()
-            .zip(self.axes)
-            .map(|(stride, &extent)| stride * (extent as i64 - 1));
         let terms = index.terms.iter().map(|(term, factor)| factor * self.ceilings[term]);
-        axes.chain(terms).fold((index.offset, index.offset), |(least, greatest), reach| {
+        terms.fold(index.range(self.axes), |(least, greatest), reach| {
             (least + reach.min(0), greatest + reach.max(0))
         })
     }
@@ -224,7 +219,7 @@ impl<'a> Expression<'a> {
     }
 }
 
-fn add_scaled(mut sum: Index, (index, factor): (&Index, i64)) -> Index {
+pub fn add_scaled(mut sum: Index, (index, factor): (&Index, i64)) -> Index {
     let add = |total: &mut i64, part: i64| *total += part * factor;
     add(&mut sum.offset, index.offset);
     sum.strides.iter_mut().zip(&index.strides).for_each(|(total, &part)| add(total, part));

@@ -20,9 +20,9 @@ pub struct Graph<'a> {
 }
 
 impl<'a> Graph<'a> {
-    pub fn new(program: &'a Program, keep_conv: bool) -> Self {
+    pub fn new(program: &'a Program, keeps: &dyn Fn(&[usize], usize) -> bool) -> Self {
         let mut graph = Self { program, originals: vec![], live: vec![], scopes: vec![] };
-        graph.find_originals(keep_conv);
+        graph.find_originals(keeps);
         graph.find_live();
         graph.find_scopes();
         graph
@@ -56,11 +56,15 @@ impl<'a> Graph<'a> {
         sources
     }
 
-    fn find_originals(&mut self, keep_conv: bool) {
+    fn find_originals(&mut self, keeps: &dyn Fn(&[usize], usize) -> bool) {
         let mut seen = HashMap::new();
         for (node, value) in self.program.nodes.iter().zip((0..).map(Value)) {
             let original = match &node.prim {
-                Prim::Conv { expanded, .. } if !keep_conv => self.original(*expanded),
+                Prim::Conv { weights, window, expanded, .. }
+                    if !keeps(self.ty(*weights).shape(), window.groups) =>
+                {
+                    self.original(*expanded)
+                }
                 _ if let Some(source) = self.unchanged_source(node) => self.original(source),
                 _ if let Some(key) = self.key(node) => *seen.entry(key).or_insert(value),
                 _ => value,

@@ -4,17 +4,20 @@
 //! a step for each with all else computed in place, and `merge` joins steps that visit the same
 //! points. Each takes time in proportion to the program, and recurses to a bounded depth.
 
-pub(crate) mod axes;
+pub mod axes;
 mod buffers;
 mod expression;
 mod graph;
 mod lower;
 mod merge;
+mod regions;
 mod storage;
 pub(crate) mod terms;
 
 use wavegate_wave::program::Program;
 
+pub use self::regions::regions;
+pub use self::terms::prune;
 use crate::plan::{Buffer, Plan, Role, Step};
 
 /// The most terms in one nest.
@@ -32,10 +35,19 @@ pub struct Options {
 }
 
 pub fn plan(program: &Program, options: &Options) -> Plan {
-    let graph = graph::Graph::new(program, options.keep_conv);
-    let storage = storage::Storage::new(&graph, options.fused);
+    plan_keeping(program, options.fused, &|_, _| options.keep_conv)
+}
+
+/// Keeps the convolutions that `keeps` accepts, given the shape of their weights and their groups.
+pub fn plan_keeping(
+    program: &Program,
+    fused: bool,
+    keeps: &dyn Fn(&[usize], usize) -> bool,
+) -> Plan {
+    let graph = graph::Graph::new(program, keeps);
+    let storage = storage::Storage::new(&graph, fused);
     let (mut buffers, mut steps) = lower::lower(buffers::Buffers::new(&graph, storage));
-    if options.fused {
+    if fused {
         steps = merge::merge(&buffers, steps);
     }
     coalesce_batches(&mut steps);

@@ -150,8 +150,13 @@ impl Choice<'_> {
                 _ => (graph.scope(value), matches!(prim, Prim::Carried { .. })),
             };
             for source in graph.sources(value) {
-                let spreads = matches!(prim, Prim::View { .. } | Prim::Gather { .. })
-                    && graph.ty(value).elements() > graph.ty(source).elements();
+                let (read, held) = (graph.ty(value).elements(), graph.ty(source).elements());
+                let spreads = match prim {
+                    Prim::View { .. } => read > held,
+                    // A pad reads a few elements twice, which is not worth a pass over them all.
+                    Prim::Gather { .. } => read > held + held / 2,
+                    _ => false,
+                };
                 let theirs = &mut reads[source.index()];
                 theirs.times =
                     theirs.times.saturating_add(own.times).saturating_add(spreads.into());

@@ -54,8 +54,6 @@ struct Chain {
 
 impl<'p> Scheduler<'p> {
     pub fn new(plan: &Plan, target: &'p Target, tier: Tier) -> Self {
-        let mut reads = vec![0; plan.buffers.len()];
-        plan.steps.iter().flat_map(|step| step.reads()).for_each(|buffer| reads[buffer.0] += 1);
         Self {
             target,
             tier,
@@ -63,7 +61,7 @@ impl<'p> Scheduler<'p> {
             buffers: plan.buffers.clone(),
             index: Dtype::U64,
             gate: None,
-            reads,
+            reads: plan.reads(),
             first_written: HashMap::default(),
             loops: Vec::new(),
             work: Work::default(),

@@ -148,7 +148,8 @@ impl Arranger<'_> {
         match node.prim {
             Prim::Sort { .. } => {
                 let order = order(self.program, value);
-                extra = [self.origins[&value], self.layout.temporary(order.workspace_bytes())];
+                extra = [self.origins[&value], self.layout.temporary(order.entries_bytes())];
+                self.layout.workspace(order.workspace_bytes());
                 self.cost.add(order.cost_ns(), 1);
             }
             Prim::MatMul { left, .. } => {

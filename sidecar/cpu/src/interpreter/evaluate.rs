@@ -123,9 +123,8 @@ impl Interpreter {
                 scatter.run(run)
             }
             Prim::Sort { source, .. } => {
-                let (order, [origins, workspace]) = (arrange::order(&self.program, value), extra);
-                Sort { order, source: of(source).span, values: own.span, origins, workspace }
-                    .run(run)
+                let (order, [origins, entries]) = (arrange::order(&self.program, value), extra);
+                Sort { order, source: of(source).span, values: own.span, origins, entries }.run(run)
             }
             prim => unreachable!("{prim:?} has no work of its own"),
         }

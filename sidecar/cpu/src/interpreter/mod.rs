@@ -8,6 +8,7 @@ use wavegate_compiler::schedule::Place;
 use wavegate_wave::program::{Prim, Program, Value};
 
 use self::arrange::Action;
+use crate::layout::Laid;
 use crate::route::{Draft, Executable};
 use crate::run::{Outcome, Run, TASK_ELEMENTS};
 use crate::span::Span;
@@ -17,7 +18,8 @@ pub fn draft(program: &Program) -> Draft {
     let interpreter =
         Interpreter { program: program.clone(), actions, buffers, places: laid.places };
     let executable = Box::new(interpreter);
-    Draft { executable, literals: laid.literals, scratch_bytes: laid.scratch_bytes, cost }
+    let Laid { literals, scratch_bytes, workspace_bytes, .. } = laid;
+    Draft { executable, literals, scratch_bytes, workspace_bytes, cost }
 }
 
 struct Interpreter {

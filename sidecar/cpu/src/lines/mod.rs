@@ -1,8 +1,10 @@
 //! The primitives that go through whole dense buffers in order, and so are never fused.
 
+mod keys;
 pub mod scan;
 pub mod scatter;
 pub mod sort;
+pub mod top;
 
 use wavegate_compiler::plan::Lines;
 

@@ -1,26 +1,21 @@
-//! Stable sorts and top-k. An element becomes an entry: a key that orders as the element does,
-//! above its place in the line. Entries all differ, so any way of ordering them is stable.
-
-use std::ops::Range;
+//! Stable sorts, and the first part of one.
 
 use parking_lot::Mutex;
 use wavegate_compiler::plan::Lines;
+use wavegate_wave::Dtype;
 use wavegate_wave::arithmetic::Number;
-use wavegate_wave::{Dtype, Scalar};
 
 use super::first;
-use crate::loops::widest;
+use super::keys::{Entry, Keys, entry};
+use super::top::Top;
 use crate::run::{Outcome, Run, TASK_ELEMENTS, split};
 use crate::span::{Span, with_width};
+use crate::workspace::{carve, room};
 
-type Entry = u128;
-
-/// The most entries that a worker orders in memory of its own, without a look at the stop flag.
+/// The most entries that a worker orders alone, without a look at the stop flag.
 const OWN_ENTRIES: usize = 1 << 14;
-/// The elements that are compared with the worst kept one together.
-const SIEVE: usize = 64;
-/// The elements of a long line that one task selects from.
-const PART_ELEMENTS: usize = 8 * TASK_ELEMENTS;
+/// A heap pays if a line has this many elements for each that is kept.
+const SELECTIVE: usize = 32;
 
 #[derive(Clone, Copy)]
 pub struct Order {
@@ -36,17 +31,26 @@ pub struct Sort {
     pub source: Span,
     pub values: Span,
     pub origins: Span,
-    pub workspace: Span,
+    pub entries: Span,
 }
 
 impl Order {
-    /// Whether a line's entries, or all that selecting from it holds, fit a worker's own memory.
-    fn is_selection(self) -> bool {
-        self.lines.length.min(2 * self.keep) <= OWN_ENTRIES
+    /// Whether so little is kept that a [`Top`] should find it.
+    pub fn is_selection(self) -> bool {
+        self.keep <= OWN_ENTRIES && self.keep * SELECTIVE <= self.lines.length
+    }
+
+    /// Whether all the workers order one line together.
+    fn is_long(self) -> bool {
+        !self.is_selection() && self.lines.length > OWN_ENTRIES
+    }
+
+    pub fn entries_bytes(self) -> usize {
+        if self.is_long() { room::<Entry>(self.lines.length) } else { 0 }
     }
 
     pub fn workspace_bytes(self) -> usize {
-        if self.is_selection() { 0 } else { self.lines.length * size_of::<Entry>() }
+        if self.is_selection() || self.is_long() { 0 } else { room::<Entry>(self.lines.length) }
     }
 
     /// A guess at the time on one core.
@@ -60,47 +64,56 @@ impl Order {
 
 impl Sort {
     pub fn run(&self, run: &Run) -> Outcome {
-        with_width!(self.order.dtype.bytes(), Bits => self.run_as::<Bits>(run))
+        let Order { lines: Lines { outer, length, inner }, dtype, .. } = self.order;
+        if !self.order.is_selection() {
+            return with_width!(dtype.bytes(), Bits => self.run_as::<Bits>(run));
+        }
+        Top::select(run, self.order, [self.values, self.origins], |top| {
+            run.pieces(outer * length * inner, 4 * TASK_ELEMENTS, &|positions| {
+                let elements = self.source.skip(positions.start * dtype.bytes());
+                // SAFETY: the step only reads its source.
+                unsafe { top.offer(positions, elements) };
+                Ok(())
+            })
+        })
     }
 
     fn run_as<B: Number>(&self, run: &Run) -> Outcome {
         let Order { lines, keep, .. } = self.order;
         // SAFETY: the step only reads its source.
         let source = unsafe { self.source.read::<B>(0..lines.outer * lines.length * lines.inner) };
-        let keys = Keys::new(self.order);
+        let keys = Keys::new(self.order.dtype, self.order.descending);
         let line = |index| Line {
             elements: &source[first(lines, lines.length, index)..],
             stride: lines.inner,
             keys,
         };
-        if self.order.is_selection() {
-            return run.pieces(
-                lines.outer * lines.inner,
-                TASK_ELEMENTS.div_ceil(lines.length),
-                &|indices| {
-                    let mut best = Vec::new();
-                    for index in indices {
-                        line(index).best(run, lines.length, keep, &mut best)?;
-                        self.put(&line(index), index, 0, &best);
-                    }
-                    Ok(())
-                },
-            );
+        let count = lines.outer * lines.inner;
+        if self.order.is_long() {
+            return (0..count).try_for_each(|index| self.sort_long(run, &line(index), index));
         }
-        (0..lines.outer * lines.inner)
-            .try_for_each(|index| self.sort_long(run, &line(index), index))
+        run.pieces(count, (TASK_ELEMENTS / 8).div_ceil(lines.length), &|indices| {
+            // SAFETY: this task starts no other.
+            let entries = carve(&mut unsafe { run.workspace() }, lines.length);
+            for index in indices {
+                let line = line(index);
+                line.enter(0, entries);
+                entries.select_nth_unstable(keep - 1).0.sort_unstable();
+                self.put(&line, index, 0, &entries[..keep]);
+            }
+            Ok(())
+        })
     }
 
     fn sort_long<B: Number>(&self, run: &Run, line: &Line<B>, index: usize) -> Outcome {
         let Order { lines, keep, .. } = self.order;
         run.pieces(lines.length, TASK_ELEMENTS, &|places| {
             // SAFETY: the pieces do not meet.
-            let entries = unsafe { self.workspace.write::<Entry>(places.clone()) };
-            entries.iter_mut().zip(places).for_each(|(entry, place)| *entry = line.entry(place));
+            line.enter(places.start, unsafe { self.entries.write(places) });
             Ok(())
         })?;
         // SAFETY: the tasks above have ended.
-        let entries = unsafe { self.workspace.write::<Entry>(0..lines.length) };
+        let entries = unsafe { self.entries.write::<Entry>(0..lines.length) };
         quicksort(run, entries, keep)?;
         run.pieces(keep, TASK_ELEMENTS, &|ranks| {
             self.put(line, index, ranks.start, &entries[ranks]);
@@ -123,36 +136,6 @@ impl Sort {
     }
 }
 
-/// Turns an element's bits into a number that orders as the element should.
-#[derive(Clone, Copy)]
-struct Keys {
-    /// The sign bit, or 0.
-    sign: u64,
-    /// The bits of infinity, or 0 for an integer.
-    infinity: u64,
-    flip: u64,
-}
-
-impl Keys {
-    fn new(Order { dtype, descending, .. }: Order) -> Self {
-        let is_signed = dtype.is_float() || dtype.is_signed_integer();
-        let infinity = Scalar::from_f64(dtype, f64::INFINITY).bits();
-        Self {
-            sign: u64::from(is_signed) << (8 * dtype.bytes() - 1),
-            infinity: if dtype.is_float() { infinity } else { 0 },
-            flip: if descending { u64::MAX } else { 0 },
-        }
-    }
-
-    #[inline(always)]
-    fn of(self, bits: u64) -> u64 {
-        let size = bits & !self.sign;
-        let number = if bits == size { self.sign + size } else { self.sign - size };
-        let float = if size > self.infinity { u64::MAX } else { number };
-        (if self.infinity == 0 { bits ^ self.sign } else { float }) ^ self.flip
-    }
-}
-
 struct Line<'a, B> {
     elements: &'a [B],
     stride: usize,
@@ -160,70 +143,11 @@ struct Line<'a, B> {
 }
 
 impl<B: Number> Line<'_, B> {
-    #[inline(always)]
-    fn entry(&self, place: usize) -> Entry {
-        Entry::from(self.keys.of(self.elements[place * self.stride].to_word())) << 64
-            | place as Entry
-    }
-
-    /// Leaves the line's first `keep` entries in `best`, in order.
-    fn best(&self, run: &Run, length: usize, keep: usize, best: &mut Vec<Entry>) -> Outcome {
-        best.clear();
-        if length <= PART_ELEMENTS {
-            self.select(0..length, keep, best);
-        } else {
-            let shared = Mutex::new(&mut *best);
-            run.pieces(length, PART_ELEMENTS, &|places| {
-                let mut own = Vec::new();
-                self.select(places, keep, &mut own);
-                let mut shared = shared.lock();
-                shared.append(&mut own);
-                trim(&mut shared, keep);
-                Ok(())
-            })?;
+    /// Makes the entries of the places from `first` on.
+    fn enter(&self, first: usize, entries: &mut [Entry]) {
+        for (made, place) in entries.iter_mut().zip(first..) {
+            *made = entry(self.keys.of(self.elements[place * self.stride].to_word()), place);
         }
-        best.sort_unstable();
-        Ok(())
-    }
-
-    /// Leaves the first `keep` entries of these places in `best`, in any order.
-    fn select(&self, places: Range<usize>, keep: usize, best: &mut Vec<Entry>) {
-        let mut bound = Entry::MAX;
-        widest(
-            #[inline(always)]
-            || {
-                for places in split(places, SIEVE) {
-                    if self.stride == 1 && self.least_key(places.clone()) > (bound >> 64) as u64 {
-                        continue;
-                    }
-                    best.extend(
-                        places.map(|place| self.entry(place)).filter(|&entry| entry < bound),
-                    );
-                    if best.len() >= 2 * keep {
-                        trim(best, keep);
-                        bound = best[keep - 1];
-                    }
-                }
-            },
-        );
-        trim(best, keep);
-    }
-
-    #[inline(always)]
-    fn least_key(&self, places: Range<usize>) -> u64 {
-        let mut least = u64::MAX;
-        for element in &self.elements[places] {
-            least = least.min(self.keys.of(element.to_word()));
-        }
-        least
-    }
-}
-
-/// Keeps the least `keep` entries. If any is dropped, the greatest that is kept comes last.
-fn trim(entries: &mut Vec<Entry>, keep: usize) {
-    if entries.len() > keep {
-        entries.select_nth_unstable(keep - 1);
-        entries.truncate(keep);
     }
 }
 

@@ -109,7 +109,7 @@ pub fn draft(
     let (literals, scratch_bytes) = (schedule.literals.clone(), schedule.scratch_bytes);
     let native =
         Native { schedule, shapes, kernels: kernels.clone(), cores, calls: OnceLock::new() };
-    Draft { executable: Box::new(native), literals, scratch_bytes, cost }
+    Draft { executable: Box::new(native), literals, scratch_bytes, workspace_bytes: 0, cost }
 }
 
 struct Native {

@@ -5,20 +5,24 @@ mod kernel;
 mod nest;
 mod product;
 mod strided;
+mod window;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use wavegate_compiler::fuse;
 use wavegate_compiler::plan::{self, Buffer, BufferId, Plan, Role};
 use wavegate_compiler::schedule::{Base, Place};
 
 use self::kernel::CompiledKernel;
-use self::nest::TiledNest;
+use self::nest::{TiledNest, Walk};
 use self::product::Product;
 pub use self::product::Products;
+use self::window::Window;
 use crate::layout::Layout;
 use crate::lines::scatter::Scatter;
 use crate::lines::sort::{Order, Sort};
+use crate::lines::top::Top;
 use crate::lines::{scan, scatter};
 use crate::native::Kernels;
 use crate::route::{Cost, Draft, Executable};
@@ -43,6 +47,7 @@ pub fn draft(
     let mut drafter = Drafter {
         plan,
         buffers: &plan.buffers,
+        reads: plan.reads(),
         products,
         kernels,
         cores,
@@ -62,6 +67,7 @@ pub fn draft(
         executable,
         literals: laid.literals,
         scratch_bytes: laid.scratch_bytes,
+        workspace_bytes: laid.workspace_bytes,
         cost: drafter.cost,
     })
 }
@@ -85,13 +91,23 @@ pub fn suits_library(plan: &Plan) -> Result<(), String> {
 }
 
 enum Step {
-    Nest(TiledNest),
+    Nest {
+        nest: TiledNest,
+        parts: BufferId,
+    },
+    Window(Box<Window>),
     Product(Box<Product>),
+    /// A product whose elements go straight to a top-k, with the buffers of its results.
+    Best {
+        product: Box<Product>,
+        order: Order,
+        results: [BufferId; 2],
+    },
     Scan(plan::Scan),
     Sort {
         buffers: plan::Sort,
         order: Order,
-        workspace: BufferId,
+        entries: BufferId,
     },
     Scatter(plan::Scatter),
     Repeat {
@@ -110,6 +126,7 @@ struct Drafter<'a> {
     kernels: &'a Arc<Kernels>,
     compiled: Vec<CompiledKernel>,
     buffers: &'a [Buffer],
+    reads: Vec<usize>,
     products: Products,
     cores: usize,
     layout: Layout,
@@ -117,14 +134,62 @@ struct Drafter<'a> {
 }
 
 impl Drafter<'_> {
-    fn steps(&mut self, steps: &[plan::Step]) -> Result<Vec<Step>, String> {
-        steps.iter().map(|step| self.step(step)).collect()
+    fn steps(&mut self, mut planned: &[plan::Step]) -> Result<Vec<Step>, String> {
+        let mut steps = Vec::new();
+        while let Some(first) = planned.split_off_first() {
+            match (first, planned) {
+                (plan::Step::Nest(nest), _) => {
+                    for region in fuse::regions(nest) {
+                        steps.push(self.step(&plan::Step::Nest(region), first)?);
+                    }
+                }
+                (plan::Step::MatMul(matmul), [plan::Step::Sort(sort), rest @ ..])
+                    if self.only_feeds(&matmul.epilogue, sort) =>
+                {
+                    let mut product =
+                        Product::of_matrices(matmul, self.buffers, self.products, self.cores);
+                    product.divert();
+                    let (order, results) = (self.order(sort), [sort.values, sort.origins]);
+                    let step = Step::Best { product: product.into(), order, results };
+                    steps.push(self.account(step, first.reads().into_iter().chain(results)));
+                    planned = rest;
+                }
+                _ => steps.push(self.step(first, first)?),
+            }
+        }
+        Ok(steps)
     }
 
-    fn step(&mut self, planned: &plan::Step) -> Result<Step, String> {
+    /// Whether an epilogue writes nothing but, in order, what a top-k alone reads.
+    fn only_feeds(&self, epilogue: &plan::Nest, sort: &plan::Sort) -> bool {
+        let [plan::Store { to, .. }] = &epilogue.stores[..] else { return false };
+        let axes = epilogue.rows.iter().copied().zip(to.index.strides.iter().copied());
+        to.buffer == sort.source
+            && Walk::new(to.index.offset, axes).dense(&(0..epilogue.row_count())) == Some(0)
+            && self.reads[sort.source.0] == 1
+            && matches!(self.buffers[sort.source.0].role, Role::Temporary)
+            && self.order(sort).is_selection()
+    }
+
+    fn order(&self, &plan::Sort { lines, keep, descending, source, .. }: &plan::Sort) -> Order {
+        Order { dtype: self.buffers[source.0].dtype, lines, keep, descending }
+    }
+
+    /// `planned` is all of `whole`, or a region of it.
+    fn step(&mut self, planned: &plan::Step, whole: &plan::Step) -> Result<Step, String> {
         let mut extra = None;
         let step = match planned {
-            plan::Step::Nest(nest) => Step::Nest(TiledNest::new(nest)),
+            plan::Step::Nest(nest) if let Some(window) = Window::new(nest) => {
+                Step::Window(window.into())
+            }
+            plan::Step::Nest(nest) if let Some(turn) = Product::of_transpose(nest, self.cores) => {
+                Step::Product(turn.into())
+            }
+            plan::Step::Nest(nest) => {
+                let nest = TiledNest::new(nest);
+                let parts = *extra.insert(BufferId(self.layout.temporary(nest.parts_bytes())));
+                Step::Nest { nest, parts }
+            }
             plan::Step::MatMul(matmul) => Step::Product(
                 Product::of_matrices(matmul, self.buffers, self.products, self.cores).into(),
             ),
@@ -133,16 +198,10 @@ impl Drafter<'_> {
             ),
             plan::Step::Scan(scan) => Step::Scan(scan.clone()),
             plan::Step::Scatter(scatter) => Step::Scatter(scatter.clone()),
-            plan::Step::Sort(sort @ plan::Sort { lines, keep, descending, source, .. }) => {
-                let order = Order {
-                    dtype: self.buffers[source.0].dtype,
-                    lines: *lines,
-                    keep: *keep,
-                    descending: *descending,
-                };
-                let workspace = BufferId(self.layout.temporary(order.workspace_bytes()));
-                extra = Some(workspace);
-                Step::Sort { buffers: sort.clone(), order, workspace }
+            plan::Step::Sort(sort) => {
+                let order = self.order(sort);
+                let entries = *extra.insert(BufferId(self.layout.temporary(order.entries_bytes())));
+                Step::Sort { buffers: sort.clone(), order, entries }
             }
             plan::Step::Kernel(step) => {
                 let kernel = CompiledKernel::new(step, self.plan, self.kernels, self.cores)?;
@@ -158,18 +217,27 @@ impl Drafter<'_> {
                 return Ok(Step::Repeat { running: *running, body });
             }
         };
-        let used = planned.reads().into_iter().chain(planned.writes()).chain(extra);
+        Ok(self.account(step, whole.reads().into_iter().chain(whole.writes()).chain(extra)))
+    }
+
+    /// Counts the memory and the time that a step needs.
+    fn account(&mut self, step: Step, used: impl Iterator<Item = BufferId>) -> Step {
         self.layout.placer.step(used.map(|buffer| buffer.0));
+        self.layout.workspace(step.workspace_bytes());
         let (cost_ns, tasks) = self.cost(&step);
         self.cost.add(cost_ns, tasks.min(self.cores));
-        Ok(step)
+        step
     }
 
     /// The time on one core, and how many can share it.
     fn cost(&self, step: &Step) -> (f64, usize) {
         let elements = |buffer: BufferId| self.buffers[buffer.0].elements as f64;
         match step {
-            Step::Nest(nest) => (nest.cost_ns, nest.tasks()),
+            Step::Nest { nest, .. } => (nest.cost_ns, nest.tasks()),
+            Step::Window(window) => (window.cost_ns, window.tasks()),
+            Step::Best { product, order, .. } => {
+                (product.cost_ns + order.cost_ns(), product.tasks())
+            }
             Step::Product(product) => (product.cost_ns, product.tasks()),
             Step::Scan(scan) => (scan::ELEMENT_NS * elements(scan.source), 1),
             Step::Sort { order, .. } => (order.cost_ns(), (order.cost_ns() / TASK_NS) as usize),
@@ -222,19 +290,21 @@ impl Vectorized {
     fn perform(&self, buffers: Buffers, step: &Step) -> Outcome {
         let (run, span) = (buffers.run, |buffer: &BufferId| buffers.span(*buffer));
         match step {
-            Step::Nest(nest) => nest.run(buffers),
-            Step::Product(product) => product.run(buffers),
+            Step::Nest { nest, parts } => nest.run(buffers, span(parts)),
+            Step::Window(window) => window.run(buffers),
+            Step::Product(product) => product.run(buffers, None),
+            Step::Best { product, order, results } => {
+                Top::select(run, *order, results.each_ref().map(span), |top| {
+                    product.run(buffers, Some(top))
+                })
+            }
             Step::Scan(plan::Scan { lines, source, sums }) => {
                 scan::scan(run, self.buffers[source.0].dtype, *lines, span(source), span(sums))
             }
-            Step::Sort {
-                buffers: plan::Sort { source, values, origins, .. },
-                order,
-                workspace,
-            } => {
-                let [source, values, origins, workspace] =
-                    [source, values, origins, workspace].map(span);
-                Sort { order: *order, source, values, origins, workspace }.run(run)
+            Step::Sort { buffers: plan::Sort { source, values, origins, .. }, order, entries } => {
+                let [source, values, origins, entries] =
+                    [source, values, origins, entries].map(span);
+                Sort { order: *order, source, values, origins, entries }.run(run)
             }
             Step::Scatter(plan::Scatter { target, positions, updates, combine, .. }) => {
                 let Buffer { dtype, elements: target_elements, .. } = self.buffers[target.0];
@@ -260,9 +330,21 @@ impl Vectorized {
 }
 
 impl Step {
+    fn workspace_bytes(&self) -> usize {
+        match self {
+            Self::Nest { nest, .. } => nest.workspace_bytes(),
+            Self::Window(window) => window.workspace_bytes(),
+            Self::Product(product) | Self::Best { product, .. } => product.workspace_bytes(),
+            Self::Sort { order, .. } => order.workspace_bytes(),
+            Self::Scan(_) | Self::Scatter(_) | Self::Repeat { .. } | Self::Kernel { .. } => 0,
+        }
+    }
+
     fn label(&self) -> &'static str {
         match self {
-            Self::Nest(nest) => nest.label(),
+            Self::Nest { nest, .. } => nest.label(),
+            Self::Window(_) => "window",
+            Self::Best { .. } => "matmul top",
             Self::Product(product) => product.label(),
             Self::Scan(_) => "scan",
             Self::Sort { .. } => "sort",

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use wavegate_compiler::fuse::{self, NEST_BUFFERS, NEST_TERMS, Options};
-use wavegate_compiler::plan::{Plan, Role, Step};
+use wavegate_compiler::plan::{Nest, Plan, Role, Step};
 use wavegate_conformance::Case;
 use wavegate_conformance::workloads::{list, node, node_with, nodes, price, score, solve};
 use wavegate_protocol::Candidate;
@@ -64,11 +64,26 @@ fn a_turn_of_an_iteration_is_its_product_and_one_more_step() {
 }
 
 #[test]
-fn the_reservation_of_a_long_chain_is_two_of_its_buffers() {
-    let nodes = chain(20, |from, to| nodes(&format!("{to} MatMul {from} b")));
-    let case = case(nodes, json!({}), F32, &[&[64, 64], &[64, 64]]);
-    let route = case.route(&**CPU, &case.staging(|_| false), Candidate::VectorizedNativeCpu);
-    assert_eq!(route.frame_bytes(), 2 * 64 * 64 * 4);
+fn the_reservation_of_a_long_chain_is_that_of_two_buffers() {
+    let reserved = |length| {
+        let nodes = chain(length, |from, to| nodes(&format!("{to} MatMul {from} b")));
+        let case = case(nodes, json!({}), F32, &[&[16, 16], &[16, 16]]);
+        case.route(&**CPU, &case.staging(|_| false), Candidate::VectorizedNativeCpu).frame_bytes()
+    };
+    assert_eq!(reserved(20) - reserved(1), 2 * 16 * 16 * 4);
+}
+
+#[test]
+fn pads_and_joins_fall_into_regions_without_gathers() {
+    let nodes = vec![node_with("j Concat a b", json!({"axis": 0})), node("y Pad j pads")];
+    let shape: &[usize] = &[40, 50, 60];
+    let case = case(nodes, json!({"pads": list(&[0, 1, 2, 0, 3, 1])}), F32, &[shape, shape]);
+    for step in fused(&case).steps {
+        let Step::Nest(nest) = &step else { panic!("there are only nests") };
+        let regions = fuse::regions(nest);
+        assert_eq!(regions.iter().map(Nest::row_count).sum::<usize>(), nest.row_count());
+        assert!(regions.iter().all(|region| region.terms.len() == 1), "{regions:#?}");
+    }
 }
 
 /// Written out in place, the first would double at each link, and the second would divide at each.

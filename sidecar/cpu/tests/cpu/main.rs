@@ -6,13 +6,15 @@ mod nests;
 mod products;
 mod routes;
 mod sorts;
+mod windows;
 
 use std::sync::{Arc, LazyLock};
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use wavegate_conformance::{Case, whole};
+use wavegate_conformance::{Bound, Case, whole};
 use wavegate_device::Device;
+use wavegate_protocol::Candidate;
 use wavegate_wave::Dtype;
 
 static CPU: LazyLock<Arc<dyn Device>> = LazyLock::new(wavegate_cpu::open);
@@ -31,4 +33,13 @@ fn case(nodes: Vec<Value>, constants: Value, dtype: Dtype, shapes: &[&[usize]]) 
 fn check(case: &Case) {
     let faults = case.check(&**CPU, &case.staging(|ty| ty.bytes() <= 4096));
     assert!(faults.is_empty(), "{faults:#?}\n{} on {:?}", case.wave, case.program().operands);
+}
+
+/// The labels of the vectorized candidate's steps.
+fn steps(case: &Case) -> Vec<String> {
+    let staging = case.staging(|_| true);
+    let route = case.route(&**CPU, &staging, Candidate::VectorizedNativeCpu);
+    let mut bound = Bound::new(&**CPU, case.program(), &staging, &case.operands);
+    let times = bound.run(&mut *route.frame(None).unwrap(), true).kernels;
+    times.into_iter().map(|time| time.kernel).collect()
 }

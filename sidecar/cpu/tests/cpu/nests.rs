@@ -1,3 +1,4 @@
+use fastrand::Rng;
 use serde_json::json;
 use wavegate_conformance::Bound;
 use wavegate_conformance::workloads::{list, node, node_with, nodes};
@@ -5,7 +6,7 @@ use wavegate_protocol::Candidate;
 use wavegate_wave::Dtype::{F32, I32};
 use wavegate_wave::Scalar;
 
-use crate::{CPU, case, check};
+use crate::{CPU, case, check, steps};
 
 /// Short rows, rows around a tile, few long rows, and the same across.
 const SHAPES: [[usize; 2]; 8] =
@@ -49,6 +50,32 @@ fn pads_and_joins_move_whole_rows_or_single_elements() {
                 vec![node_with("j Concat a b a", json!({"axis": axis})), node("y Pad j pads")];
             check(&case(nodes, json!({"pads": list(&[0, 1, 2, 1, 0, 3])}), F32, &[&shape, &shape]));
         }
+    }
+}
+
+#[test]
+fn pads_of_every_mode_are_right_on_both_sides_of_each_seam() {
+    let rng = &mut Rng::with_seed(0);
+    for mode in ["constant", "edge", "reflect", "wrap"].into_iter().cycle().take(12) {
+        let pads: Vec<_> = (0..6).map(|_| rng.i64(-2..=3)).collect();
+        let nodes = vec![
+            node_with("p Pad a pads", json!({"mode": mode})),
+            node("r Slice p start end axis step"),
+            node("y Neg r"),
+        ];
+        let step = [1, 2, -1, -3][rng.usize(..4)];
+        let constants = json!({"pads": list(&pads), "start": list(&[-99 * i64::signum(step)]), "end": list(&[99 * step]), "axis": list(&[rng.i64(0..3)]), "step": list(&[step])});
+        check(&case(nodes, constants, I32, &[&[19, 20, 23]]));
+    }
+}
+
+#[test]
+fn transposes_are_turned_in_squares_that_may_overlap() {
+    for shape in [[1, 16, 16], [3, 17, 45], [1, 1030, 21], [1, 18, 400]] {
+        let nodes = vec![node_with("t Transpose a", json!({"perm": [0, 2, 1]})), node("y Add t b")];
+        let case = case(nodes, json!({}), F32, &[&shape, &shape[1..2]]);
+        assert_eq!(steps(&case), ["transpose"]);
+        check(&case);
     }
 }
 

@@ -1,9 +1,10 @@
 use fastrand::Rng;
 use serde_json::json;
-use wavegate_conformance::workloads::{node, node_with, nodes};
+use wavegate_conformance::workloads::{node, node_with, nodes, scalar};
 use wavegate_wave::Dtype::{Bf16, F16, F32, F64, I32, I64};
+use wavegate_wave::{HostTensor, Scalar};
 
-use crate::{case, check};
+use crate::{case, check, steps};
 
 #[test]
 fn products_are_right_at_the_edges_of_tiles_panels_and_blocks() {
@@ -60,4 +61,37 @@ fn convolutions_of_random_geometry_equal_their_expansion() {
         ));
     }
     check(&case(nodes("y Conv a b"), json!({}), F32, &[&[2, 20, 9, 9], &[8, 20, 1, 1]]));
+}
+
+#[test]
+fn winograd_is_exact_on_whole_numbers_at_every_edge() {
+    // The input, the filters, the groups and the pads.
+    let geometries = [
+        (F32, [3, 32, 7, 7], 32, 1, [1; 4]),
+        (F32, [1, 80, 9, 8], 32, 1, [0, 1, 0, 0]),
+        (F32, [1, 32, 7, 7], 80, 1, [1; 4]),
+        (F16, [1, 64, 4, 12], 64, 2, [1; 4]),
+        (F64, [1, 32, 1, 9], 32, 1, [5, 0, 3, 2]),
+        (F32, [1, 32, 3, 67], 32, 1, [1; 4]),
+    ];
+    for (dtype, input, filters, groups, pads) in geometries {
+        let nodes = vec![node_with("y Conv a b", json!({"group": groups, "pads": pads}))];
+        let case = case(nodes, json!({}), dtype, &[&input, &[filters, input[1] / groups, 3, 3]]);
+        assert!(steps(&case).contains(&"winograd conv".into()));
+        check(&case);
+    }
+}
+
+#[test]
+fn winograd_keeps_infinities() {
+    let nodes = vec![node("p Add b four"), node_with("y Conv a p", json!({"pads": [1, 1, 1, 1]}))];
+    let mut case =
+        case(nodes, json!({"four": scalar(F32, 4)}), F32, &[&[2, 32, 7, 7], &[32, 32, 3, 3]]);
+    let image =
+        case.operands.iter_mut().find(|operand| operand.ty().shape().starts_with(&[2])).unwrap();
+    let mut elements: Vec<_> = image.scalars().collect();
+    elements[32 * 49 + 24] = Scalar::from_f64(F32, f64::INFINITY);
+    *image = HostTensor::from_scalars(image.ty().clone(), elements).unwrap();
+    assert_eq!(case.expected()[0].scalars().filter(|y| y.to_f64().is_infinite()).count(), 32 * 9);
+    check(&case);
 }

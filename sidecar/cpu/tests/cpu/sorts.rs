@@ -6,9 +6,12 @@ use std::cmp::Ordering;
 use fastrand::Rng;
 use serde_json::json;
 use wavegate_conformance::Case;
-use wavegate_conformance::workloads::{list, node_with};
+use wavegate_conformance::workloads::{list, node, node_with, search};
+use wavegate_protocol::Candidate;
 use wavegate_wave::Dtype::{self, Bf16, F16, F32, F64, I8, I64, U16, U64};
 use wavegate_wave::{HostTensor, Scalar, TensorType};
+
+use crate::{CPU, case, check, steps};
 
 fn compare(a: Scalar, b: Scalar) -> Ordering {
     let (x, y) = (a.to_f64(), b.to_f64());
@@ -47,6 +50,8 @@ fn every_kind_of_number_sorts_stably_both_ways() {
     for dtype in [I8, I64, U16, U64, F16, Bf16, F32, F64] {
         check_top(dtype, [300, 3], 300, false);
         check_top(dtype, [3000, 1], 400, true);
+        check_top(dtype, [3000, 1], 50, true);
+        check_top(dtype, [700, 3], 7, false);
     }
 }
 
@@ -55,4 +60,30 @@ fn long_lines_are_selected_from_in_parts_or_sorted_in_the_workspace() {
     check_top(F32, [270_000, 1], 10, false);
     check_top(I8, [40_000, 2], 9000, true);
     check_top(F16, [40_000, 1], 40_000, false);
+}
+
+/// Whole numbers tie often, so this also shows that the order of the blocks does not matter.
+#[test]
+fn a_top_k_takes_a_product_straight_from_its_blocks() {
+    let few = [(F32, 1), (F16, 3), (F32, 20), (I64, 2)];
+    for ((dtype, queries), axis) in few.into_iter().flat_map(|few| [(few, 0), (few, 1)]) {
+        let top = node_with("best,y TopK s k", json!({"axis": axis, "largest": axis}));
+        let [m, n] = if axis == 0 { [2500, queries] } else { [queries, 2500] };
+        let (nodes, shapes) =
+            (vec![node("p MatMul a b"), node("s Add p c"), top], [&[m, 20][..], &[20, n], &[n]]);
+        let case = case(nodes, json!({"k": list(&[9])}), dtype, &shapes);
+        assert!(steps(&case).contains(&"matmul top".into()));
+        check(&case);
+    }
+}
+
+#[test]
+fn a_search_reserves_nothing_for_its_scores() {
+    let reserved = |rows| {
+        let case = search(64, rows);
+        case.route(&**CPU, &case.staging(|_| false), Candidate::VectorizedNativeCpu).frame_bytes()
+    };
+    let cores = std::thread::available_parallelism().unwrap().get();
+    // Each worker has whole blocks at both sizes.
+    assert_eq!(reserved(2048 * cores), reserved(4096 * cores));
 }

@@ -6,14 +6,16 @@ use smallvec::SmallVec;
 use wavegate_wave::arithmetic::Number;
 
 use super::code::{Action, Code, Each, Instruction, Register};
-use super::{TILE, Walk, moves};
-use crate::loops::widest;
-use crate::memory::Workspace;
+use super::{Walk, moves};
+use crate::loops::{prefetch, widest};
 use crate::span::{Span, with_width};
 use crate::vectorized::Buffers;
+use crate::workspace::{CACHE_LINE, room};
 
 /// The extra cache line keeps registers from all falling in the same sets of the cache.
-const REGISTER_BYTES: usize = TILE * size_of::<u64>() + 64;
+pub fn register_bytes(points: usize) -> usize {
+    room::<u64>(points) + CACHE_LINE
+}
 
 /// Some rows, and some of their points. Points are numbered in the order of the nest's walks.
 #[derive(Clone, Default)]
@@ -26,17 +28,18 @@ pub struct Tile {
 
 pub struct Machine<'a> {
     buffers: Buffers<'a>,
-    memory: Workspace,
+    memory: Span,
+    register_bytes: usize,
     /// Where each register's elements are now: in `memory`, or where a load found them.
     registers: SmallVec<[Span; 16]>,
 }
 
 impl<'a> Machine<'a> {
     /// No tile will have more than `points`.
-    pub fn new(buffers: Buffers<'a>, code: &Code, points: usize) -> Self {
-        let memory = Workspace::new(code.registers * REGISTER_BYTES);
+    pub fn new(buffers: Buffers<'a>, memory: &'a mut [u8], code: &Code, points: usize) -> Self {
+        let (memory, register_bytes) = (Span::of(memory), register_bytes(points));
         let registers = SmallVec::from_elem(Span::default(), code.registers);
-        let mut machine = Self { buffers, memory, registers };
+        let mut machine = Self { buffers, memory, register_bytes, registers };
         machine.run(&code.constants, &Tile { points: 0..points, ..Tile::default() });
         machine
     }
@@ -46,8 +49,10 @@ impl<'a> Machine<'a> {
     }
 
     pub fn run(&mut self, instructions: &[Instruction], tile: &Tile) {
+        let mut upcoming = Upcoming::default();
         for instruction in instructions {
-            let own = self.memory.span().skip(instruction.to * REGISTER_BYTES).take(REGISTER_BYTES);
+            let own =
+                self.memory.skip(instruction.to * self.register_bytes).take(self.register_bytes);
             let range = if instruction.each == Each::Row { &tile.rows } else { &tile.points };
             let dense = |buffer, walk: &Walk| {
                 Some(self.buffers.span(buffer).skip(walk.dense(range)? * instruction.width))
@@ -61,6 +66,7 @@ impl<'a> Machine<'a> {
                 Action::Load { buffer, walk, copy: false }
                     if let Some(span) = dense(*buffer, walk) =>
                 {
+                    upcoming.follow(span, range.len() * instruction.width);
                     span
                 }
                 Action::Map(map, into) => {
@@ -71,6 +77,7 @@ impl<'a> Machine<'a> {
                     // SAFETY: the result goes to this worker's register or this tile's part of a
                     // buffer, and is no argument. Nothing writes an argument meanwhile.
                     unsafe { map.call(to, args, range.len()) };
+                    upcoming.fetch();
                     to
                 }
                 Action::Store(buffer, walk)
@@ -134,6 +141,25 @@ impl<'a> Machine<'a> {
                 }
             },
         );
+    }
+}
+
+/// The addresses that the next tile will load. Fetching a few after each map lets memory work
+/// while the core computes, where otherwise they would take turns.
+#[derive(Default)]
+struct Upcoming(SmallVec<[Range<usize>; 4]>);
+
+impl Upcoming {
+    fn follow(&mut self, loaded: Span, bytes: usize) {
+        self.0.push(loaded.address() + bytes..loaded.address() + 2 * bytes);
+    }
+
+    fn fetch(&mut self) {
+        const LINES: usize = 8;
+        if let Some(next) = self.0.iter_mut().find(|next| next.start < next.end) {
+            (0..LINES).for_each(|line| prefetch((next.start + line * CACHE_LINE) as *const u8));
+            next.start += LINES * CACHE_LINE;
+        }
     }
 }
 

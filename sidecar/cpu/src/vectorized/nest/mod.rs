@@ -8,16 +8,15 @@ mod registers;
 mod walk;
 
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use smallvec::smallvec;
 use wavegate_compiler::plan::{Index, Nest};
 
-use self::code::{Code, Instruction, Pass};
+use self::code::{Action, Code, Instruction, Pass};
 use self::machine::{Machine, Tile};
 pub use self::walk::Walk;
 use super::Buffers;
-use crate::memory::Block;
+use crate::lines::top::Top;
 use crate::run::{Outcome, TASK_NS, piece, split};
 use crate::span::Span;
 
@@ -146,16 +145,37 @@ impl TiledNest {
         if self.code.passes.len() == 1 { parts.max(1) } else { 1 }
     }
 
-    fn machine<'a>(&self, buffers: Buffers<'a>) -> Machine<'a> {
-        Machine::new(buffers, &self.code, self.tiling.points())
+    pub fn workspace_bytes(&self) -> usize {
+        self.code.registers * machine::register_bytes(self.tiling.points())
     }
 
-    pub fn run(&self, buffers: Buffers) -> Outcome {
+    /// The room for the totals of all the parts of rows.
+    pub fn parts_bytes(&self) -> usize {
+        if self.parts() > 1 { self.tasks_in_parts() * self.part_bytes() } else { 0 }
+    }
+
+    fn tasks_in_parts(&self) -> usize {
+        self.groups() * self.parts()
+    }
+
+    fn part_bytes(&self) -> usize {
+        self.code.totals.len() * self.tiling.rows * size_of::<u64>()
+    }
+
+    /// # Safety
+    /// As for [`crate::run::Run::workspace`].
+    unsafe fn machine<'a>(&self, buffers: Buffers<'a>) -> Machine<'a> {
+        // SAFETY: the caller has promised it.
+        Machine::new(buffers, unsafe { buffers.run.workspace() }, &self.code, self.tiling.points())
+    }
+
+    pub fn run(&self, buffers: Buffers, parts: Span) -> Outcome {
         if self.parts() > 1 {
-            return self.run_in_parts(buffers);
+            return self.run_in_parts(buffers, parts);
         }
         buffers.run.pieces(self.rows, self.groups_in_task() * self.tiling.rows, &|rows| {
-            let mut machine = self.machine(buffers);
+            // SAFETY: this task starts no other.
+            let mut machine = unsafe { self.machine(buffers) };
             for rows in split(rows, self.tiling.rows) {
                 for pass in &self.code.passes {
                     self.pass(buffers, &mut machine, pass, &rows, 0..self.columns)?;
@@ -189,59 +209,75 @@ impl TiledNest {
     }
 
     /// Gives each part of the one pass to a task, and then merges their totals in order.
-    fn run_in_parts(&self, buffers: Buffers) -> Outcome {
+    fn run_in_parts(&self, buffers: Buffers, saved: Span) -> Outcome {
         let (pass, parts) = (&self.code.passes[0], self.parts());
         let part_columns = self.columns.div_ceil(parts).next_multiple_of(self.tiling.columns);
         let group_rows = |group| piece(self.rows, self.tiling.rows, group);
-        let saved: Vec<OnceLock<Vec<Block>>> =
-            (0..self.groups() * parts).map(|_| OnceLock::new()).collect();
-        buffers.run.each(saved.len(), &|task| {
-            let (mut machine, rows) = (self.machine(buffers), group_rows(task / parts));
-            self.pass(
-                buffers,
-                &mut machine,
-                pass,
-                &rows,
-                piece(self.columns, part_columns, task % parts),
-            )?;
-            let totals = self.code.totals.iter().map(|total| {
-                // SAFETY: the register is this worker's.
-                Block::copy_of(unsafe {
-                    machine.register(total.register).read(0..rows.len() * total.width)
-                })
-            });
-            saved[task].get_or_init(|| totals.collect());
+        let saved = |task: usize| {
+            let (part, pitch) =
+                (saved.skip(task * self.part_bytes()), self.tiling.rows * size_of::<u64>());
+            self.code
+                .totals
+                .iter()
+                .enumerate()
+                .map(move |(at, total)| (total, part.skip(at * pitch)))
+        };
+        buffers.run.each(self.tasks_in_parts(), &|task| {
+            // SAFETY: this task starts no other.
+            let (mut machine, rows) = (unsafe { self.machine(buffers) }, group_rows(task / parts));
+            let columns = piece(self.columns, part_columns, task % parts);
+            self.pass(buffers, &mut machine, pass, &rows, columns)?;
+            for (total, saved) in saved(task) {
+                let (from, bytes) = (machine.register(total.register), 0..rows.len() * total.width);
+                // SAFETY: the register is this worker's, and the place is this task's.
+                unsafe { saved.write::<u8>(bytes.clone()).copy_from_slice(from.read(bytes)) };
+            }
             Ok(())
         })?;
-        let mut machine = self.machine(buffers);
-        for (group, parts) in saved.chunks(parts).enumerate() {
+        // SAFETY: the tasks have ended.
+        let mut machine = unsafe { self.machine(buffers) };
+        for group in 0..self.groups() {
             let tile = Tile { rows: group_rows(group), ..Tile::default() };
             machine.run(&pass.before, &tile);
-            for part in parts.iter().filter_map(OnceLock::get) {
-                for (total, saved) in self.code.totals.iter().zip(part) {
-                    // SAFETY: the register is this worker's, and the tasks have ended.
-                    unsafe {
-                        total.merge.call(
-                            machine.register(total.register),
-                            saved.span(),
-                            tile.rows.len(),
-                            1,
-                        )
-                    };
-                }
+            for (total, saved) in (group * parts..(group + 1) * parts).flat_map(saved) {
+                // SAFETY: the register is this worker's, and the tasks have ended.
+                unsafe {
+                    total.merge.call(machine.register(total.register), saved, tile.rows.len(), 1)
+                };
             }
             machine.run(&self.code.after, &tile);
         }
         Ok(())
     }
 
+    /// Keeps an epilogue from writing its one store, whose values will go to a [`Top`].
+    pub fn divert(&mut self) {
+        for instruction in &mut self.code.after {
+            if let Action::Map(_, into) = &mut instruction.action {
+                *into = None;
+            }
+        }
+    }
+
     /// For a matmul's epilogue: a function that runs it on some points, given the product there.
-    pub fn epilogue(&self, buffers: Buffers, width: usize) -> impl FnMut(Range<usize>, Span) {
-        let mut machine = self.machine(buffers);
+    pub fn epilogue<'a>(
+        &'a self,
+        buffers: Buffers<'a>,
+        memory: &'a mut [u8],
+        width: usize,
+        top: Option<&'a Top>,
+    ) -> impl FnMut(Range<usize>, Span) {
+        let mut machine = Machine::new(buffers, memory, &self.code, self.tiling.points());
+        let (code, store) =
+            self.code.after.split_at(self.code.after.len() - usize::from(top.is_some()));
         move |points: Range<usize>, product: Span| {
             for rows in split(points.clone(), self.tiling.rows) {
                 let product = product.skip((rows.start - points.start) * width);
-                machine.run(&self.code.after, &Tile { rows, points: 0..0, product });
+                machine.run(code, &Tile { rows: rows.clone(), points: 0..0, product });
+                if let Some(top) = top {
+                    // SAFETY: a register is this worker's, or lies in a buffer that is only read.
+                    unsafe { top.offer(rows, machine.register(store[0].args[0])) };
+                }
             }
         }
     }

@@ -9,8 +9,9 @@ use wavegate_wave::arithmetic::Number;
 
 use super::Block;
 use super::operand::{Area, Matrix, Operand};
-use super::simd::{self, Stored, Vectors};
-use crate::memory::Workspace;
+use super::simd::{Stored, Vectors};
+use super::tiles::MOST_LANES;
+use crate::loops::prefetch;
 use crate::run::{Outcome, split};
 
 /// The most of a line that is summed at once.
@@ -26,11 +27,16 @@ pub enum Large {
     Right,
 }
 
+pub fn workspace_numbers(small_lines: usize, depth: usize) -> usize {
+    small_lines * depth.min(DEPTH).next_multiple_of(MOST_LANES)
+}
+
 pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
     vectors: V,
     block: &Block,
     large: Large,
     sums: &mut [E::Number],
+    memory: &mut [E::Number],
 ) -> Outcome {
     let Operand::Matrix(right) = block.right else { unreachable!("patches have no dense lines") };
     // From here on a row is one of the large operand's lines, and a column one of the small one's.
@@ -39,8 +45,7 @@ pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
         Large::Right => (right.transposed(), block.left, block.area.transposed(), [1, block.pitch]),
     };
     let pitch = block.depth.min(DEPTH).next_multiple_of(V::LANES);
-    let mut memory = Workspace::new(area.columns.len() * pitch * size_of::<E::Number>());
-    let packed = memory.elements(area.columns.len() * pitch);
+    let packed = &mut memory[..area.columns.len() * pitch];
     for depth in split(0..block.depth, DEPTH) {
         block.run.check()?;
         Operand::Matrix(small).pack::<E, V>(
@@ -108,9 +113,7 @@ impl<V: Vectors> Dots<'_, V> {
         let mut sums = [[V::Vector::zeroed(); COLUMNS]; LINES];
         for step in (0..whole / V::LANES).map(|vector| vector * V::LANES) {
             for (sums, line) in sums.iter_mut().zip(lines) {
-                simd::prefetch(
-                    line.as_ptr().wrapping_add(step).wrapping_byte_add(AHEAD_BYTES).cast(),
-                );
+                prefetch(line.as_ptr().wrapping_add(step).wrapping_byte_add(AHEAD_BYTES).cast());
                 // SAFETY: the assertion above covers the last step.
                 let large = E::load(vectors, unsafe { line.get_unchecked(step..step + V::LANES) });
                 for (column, sum) in sums.iter_mut().enumerate() {

@@ -3,13 +3,17 @@
 
 use wavegate_wave::arithmetic::Number;
 
-use super::Block;
 use super::operand::{Area, Operand};
 use super::simd::{Stored, Vectors};
-use crate::memory::Workspace;
+use super::{Block, Extents};
 use crate::run::{Outcome, split};
 
 const DEPTH: usize = 512;
+
+/// As much again is left for the library, which packs into memory that it allocates.
+pub fn workspace_numbers(Extents { m, n, k }: Extents) -> usize {
+    2 * (m + n) * k.min(DEPTH)
+}
 
 /// `one` is the number 1, which is an `f32` or an `f64`.
 pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
@@ -17,14 +21,21 @@ pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
     block: &Block,
     one: E::Number,
     sums: &mut [E::Number],
+    memory: &mut [E::Number],
 ) -> Outcome {
     let Area { rows, columns } = &block.area;
     let sums = &mut sums[..(rows.len() - 1) * block.pitch + columns.len()];
     for depth in split(0..block.depth, DEPTH) {
         block.run.check()?;
-        let left =
-            Argument::new::<E, V>(vectors, Operand::Matrix(block.left), &Area::new(rows, &depth));
-        let right = Argument::new::<E, V>(vectors, block.right, &Area::new(&depth, columns));
+        let (for_left, for_right) = memory.split_at_mut(rows.len() * depth.len());
+        let left = Argument::new::<E, V>(
+            vectors,
+            Operand::Matrix(block.left),
+            &Area::new(rows, &depth),
+            for_left,
+        );
+        let right =
+            Argument::new::<E, V>(vectors, block.right, &Area::new(&depth, columns), for_right);
         // SAFETY: each argument's extent has been checked against its memory, `sums` is borrowed,
         // and the number is one of the library's.
         unsafe {
@@ -59,7 +70,6 @@ struct Argument<N> {
     first: *const N,
     row_stride: isize,
     column_stride: isize,
-    _packed: Option<Workspace>,
 }
 
 impl<N: Number> Argument<N> {
@@ -67,6 +77,7 @@ impl<N: Number> Argument<N> {
         vectors: V,
         operand: Operand,
         area: &Area,
+        packed: &mut [N],
     ) -> Self {
         match operand {
             Operand::Matrix(matrix)
@@ -76,7 +87,6 @@ impl<N: Number> Argument<N> {
                     first: matrix.around::<N>(area).0.as_ptr(),
                     row_stride: matrix.row_stride as isize,
                     column_stride: matrix.column_stride as isize,
-                    _packed: None,
                 }
             }
             Operand::Matrix(matrix) if matrix.row_stride == 1 && matrix.column_stride != 1 => {
@@ -84,6 +94,7 @@ impl<N: Number> Argument<N> {
                     vectors,
                     Operand::Matrix(matrix.transposed()),
                     &area.transposed(),
+                    packed,
                 );
                 Self {
                     row_stride: turned.column_stride,
@@ -92,16 +103,9 @@ impl<N: Number> Argument<N> {
                 }
             }
             _ => {
-                let (count, pitch) = (area.rows.len() * area.columns.len(), area.columns.len());
-                let mut memory = Workspace::new(count * size_of::<N>());
-                let packed = memory.elements(count);
+                let pitch = area.columns.len();
                 operand.pack::<E, V>(vectors, area, packed, pitch);
-                Self {
-                    first: packed.as_ptr(),
-                    row_stride: pitch as isize,
-                    column_stride: 1,
-                    _packed: Some(memory),
-                }
+                Self { first: packed.as_ptr(), row_stride: pitch as isize, column_stride: 1 }
             }
         }
     }

@@ -1,13 +1,14 @@
 //! Chooses the code that multiplies a block, and compiles it for the dtype and the CPU.
 
+use bytemuck::cast_slice_mut;
 use pulp::{Arch, Simd, WithSimd};
 use wavegate_wave::arithmetic::Number;
 use wavegate_wave::{Dtype, Scalar};
 
 use super::dots::{self, Large};
+use super::patches::Patches;
 use super::simd::{self, Bf16, F16, Floats, Integers, Stored, Vectors};
-use super::{BLOCK_ROWS, Block, Extents, Products, library, tiles};
-use crate::memory::Workspace;
+use super::{BLOCK_ROWS, Block, Extents, Products, library, tiles, winograd};
 use crate::run::Outcome;
 use crate::span::with_width;
 
@@ -22,7 +23,10 @@ pub enum Method {
     Tiles,
     TurnedTiles,
     Dots(Large),
+    Winograd,
     Library,
+    /// Only copies the right operand.
+    Turn,
 }
 
 /// Which operands are dense along the summed axis, if both are matrices.
@@ -32,8 +36,8 @@ pub struct DenseLines {
     pub right: bool,
 }
 
-/// Leaves a block's sums in the workspace.
-pub type Multiply = Box<dyn Fn(&Block, &mut Workspace) -> Outcome + Send + Sync>;
+/// Leaves a block's sums in the first memory, and may use the second.
+pub type Multiply = Box<dyn Fn(&Block, &mut [u8], &mut [u8]) -> Outcome + Send + Sync>;
 
 impl Method {
     pub fn choose(
@@ -41,11 +45,15 @@ impl Method {
         dtype: Dtype,
         Extents { m, n, k }: Extents,
         dense: DenseLines,
+        patches: Option<&Patches>,
     ) -> Self {
         let by_right = dense.right && m <= FEW_ROWS && k >= LEAST_DOT.max(2 * m);
         let by_left = dense.left && n <= FEW_COLUMNS && k >= LEAST_DOT;
         match products {
             Products::Library if dtype.is_float() => Self::Library,
+            _ if patches.is_some_and(|patches| winograd::suits(patches, Extents { m, n, k })) => {
+                Self::Winograd
+            }
             _ if by_left && (n <= m || !by_right) => Self::Dots(Large::Left),
             _ if by_right => Self::Dots(Large::Right),
             _ if dense.right && m > FEW_ROWS && 2 * m <= n.min(k).min(BLOCK_ROWS) => {
@@ -70,6 +78,8 @@ impl Method {
             Self::Dots(_) => 80.0 + reading + n * summing + m * n * (1.0 + k % lanes),
             Self::Tiles => 80.0 + reading + padded * summing + transposing,
             Self::TurnedTiles => 80.0 + reading + n * summing + 0.4 * m * n,
+            Self::Turn => 80.0 + 0.1 * m * n,
+            Self::Winograd => 80.0 + 0.5 * (reading + n * summing),
             Self::Library => {
                 let widening = if dtype.is_half() { 3.0 * reading } else { 0.0 };
                 300.0
@@ -78,6 +88,26 @@ impl Method {
                     + 1.1 * padded * summing
                     + if m > 1.0 { transposing } else { 0.0 }
             }
+        }
+    }
+
+    /// The numbers that it packs while it multiplies a block of these extents, or a smaller one.
+    pub fn workspace_numbers(
+        self,
+        block: Extents,
+        patches: Option<&Patches>,
+        stack: usize,
+    ) -> usize {
+        match self {
+            Self::Turn => 0,
+            Self::Winograd => {
+                patches.map_or(0, |patches| winograd::workspace_numbers(patches, block, stack))
+            }
+            Self::Tiles => tiles::workspace_numbers(block.m, block.k),
+            Self::TurnedTiles => tiles::turned_workspace_numbers(block),
+            Self::Dots(Large::Left) => dots::workspace_numbers(block.n, block.k),
+            Self::Dots(Large::Right) => dots::workspace_numbers(block.m, block.k),
+            Self::Library => library::workspace_numbers(block),
         }
     }
 
@@ -93,14 +123,21 @@ impl Method {
         vectors: V,
         dtype: Dtype,
     ) -> Multiply {
-        let one = E::Number::from_word(Scalar::from_i128(dtype.widened(), 1).bits());
-        Box::new(move |block, memory| {
-            let sums = memory.elements(block.sums());
+        let [one, factors @ ..] = [1.0, -1.0, 0.5]
+            .map(|x| E::Number::from_word(Scalar::from_f64(dtype.widened(), x).bits()));
+        Box::new(move |block, sums, memory| {
+            let (sums, memory) =
+                (&mut cast_slice_mut(sums)[..block.sums()], cast_slice_mut(memory));
             match self {
-                Self::Tiles => tiles::multiply::<E, V>(vectors, block, sums),
-                Self::TurnedTiles => tiles::multiply_turned::<E, V>(vectors, block, sums),
-                Self::Dots(large) => dots::multiply::<E, V>(vectors, block, large, sums),
-                Self::Library => library::multiply::<E, V>(vectors, block, one, sums),
+                Self::Tiles => tiles::multiply::<E, V>(vectors, block, sums, memory),
+                Self::TurnedTiles => tiles::multiply_turned::<E, V>(vectors, block, sums, memory),
+                Self::Dots(large) => dots::multiply::<E, V>(vectors, block, large, sums, memory),
+                Self::Winograd => winograd::multiply::<E, V>(vectors, block, factors, sums, memory),
+                Self::Turn => {
+                    block.right.pack::<E, V>(vectors, &block.area, sums, block.pitch);
+                    Ok(())
+                }
+                Self::Library => library::multiply::<E, V>(vectors, block, one, sums, memory),
             }
         })
     }
@@ -171,14 +208,17 @@ mod tests {
             literals: none,
             scratch: none,
             stop,
-            parallel: false,
+            workspaces: none,
+            workers: 1,
             profile: None,
         };
         let (right, area) = (Operand::Matrix(left.transposed()), Area::new(&(0..M), &(0..N)));
         let width = dtype.widened().bytes();
-        let mut sums = Workspace::new(M * PITCH * width);
-        multiply(&Block { run, left, right, depth: K, area, pitch: PITCH }, &mut sums).unwrap();
-        let rows = sums.elements(M * PITCH * width).chunks(PITCH * width);
+        let [mut sums, mut memory] =
+            [M * PITCH * width, 1 << 20].map(|bytes| memory::Block::new(bytes).unwrap());
+        let block = Block { run, left, right, depth: K, area, pitch: PITCH, stack: 1 };
+        multiply(&block, sums.bytes_mut(), memory.bytes_mut()).unwrap();
+        let rows = sums.bytes_mut().chunks(PITCH * width);
         let sums = rows.flat_map(|row| row.chunks(width).take(N));
         sums.map(|bytes| Scalar::from_le_bytes(dtype.widened(), bytes).to_i128()).collect()
     }

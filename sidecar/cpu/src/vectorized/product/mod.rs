@@ -8,6 +8,7 @@ mod operand;
 mod patches;
 mod simd;
 mod tiles;
+mod winograd;
 
 use std::ops::Range;
 
@@ -22,8 +23,10 @@ use self::operand::{Area, Matrix, Operand};
 use self::patches::Patches;
 use super::Buffers;
 use super::nest::{TiledNest, Walk};
-use crate::memory::Workspace;
+use crate::lines::top::Top;
 use crate::run::{Outcome, Run, TASK_NS, piece};
+use crate::span::Span;
+use crate::workspace::{carve, room};
 
 /// The most columns that are packed together. A block's columns are a multiple of it.
 const PANEL: usize = 64;
@@ -58,11 +61,13 @@ struct Block<'a> {
     area: Area,
     /// How far apart the rows of sums lie.
     pitch: usize,
+    /// The images that it does at once. Their sums follow one another.
+    stack: usize,
 }
 
 impl Block<'_> {
     fn sums(&self) -> usize {
-        self.area.rows.len() * self.pitch
+        self.stack * self.area.rows.len() * self.pitch
     }
 }
 
@@ -108,6 +113,8 @@ pub struct Product {
     epilogue: TiledNest,
     /// The rows and columns of a block.
     block: [usize; 2],
+    /// The most images in a block.
+    stack: usize,
     /// A guess at the time on one core.
     pub cost_ns: f64,
 }
@@ -119,7 +126,37 @@ impl Product {
         products: Products,
         cores: usize,
     ) -> Self {
-        Self::new(matmul, None, buffers[matmul.left.buffer.0].dtype, products, cores)
+        let dtype = buffers[matmul.left.buffer.0].dtype;
+        Self::new(
+            matmul,
+            None,
+            dtype,
+            |extents, dense, _| Method::choose(products, dtype, extents, dense, None),
+            cores,
+        )
+    }
+
+    /// A map that loads a matrix across its lines: that load is the product, turned in registers,
+    /// and the rest is the epilogue.
+    pub fn of_transpose(nest: &Nest, cores: usize) -> Option<Self> {
+        let (&[ref batch @ .., m, n], []) = (&nest.rows[..], &nest.columns[..]) else {
+            return None;
+        };
+        let (at, load) = nest.terms.iter().enumerate().find_map(|(at, term)| match term {
+            Term { kind: TermKind::Load(load), dtype: Dtype::F32 }
+                if matches!(
+                    (&load.index.strides[..], &load.index.terms[..]),
+                    ([.., 1, (2..)], [])
+                ) && m.min(n) >= tiles::MOST_LANES =>
+            {
+                Some((at, load))
+            }
+            _ => None,
+        })?;
+        let (mut epilogue, left, right) = (nest.clone(), load.clone(), load.clone());
+        epilogue.terms[at].kind = TermKind::Product;
+        let matmul = MatMul { batch: batch.into(), m, n, k: 1, left, right, epilogue };
+        Some(Self::new(&matmul, None, Dtype::F32, |_, _, _| Method::Turn, cores))
     }
 
     /// For each image and group, the filters times the patches.
@@ -152,7 +189,7 @@ impl Product {
             &matmul,
             Some(patches).filter(|patches| !patches.is_input()),
             dtype,
-            products,
+            |extents, dense, patches| Method::choose(products, dtype, extents, dense, patches),
             cores,
         )
     }
@@ -161,7 +198,7 @@ impl Product {
         matmul: &MatMul,
         patches: Option<Patches>,
         dtype: Dtype,
-        products: Products,
+        choose: impl FnOnce(Extents, DenseLines, Option<&Patches>) -> Method,
         cores: usize,
     ) -> Self {
         let MatMul { ref batch, m, n, k, .. } = *matmul;
@@ -172,13 +209,29 @@ impl Product {
             None => DenseLines { left: left.column_stride == 1, right: right.row_stride == 1 },
             Some(_) => DenseLines::default(),
         };
-        let method = Method::choose(products, dtype, extents, dense);
+        let method = choose(extents, dense, patches.as_ref());
         let epilogue = TiledNest::as_it_is(&matmul.epilogue);
-        let patching_ns = if patches.is_some() { 0.2 * n as f64 * k as f64 } else { 0.0 };
+        let packs_patches = patches.is_some() && !matches!(method, Method::Winograd);
+        let patching_ns = if packs_patches { 0.2 * n as f64 * k as f64 } else { 0.0 };
         let cost_ns = batches as f64 * (method.cost_ns(dtype, extents, dense) + patching_ns)
             + epilogue.cost_ns;
-        let wanted = (cores * BLOCKS_PER_CORE).min((cost_ns / TASK_NS) as usize);
-        let block = block_extents(extents, if cores > 1 { wanted.div_ceil(batches) } else { 1 });
+        let worthwhile = if cores > 1 { (cost_ns / TASK_NS) as usize } else { 1 };
+        let (block, stack) = match (method, &patches) {
+            // Smaller blocks would each transform the weights again.
+            (Method::Winograd, Some(patches)) => {
+                let (wanted, groups) = (worthwhile.clamp(1, cores), batch[1]);
+                let stack = if groups == 1 {
+                    winograd::stack(patches, extents, batches, wanted)
+                } else {
+                    1
+                };
+                (winograd::block_extents(patches, extents, wanted.div_ceil(batches)), stack)
+            }
+            _ => {
+                let wanted = worthwhile.min(cores * BLOCKS_PER_CORE);
+                (block_extents(extents, wanted.div_ceil(batches)), 1)
+            }
+        };
         Self {
             dtype,
             batches,
@@ -190,6 +243,7 @@ impl Product {
             multiply: method.compile(dtype, method::arch()),
             epilogue,
             block,
+            stack,
             cost_ns,
         }
     }
@@ -198,6 +252,8 @@ impl Product {
         match (self.method, &self.patches) {
             (Method::Library, None) => "library matmul",
             (Method::Library, Some(_)) => "library conv",
+            (Method::Turn, _) => "transpose",
+            (Method::Winograd, _) => "winograd conv",
             (_, None) => "matmul",
             (_, Some(_)) => "conv",
         }
@@ -209,7 +265,7 @@ impl Product {
     }
 
     fn blocks(&self) -> usize {
-        self.batches * self.grid().iter().product::<usize>()
+        self.batches.div_ceil(self.stack) * self.grid().iter().product::<usize>()
     }
 
     fn blocks_in_task(&self) -> usize {
@@ -220,42 +276,78 @@ impl Product {
         self.blocks().div_ceil(self.blocks_in_task())
     }
 
-    pub(super) fn run(&self, buffers: Buffers) -> Outcome {
-        buffers
-            .run
-            .pieces(self.blocks(), self.blocks_in_task(), &|blocks| self.task(buffers, blocks))
+    /// Makes it ready to be run with a [`Top`], which then takes the place of its one store.
+    pub fn divert(&mut self) {
+        self.epilogue.divert();
     }
 
-    fn task(&self, buffers: Buffers, blocks: Range<usize>) -> Outcome {
-        let (Extents { m, n, .. }, [down, across]) = (self.extents, self.grid());
-        let width = self.dtype.widened().bytes();
-        let mut sums =
-            Workspace::new(self.block[0] * self.block[1].next_multiple_of(PANEL) * width);
-        let mut epilogue = self.epilogue.epilogue(buffers, width);
+    fn width(&self) -> usize {
+        self.dtype.widened().bytes()
+    }
+
+    fn sums_bytes(&self) -> usize {
+        room::<u8>(
+            self.stack
+                * self.block[0]
+                * self.block[1].next_multiple_of(tiles::MOST_LANES)
+                * self.width(),
+        )
+    }
+
+    pub fn workspace_bytes(&self) -> usize {
+        let block = Extents { m: self.block[0], n: self.block[1], ..self.extents };
+        let numbers = self.method.workspace_numbers(block, self.patches.as_ref(), self.stack);
+        let packing = room::<u8>(numbers * self.width());
+        self.sums_bytes() + self.epilogue.workspace_bytes() + packing
+    }
+
+    pub(super) fn run(&self, buffers: Buffers, top: Option<&Top>) -> Outcome {
+        let task = |blocks| self.task(buffers, blocks, top);
+        buffers.run.pieces(self.blocks(), self.blocks_in_task(), &task)
+    }
+
+    fn task(&self, buffers: Buffers, blocks: Range<usize>, top: Option<&Top>) -> Outcome {
+        let (Extents { m, n, .. }, [down, across], width) =
+            (self.extents, self.grid(), self.width());
+        // SAFETY: this task starts no other.
+        let mut memory = unsafe { buffers.run.workspace() };
+        let sums = carve(&mut memory, self.sums_bytes());
+        let registers = carve(&mut memory, self.epilogue.workspace_bytes());
+        let mut epilogue = self.epilogue.epilogue(buffers, registers, width, top);
         for index in blocks {
-            let batch = index / (down * across);
+            let batch = index / (down * across) * self.stack;
             let rows = piece(m, self.block[0], index / across % down);
             let columns = piece(n, self.block[1], index % across);
             let block = self.block(buffers, batch, Area::new(&rows, &columns));
-            (self.multiply)(&block, &mut sums)?;
-            if block.pitch > columns.len() && columns.len() == n {
-                close_up(
-                    sums.elements(block.sums() * width),
-                    rows.len(),
-                    block.pitch * width,
-                    n * width,
-                );
-            }
-            let first = |row: usize| (batch * m + row) * n + columns.start;
-            if columns.len() == n {
-                epilogue(first(rows.start)..first(rows.end), sums.span());
-                continue;
-            }
-            for (row, start) in rows.zip((0..).step_by(block.pitch * width)) {
-                epilogue(first(row)..first(row) + columns.len(), sums.span().skip(start));
+            (self.multiply)(&block, sums, memory)?;
+            let parts = sums.chunks_mut(rows.len() * block.pitch * width);
+            for (batch, sums) in (batch..batch + block.stack).zip(parts) {
+                self.finish(&block, batch, sums, &mut epilogue);
             }
         }
         Ok(())
+    }
+
+    /// Gives the epilogue a block's sums for one of the batch.
+    fn finish(
+        &self,
+        block: &Block,
+        batch: usize,
+        sums: &mut [u8],
+        mut epilogue: impl FnMut(Range<usize>, Span),
+    ) {
+        let (Extents { m, n, .. }, Area { rows, columns }) = (self.extents, &block.area);
+        let pitch = block.pitch * self.width();
+        let first = |row: usize| (batch * m + row) * n + columns.start;
+        if columns.len() == n {
+            if block.pitch > n {
+                close_up(sums, rows.len(), pitch, n * self.width());
+            }
+            return epilogue(first(rows.start)..first(rows.end), Span::of(sums));
+        }
+        for (row, sums) in rows.clone().zip(sums.chunks_mut(pitch)) {
+            epilogue(first(row)..first(row) + columns.len(), Span::of(sums));
+        }
     }
 
     fn block<'a>(&'a self, buffers: Buffers<'a>, batch: usize, area: Area) -> Block<'a> {
@@ -268,7 +360,9 @@ impl Product {
             None => Operand::Matrix(right),
         };
         let pitch = match self.method {
-            Method::Tiles => area.columns.len().next_multiple_of(tiles::MOST_LANES),
+            Method::Tiles | Method::Winograd | Method::Turn => {
+                area.columns.len().next_multiple_of(tiles::MOST_LANES)
+            }
             Method::TurnedTiles | Method::Dots(_) | Method::Library => area.columns.len(),
         };
         Block {
@@ -278,6 +372,7 @@ impl Product {
             depth: self.extents.k,
             area,
             pitch,
+            stack: self.stack.min(self.batches - batch),
         }
     }
 }

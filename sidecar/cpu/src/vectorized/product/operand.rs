@@ -6,11 +6,11 @@ use bytemuck::Zeroable;
 
 use super::patches::Patches;
 use super::simd::{self, Stored, Vectors};
+use super::tiles::MOST_LANES;
+use crate::loops::prefetch;
 use crate::span::Span;
 use crate::vectorized::strided::overlapping;
-
-/// The elements of a row that are widened together before they are turned.
-const TURNED: usize = 128;
+use crate::workspace::CACHE_LINE;
 
 /// Positions and strides count elements.
 #[derive(Clone, Copy)]
@@ -59,7 +59,6 @@ pub struct Ahead {
 impl Ahead {
     #[inline(always)]
     pub fn fetch(&mut self) {
-        const CACHE_LINE: usize = 64;
         const AT_ONCE: usize = 4;
         const BURSTS: usize = 3;
         for _ in 0..BURSTS {
@@ -67,7 +66,7 @@ impl Ahead {
                 return;
             }
             for line in 0..AT_ONCE {
-                simd::prefetch(
+                prefetch(
                     self.address.wrapping_add(self.done_bytes + line * CACHE_LINE) as *const u8
                 );
             }
@@ -99,6 +98,11 @@ impl Matrix {
         }
     }
 
+    /// A matrix whose columns are dense.
+    pub fn by_columns(span: Span, pitch: usize) -> Self {
+        Self { span, first: 0, row_stride: 1, column_stride: pitch as i64 }
+    }
+
     pub fn transposed(self) -> Self {
         Self { row_stride: self.column_stride, column_stride: self.row_stride, ..self }
     }
@@ -128,8 +132,8 @@ impl Matrix {
         pitch: usize,
     ) {
         if self.row_stride == 1
-            && self.column_stride != 1
-            && area.rows.len().min(area.columns.len()) >= 4
+            && self.column_stride > 1
+            && area.rows.len().min(area.columns.len()) >= V::LANES.max(2)
         {
             return self.transposed().pack_turned::<E, V>(vectors, &area.transposed(), to, pitch);
         }
@@ -150,33 +154,27 @@ impl Matrix {
         }
     }
 
-    /// Packs dense rows as columns, in squares of four, of which the last may overlap others.
+    /// Packs dense rows as columns, in squares, of which the last may overlap others.
     #[inline(always)]
     fn pack_turned<E: Stored, V: Vectors<Number = E::Number>>(
         self,
         vectors: V,
-        Area { rows, columns }: &Area,
+        area: &Area,
         to: &mut [E::Number],
         pitch: usize,
     ) {
-        let mut wide = [[E::Number::zeroed(); TURNED]; 4];
-        for row in overlapping(rows, 4) {
-            let length = columns.len().min(TURNED);
-            for start in overlapping(columns, length) {
-                for (wide, row) in wide.iter_mut().zip(row..) {
-                    let line =
-                        self.around::<E>(&Area::new(&(row..row + 1), &(start..start + length))).0;
-                    widen(vectors, line, &mut wide[..length]);
-                }
-                for column in overlapping(&(0..length), 4) {
-                    let square = std::array::from_fn(|line| {
-                        *wide[line][column..].first_chunk().expect("there are four")
-                    });
-                    let to = &mut to[(start - columns.start + column) * pitch + row - rows.start..];
-                    for (line, turned) in simd::transpose(square).iter().enumerate() {
-                        to[line * pitch..][..4].copy_from_slice(turned);
-                    }
-                }
+        let (elements, stride) = (self.around::<E>(area).0, self.row_stride as usize);
+        for row in overlapping(&(0..area.rows.len()), V::LANES) {
+            for column in overlapping(&(0..area.columns.len()), V::LANES) {
+                let mut square = [V::Vector::zeroed(); MOST_LANES];
+                simd::load_rows(
+                    vectors,
+                    &elements[row * stride + column..],
+                    stride,
+                    &mut square[..V::LANES],
+                );
+                simd::transpose::<V>(&mut square);
+                simd::store_rows::<V>(&square[..V::LANES], &mut to[column * pitch + row..], pitch);
             }
         }
     }

@@ -14,13 +14,13 @@ use crate::vectorized::strided::every;
 
 /// One spatial axis.
 #[derive(Clone, Copy)]
-struct Axis {
-    input: usize,
-    output: usize,
-    taps: usize,
-    stride: usize,
-    dilation: usize,
-    pad: usize,
+pub struct Axis {
+    pub input: usize,
+    pub output: usize,
+    pub taps: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    pub pad: usize,
 }
 
 impl Axis {
@@ -32,7 +32,7 @@ impl Axis {
 
 pub struct Patches {
     /// Innermost first.
-    axes: Vec<Axis>,
+    pub axes: Vec<Axis>,
     pub taps: usize,
     /// The elements in one channel of the input.
     pub channel: usize,

@@ -6,6 +6,8 @@ use bytemuck::{Pod, Zeroable};
 use pulp::Simd;
 use wavegate_wave::arithmetic::{Number, halves};
 
+use super::tiles::MOST_LANES;
+
 /// One number type on one instruction set.
 pub trait Vectors: Copy + Send + Sync + 'static {
     type Number: Number;
@@ -214,26 +216,75 @@ pub fn store<V: Vectors>(vector: V::Vector, to: &mut [V::Number]) {
     bytemuck::cast_slice_mut(&mut to[..V::LANES]).copy_from_slice(bytemuck::bytes_of(&vector));
 }
 
-/// Asks for the cache line at any address, which need not be valid.
+/// Loads vectors that lie `pitch` apart, with one check of the bounds.
 #[inline(always)]
-pub fn prefetch(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch reads nothing and cannot fault.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+pub fn load_rows<E: Stored, V: Vectors<Number = E::Number>>(
+    vectors: V,
+    from: &[E],
+    pitch: usize,
+    rows: &mut [V::Vector],
+) {
+    assert!((rows.len() - 1) * pitch + V::LANES <= from.len());
+    for (row, vector) in rows.iter_mut().enumerate() {
+        // SAFETY: the assertion covers the last row.
+        *vector =
+            E::load(vectors, unsafe { from.get_unchecked(row * pitch..row * pitch + V::LANES) });
     }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = address;
 }
 
 #[inline(always)]
-pub fn transpose<N: Number>(square: [[N; 4]; 4]) -> [[N; 4]; 4] {
-    #[cfg(target_arch = "x86_64")]
-    if size_of::<N>() == size_of::<f32>() {
-        let [mut a, mut b, mut c, mut d] = bytemuck::cast(square);
-        // SAFETY: every x86-64 has SSE.
-        unsafe { std::arch::x86_64::_MM_TRANSPOSE4_PS(&mut a, &mut b, &mut c, &mut d) };
-        return bytemuck::cast([a, b, c, d]);
+pub fn store_rows<V: Vectors>(rows: &[V::Vector], to: &mut [V::Number], pitch: usize) {
+    assert!((rows.len() - 1) * pitch + V::LANES <= to.len());
+    for (row, &vector) in rows.iter().enumerate() {
+        // SAFETY: the assertion covers the last row.
+        store::<V>(vector, unsafe { to.get_unchecked_mut(row * pitch..row * pitch + V::LANES) });
     }
-    std::array::from_fn(|row| square.map(|line| line[row]))
+}
+
+/// Turns the square of the first `V::LANES` vectors, by shuffling them like a pack of cards.
+#[inline(always)]
+pub fn transpose<V: Vectors>(square: &mut [V::Vector; MOST_LANES]) {
+    for _ in 0..V::LANES.ilog2() {
+        let before = *square;
+        for pair in 0..V::LANES / 2 {
+            [square[2 * pair], square[2 * pair + 1]] =
+                zip::<V>([before[pair], before[pair + V::LANES / 2]]);
+        }
+    }
+}
+
+/// Takes lanes from two vectors in turn.
+#[inline(always)]
+fn zip<V: Vectors>(pair: [V::Vector; 2]) -> [V::Vector; 2] {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: there is a `V` of 64 bytes only with AVX-512, and of 32 only with AVX2.
+    unsafe {
+        use std::arch::x86_64::*;
+
+        use bytemuck::cast;
+        match (size_of::<V::Vector>(), V::LANES) {
+            (64, 16) => {
+                let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+                let ([a, b], high) = (cast(pair), _mm512_add_epi32(low, _mm512_set1_epi32(8)));
+                return cast([
+                    _mm512_permutex2var_ps(a, low, b),
+                    _mm512_permutex2var_ps(a, high, b),
+                ]);
+            }
+            (32, 8) => {
+                let [a, b] = cast(pair);
+                let (a, b) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+                return cast([
+                    _mm256_permute2f128_ps::<0x20>(a, b),
+                    _mm256_permute2f128_ps::<0x31>(a, b),
+                ]);
+            }
+            _ => {}
+        }
+    }
+    let (from, mut zipped): (&[V::Number], _) = (bytemuck::cast_slice(&pair), pair);
+    for (at, lane) in bytemuck::cast_slice_mut(&mut zipped).iter_mut().enumerate() {
+        *lane = from[at % 2 * V::LANES + at / 2];
+    }
+    zipped
 }

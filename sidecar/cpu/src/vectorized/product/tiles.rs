@@ -6,9 +6,9 @@ use bytemuck::Zeroable;
 
 use super::operand::{Ahead, Area, Matrix, Operand};
 use super::simd::{self, Stored, Vectors};
-use super::{BLOCK_ROWS, Block, PANEL};
-use crate::memory::Workspace;
+use super::{BLOCK_ROWS, Block, Extents, PANEL};
 use crate::run::{Outcome, split};
+use crate::span::Span;
 
 /// The rows in a panel of the right operand, which should stay in the first cache.
 const DEPTH: usize = 256;
@@ -18,19 +18,29 @@ const DEPTH_IN_PLACE: usize = 32;
 const ROWS_IN_PLACE: usize = 18;
 /// Patches of up to this many rows are packed in wider panels.
 const SHALLOW: usize = 32;
-const STEPS_PER_FETCH: usize = 32;
+/// With up to this many columns, the left operand is read where it lies.
+const NARROW: usize = 512;
+const STEPS_PER_FETCH: usize = 16;
 pub const TILE_ROWS: usize = 6;
 /// A row of sums has room for a multiple of this, since vectors are written whole.
 pub const MOST_LANES: usize = 16;
+
+pub fn workspace_numbers(rows: usize, depth: usize) -> usize {
+    PANEL * DEPTH + rows * depth.min(DEPTH).next_multiple_of(MOST_LANES)
+}
+
+pub fn turned_workspace_numbers(Extents { m, n, k }: Extents) -> usize {
+    n.min(BLOCK_ROWS) * m.next_multiple_of(MOST_LANES) + workspace_numbers(n.min(BLOCK_ROWS), k)
+}
 
 pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
     vectors: V,
     block: &Block,
     sums: &mut [E::Number],
+    memory: &mut [E::Number],
 ) -> Outcome {
     let Area { rows, columns } = &block.area;
-    let mut memory = Workspace::new((rows.len() + PANEL) * DEPTH * size_of::<E::Number>());
-    let (panel, left) = memory.elements((rows.len() + PANEL) * DEPTH).split_at_mut(PANEL * DEPTH);
+    let (panel, packed) = memory.split_at_mut(PANEL * DEPTH);
     let in_place = in_place::<E>(block);
     // Finding patches has a cost for each panel, which few rows would not repay.
     let is_shallow = matches!(block.right, Operand::Patches(..)) && block.depth <= SHALLOW;
@@ -40,7 +50,7 @@ pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
     let most = block.depth.div_ceil(block.depth.div_ceil(most));
     for depth in split(0..block.depth, most) {
         block.run.check()?;
-        Operand::Matrix(block.left).pack::<E, V>(vectors, &Area::new(rows, &depth), left, DEPTH);
+        let (left, left_pitch) = left_rows::<E, V>(vectors, block, &depth, packed);
         let mut parts = evenly::<V>(columns, panel_vectors).peekable();
         while let Some(part) = parts.next() {
             let area = Area::new(&depth, &part);
@@ -53,14 +63,20 @@ pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
                 (Some(next), Operand::Matrix(right)) if in_place.is_none() => {
                     right.ahead::<E>(&Area::new(&depth, next))
                 }
-                (None, _) => block
+                (None, _) if depth.end < block.depth => block
                     .left
                     .ahead::<E>(&Area::new(rows, &(depth.end..block.depth.min(depth.end + most)))),
+                // The next block usually has the rows after these.
+                (None, _) if is_narrow(block) => block
+                    .left
+                    .ahead::<E>(&Area::new(&(rows.end..rows.end + rows.len()), &(0..most))),
                 _ => Ahead::default(),
             };
             let strip = Strip {
                 vectors,
-                left: &left.as_chunks().0[..rows.len()],
+                rows: rows.len(),
+                left,
+                left_pitch,
                 right,
                 right_pitch,
                 depth: depth.len(),
@@ -81,17 +97,17 @@ pub fn multiply_turned<E: Stored, V: Vectors<Number = E::Number>>(
     vectors: V,
     block: &Block,
     sums: &mut [E::Number],
+    memory: &mut [E::Number],
 ) -> Outcome {
     let Operand::Matrix(right) = block.right else { unreachable!("patches have no dense lines") };
     let Area { rows, columns } = &block.area;
     let pitch = rows.len().next_multiple_of(MOST_LANES);
-    let mut memory = Workspace::new(BLOCK_ROWS * pitch * size_of::<E::Number>());
+    let (product, memory) = memory.split_at_mut(columns.len().min(BLOCK_ROWS) * pitch);
     for part in split(columns.clone(), BLOCK_ROWS) {
         let (left, right) = (right.transposed(), Operand::Matrix(block.left.transposed()));
         let turned = Block { left, right, area: Area::new(&part, rows), pitch, ..*block };
-        multiply::<E, V>(vectors, &turned, memory.elements(turned.sums()))?;
-        let product =
-            Matrix { span: memory.span(), first: 0, row_stride: 1, column_stride: pitch as i64 };
+        multiply::<E, V>(vectors, &turned, product, memory)?;
+        let product = Matrix::by_columns(Span::of(product), pitch);
         let (whole, to) = (
             Area::new(&(0..rows.len()), &(0..part.len())),
             &mut sums[part.start - columns.start..],
@@ -101,12 +117,35 @@ pub fn multiply_turned<E: Stored, V: Vectors<Number = E::Number>>(
     Ok(())
 }
 
+fn is_narrow(block: &Block) -> bool {
+    block.area.columns.len() <= NARROW
+}
+
+/// Gives the left operand's rows and their pitch. A narrow block would not repay packing them.
+fn left_rows<'a, E: Stored, V: Vectors<Number = E::Number>>(
+    vectors: V,
+    block: &Block,
+    depth: &Range<usize>,
+    packed: &'a mut [E::Number],
+) -> (&'a [E::Number], usize) {
+    let (left, area) = (block.left, Area::new(&block.area.rows, depth));
+    if is_dense::<E>(left) && is_narrow(block) {
+        return (left.around::<E::Number>(&area).0, left.row_stride as usize);
+    }
+    let pitch = depth.len().next_multiple_of(MOST_LANES);
+    Operand::Matrix(left).pack::<E, V>(vectors, &area, packed, pitch);
+    (packed, pitch)
+}
+
+fn is_dense<E: Stored>(matrix: Matrix) -> bool {
+    !E::IS_HALF && matrix.column_stride == 1 && matrix.row_stride > 0
+}
+
 /// The right operand, if it is best read where it lies. Packing is a second read, which only pays
 /// if several tiles then use the panel.
 fn in_place<E: Stored>(block: &Block) -> Option<Matrix> {
     let Operand::Matrix(right) = block.right else { return None };
-    let is_dense = !E::IS_HALF && right.column_stride == 1 && right.row_stride > 0;
-    (is_dense && block.area.rows.len() <= ROWS_IN_PLACE).then_some(right)
+    (is_dense::<E>(right) && block.area.rows.len() <= ROWS_IN_PLACE).then_some(right)
 }
 
 /// Gives the panel and its pitch.
@@ -137,23 +176,25 @@ fn evenly<V: Vectors>(columns: &Range<usize>, most: usize) -> impl Iterator<Item
 }
 
 /// All of a block's rows times one panel.
-struct Strip<'a, V: Vectors> {
-    vectors: V,
-    left: &'a [[V::Number; DEPTH]],
-    right: &'a [V::Number],
-    right_pitch: usize,
-    depth: usize,
-    sums: &'a mut [V::Number],
-    pitch: usize,
+pub struct Strip<'a, V: Vectors> {
+    pub vectors: V,
+    pub rows: usize,
+    pub left: &'a [V::Number],
+    pub left_pitch: usize,
+    pub right: &'a [V::Number],
+    pub right_pitch: usize,
+    pub depth: usize,
+    pub sums: &'a mut [V::Number],
+    pub pitch: usize,
     /// Whether the sums are replaced, not added to.
-    starts: bool,
+    pub starts: bool,
     /// What will be packed next.
-    ahead: Ahead,
+    pub ahead: Ahead,
 }
 
 impl<V: Vectors> Strip<'_, V> {
     #[inline(never)]
-    fn multiply(mut self, columns: usize) {
+    pub fn multiply(mut self, columns: usize) {
         self.vectors.enabled(
             #[inline(always)]
             || {
@@ -172,8 +213,8 @@ impl<V: Vectors> Strip<'_, V> {
     #[inline(always)]
     fn down<const WIDTH: usize>(&mut self, column: usize) {
         let mut row = 0;
-        while row < self.left.len() {
-            row += match self.left.len() - row {
+        while row < self.rows {
+            row += match self.rows - row {
                 1 => self.tile::<1, WIDTH>(row, column),
                 2 | 3 => self.tile::<2, WIDTH>(row, column),
                 4 | 5 | 8 => self.tile::<4, WIDTH>(row, column),
@@ -189,16 +230,14 @@ impl<V: Vectors> Strip<'_, V> {
         first: usize,
         column: usize,
     ) -> usize {
-        let (vectors, left, right) =
-            (self.vectors, &self.left[first..first + ROWS], &self.right[column..]);
-        assert!(
-            self.depth <= DEPTH
-                && (self.depth - 1) * self.right_pitch + WIDTH * V::LANES <= right.len()
-        );
+        let (vectors, right) = (self.vectors, &self.right[column..]);
+        let left: [_; ROWS] =
+            std::array::from_fn(|row| &self.left[(first + row) * self.left_pitch..][..self.depth]);
+        assert!((self.depth - 1) * self.right_pitch + WIDTH * V::LANES <= right.len());
         let mut sums = [[V::Vector::zeroed(); WIDTH]; ROWS];
         for steps in split(0..self.depth, STEPS_PER_FETCH) {
             self.ahead.fetch();
-            for step in steps.start..steps.end.min(DEPTH) {
+            for step in steps {
                 // SAFETY: the assertion above covers the last step.
                 let right = unsafe {
                     right
@@ -208,7 +247,8 @@ impl<V: Vectors> Strip<'_, V> {
                         .read_unaligned()
                 };
                 for (sums, left) in sums.iter_mut().zip(left) {
-                    let factor = vectors.splat(left[step]);
+                    // SAFETY: each row has been cut to the depth.
+                    let factor = vectors.splat(*unsafe { left.get_unchecked(step) });
                     for (sum, &right) in sums.iter_mut().zip(&right) {
                         *sum = vectors.multiply_add(factor, right, *sum);
                     }
