@@ -11,22 +11,16 @@ use ureq::http::Method;
 use crate::client::{self, Client, escape};
 use crate::job_file::Uploads;
 use crate::output::{self, Output, cell, table};
-use crate::place::Place;
+use crate::place::Placed;
 use crate::settings::read_text;
 use crate::{events, progress};
 
 const JOBS: &str = "/v1/jobs";
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    place: Place,
-}
+pub type Arguments = Placed<Action>;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Queue a job, and print its id.
     Submit {
         #[arg(value_name = "JOB.json")]

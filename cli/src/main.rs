@@ -56,7 +56,7 @@ enum Command {
     Modules(things::Arguments),
     /// Submit, list, follow and cancel async jobs.
     Jobs(jobs::Arguments),
-    /// Manage tenants.
+    /// Manage tenants, with the operator's token, which can be in WAVEGATE_ADMIN_TOKEN.
     Tenants(tenants::Arguments),
     /// Show a tenant's use and quota.
     Usage(Place),

@@ -32,6 +32,15 @@ pub struct Place {
     pub settings: Settings,
 }
 
+// A command that has actions. A doc comment here would become its help.
+#[derive(clap::Args)]
+pub struct Placed<A: clap::Subcommand> {
+    #[command(subcommand)]
+    pub action: A,
+    #[command(flatten)]
+    pub place: Place,
+}
+
 /// What a command does with a client.
 pub trait Work: FnOnce(&Client) -> anyhow::Result<()> + Send + 'static {}
 

@@ -5,23 +5,16 @@ use ureq::http::Method;
 
 use crate::client::{self, escape};
 use crate::output::{Output, cell, fields, table};
-use crate::place::Place;
+use crate::place::{Place, Placed};
 
 const TENANTS: &str = "/v1/admin/tenants";
 const COLUMNS: &[&str] =
     &["name", "suspended", "usage/running_jobs", "usage/jobs", "usage/stored_bytes"];
 
-#[derive(clap::Args)]
-#[command(after_help = "These need the operator's token, which can be in WAVEGATE_ADMIN_TOKEN.")]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    place: Place,
-}
+pub type Arguments = Placed<Action>;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Create a tenant, and print its token, which is not shown again.
     Create {
         name: String,
@@ -49,7 +42,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Quota {
+pub struct Quota {
     /// A field of the quota, such as concurrent_jobs=8. It can be repeated.
     #[arg(long = "quota", value_name = "FIELD=NUMBER", value_parser = field)]
     fields: Vec<(String, Value)>,

@@ -9,7 +9,7 @@ use ureq::http::Method;
 
 use crate::client::{Client, escape};
 use crate::output::{self, Output, cell, table};
-use crate::place::Place;
+use crate::place::Placed;
 use crate::progress;
 
 #[derive(Clone, Copy, PartialEq, strum::Display)]
@@ -20,16 +20,10 @@ pub enum Kind {
     Modules,
 }
 
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    place: Place,
-}
+pub type Arguments = Placed<Action>;
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Store a file: a tensor as .npy or JSON, a wave as JSON, a module as a component.
     Put { name: String, file: PathBuf },
     /// Fetch one, to a file or to standard output. A tensor is JSON unless the file is a .npy.
