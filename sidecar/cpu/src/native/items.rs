@@ -25,7 +25,12 @@ pub struct Frames {
 }
 
 impl Frames {
-    pub fn new(kernel: &Kernel) -> Self {
+    /// A kernel of the compiler's own needs none.
+    pub fn of(kernel: &Kernel) -> Option<Self> {
+        (kernel.workgroup > 1 || kernel.polls).then(|| Self::new(kernel))
+    }
+
+    fn new(kernel: &Kernel) -> Self {
         let (mut offsets, mut end) = (Vec::new(), SLOT_BYTES);
         for bytes in &kernel.private {
             offsets.push(end);

@@ -14,6 +14,7 @@ use wavegate_wave::Scalar;
 use super::emit;
 use super::items::Frames;
 use super::operation::Functions;
+use crate::workspace::carve;
 
 const CACHED_KERNELS: usize = 1024;
 /// Workgroup memory is on the stack, where a large frame must not step over the guard page.
@@ -82,8 +83,7 @@ impl Compiled {
             .insert(JITModule::new(JITBuilder::with_flags(&SETTINGS, default_libcall_names())?));
         let (mut context, mut scratch) = (module.make_context(), FunctionBuilderContext::new());
         let mut builder = FunctionBuilder::new(&mut context.func, &mut scratch);
-        let kernel = &source.kernel;
-        let frames = (kernel.workgroup > 1 || kernel.polls).then(|| Frames::new(kernel));
+        let frames = Frames::of(&source.kernel);
         let functions = emit::kernel(&mut builder, source, frames.as_ref());
         let frame_words = frames.map_or(0, |frames| frames.bytes.div_ceil(size_of::<u64>()));
         builder.finalize(module.target_config());
@@ -96,9 +96,11 @@ impl Compiled {
         Ok(Self { entry, frame_words, _code: Mutex::new(code), _functions: functions })
     }
 
-    /// The memory that one call at a time needs.
-    pub fn frames(&self) -> Vec<u64> {
-        vec![0; self.frame_words]
+    /// The memory that one call at a time needs, cleared of what other runs left there.
+    pub fn frames<'a>(&self, mut workspace: &'a mut [u8]) -> &'a mut [u64] {
+        let frames = carve(&mut workspace, self.frame_words);
+        frames.fill(0);
+        frames
     }
 
     /// Runs one workgroup, which returns early if `stop` is set while it loops.

@@ -19,11 +19,13 @@ use wavegate_compiler::target::Target;
 use wavegate_device::{DeviceError, Result};
 use wavegate_wave::program::Op;
 
+use self::items::Frames;
 pub use self::kernels::Kernels;
 use self::kernels::{Compiled, Source};
 use crate::loops;
 use crate::route::{Cost, Draft, Executable};
 use crate::run::{Outcome, Run};
+use crate::workspace::room;
 
 /// The most steps that one wave may have compiled, which bounds the time and the code.
 const COMPILED_STEPS: usize = 512;
@@ -107,9 +109,11 @@ pub fn draft(
     cost.add(share * (work.operations as f64 * OPERATION_NS + work.bytes as f64 * BYTE_NS), cores);
     cost.add(plan.steps.iter().map(|step| calls_ns(&plan.buffers, step)).sum(), cores);
     let (literals, scratch_bytes) = (schedule.literals.clone(), schedule.scratch_bytes);
+    let frames = schedule.kernels.iter().filter_map(|kernel| Frames::of(kernel));
+    let workspace_bytes = frames.map(|frames| room::<u8>(frames.bytes)).max().unwrap_or(0);
     let native =
         Native { schedule, shapes, kernels: kernels.clone(), cores, calls: OnceLock::new() };
-    Draft { executable: Box::new(native), literals, scratch_bytes, workspace_bytes: 0, cost }
+    Draft { executable: Box::new(native), literals, scratch_bytes, workspace_bytes, cost }
 }
 
 struct Native {
@@ -163,13 +167,12 @@ impl Native {
                     launch.buffers.iter().map(|&place| run.at(place).address()).collect();
                 let groups = launch.groups as usize;
                 run.pieces(groups, groups.div_ceil(self.cores * TASKS_PER_CORE), &|groups| {
-                    let mut frames = code.frames();
+                    // SAFETY: this task starts no other.
+                    let frames = code.frames(unsafe { run.workspace() });
                     groups.into_iter().try_for_each(|group| {
                         // SAFETY: the schedule keeps the kernel inside these buffers. Only a
                         // tenant's workgroups can meet, in memory that Rust does not touch meanwhile.
-                        unsafe {
-                            code.call(&buffers, arguments, run.stop, &mut frames, group as u32)
-                        };
+                        unsafe { code.call(&buffers, arguments, run.stop, frames, group as u32) };
                         run.check()
                     })
                 })

@@ -15,6 +15,7 @@ pub struct CompiledKernel {
     pub executable: Box<dyn Executable>,
     pub cost: Cost,
     pub scratch_bytes: usize,
+    pub workspace_bytes: usize,
     operands: Vec<BufferId>,
     literals: Block,
 }
@@ -52,6 +53,7 @@ impl CompiledKernel {
             executable: draft.executable,
             cost: draft.cost,
             scratch_bytes: draft.scratch_bytes,
+            workspace_bytes: draft.workspace_bytes,
             operands,
             literals: Block::copy_of(&draft.literals),
         })

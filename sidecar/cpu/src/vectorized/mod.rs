@@ -206,6 +206,7 @@ impl Drafter<'_> {
             plan::Step::Kernel(step) => {
                 let kernel = CompiledKernel::new(step, self.plan, self.kernels, self.cores)?;
                 let scratch = *extra.insert(BufferId(self.layout.temporary(kernel.scratch_bytes)));
+                self.layout.workspace(kernel.workspace_bytes);
                 self.compiled.push(kernel);
                 Step::Kernel { position: self.compiled.len() - 1, scratch }
             }
