@@ -1,4 +1,4 @@
-//! The gateway's children. Each has a socket to it for standard input.
+//! The children of the gateway and its sidecars. Each has a socket to its parent for standard input.
 
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -16,21 +16,24 @@ pub enum Role {
     Compile,
     #[command(hide = true)]
     Translate,
+    #[command(hide = true)]
+    Nvrtc,
 }
 
 impl Role {
     pub fn play(self) -> anyhow::Result<()> {
         // Started through /proc, the process would be called `exe`.
         rustix::thread::set_name(c"wavegate")?;
-        let gateway = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+        let parent = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
         match self {
-            Self::Sidecar { .. } => wavegate_sidecar::serve(gateway),
+            Self::Sidecar { .. } => wavegate_sidecar::serve(parent),
             Self::Describe { kind } => {
-                Ok(socket::send(&gateway, &wavegate_sidecar::describe(kind), &[])?)
+                Ok(socket::send(&parent, &wavegate_sidecar::describe(kind), &[])?)
             }
-            Self::Compile => wavegate_gateway::serve_compiler(gateway),
+            Self::Nvrtc => Ok(wavegate_sidecar::serve_nvrtc(&parent)?),
+            Self::Compile => wavegate_gateway::serve_compiler(parent),
             Self::Translate => {
-                wavegate_gateway::serve_translator(&gateway, wavegate_wgsl::translate)
+                wavegate_gateway::serve_translator(&parent, wavegate_wgsl::translate)
             }
         }
     }

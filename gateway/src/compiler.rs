@@ -9,12 +9,14 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Context;
 use tokio::sync::Semaphore;
 use wavegate_cache::DiskCache;
+use wavegate_protocol::child::{Caps, Child};
 use wavegate_protocol::socket;
 use wavegate_store::{Blob, Store};
 use wavegate_wave::{Code, Error, Result, limits};
 
 use crate::blocking;
-use crate::child::{Child, cap_this_process};
+
+const CAPS: Caps = Caps { time: limits::COMPILE_TIME, memory_bytes: limits::COMPILE_MEMORY_BYTES };
 
 static TURNS: Semaphore = Semaphore::const_new(limits::CONCURRENT_COMPILES);
 
@@ -55,9 +57,7 @@ fn compile_in_child(component: &Blob) -> Result<Vec<u8>> {
     let source = component.open().map_err(blocking::failed)?;
     let mut child = Child::spawn(&["compile"]).map_err(blocking::failed)?;
     let bytes = ask(&child.socket, source).map_err(|_| {
-        let (time, memory) = (limits::COMPILE_TIME, limits::COMPILE_MEMORY_BYTES);
-        let detail =
-            format!("it did not compile within {time:?} and {memory} bytes ({})", child.end());
+        let detail = format!("it did not compile {}", CAPS.exceeded(&mut child));
         Error::new(Code::InvalidModule, detail)
     })??;
     let mut code = Vec::new();
@@ -76,7 +76,7 @@ fn ask(socket: &UnixStream, source: File) -> io::Result<Result<u64>> {
 
 /// The child's side of one compilation.
 pub fn serve_compiler(mut socket: UnixStream) -> anyhow::Result<()> {
-    cap_this_process(limits::COMPILE_TIME, limits::COMPILE_MEMORY_BYTES)?;
+    CAPS.impose()?;
     let ((), mut files) = socket::receive(&socket)?;
     let mut component = Vec::new();
     File::from(files.pop().context("no component came")?).read_to_end(&mut component)?;

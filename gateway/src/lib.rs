@@ -8,7 +8,6 @@
 
 mod blocking;
 mod broker;
-mod child;
 mod compiler;
 mod config;
 mod http;

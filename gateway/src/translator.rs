@@ -3,12 +3,14 @@
 use std::os::unix::net::UnixStream;
 
 use tokio::sync::Semaphore;
-use wavegate_protocol::socket;
+use wavegate_protocol::child::Caps;
 use wavegate_wave::kernel::{Source, Translation};
 use wavegate_wave::{Code, Error, Result, limits};
 
 use crate::blocking;
-use crate::child::{Child, cap_this_process};
+
+const CAPS: Caps =
+    Caps { time: limits::TRANSLATION_TIME, memory_bytes: limits::TRANSLATION_MEMORY_BYTES };
 
 /// Apart from the compilers' turns, which last far longer.
 static TURNS: Semaphore = Semaphore::const_new(limits::CONCURRENT_TRANSLATIONS);
@@ -16,16 +18,8 @@ static TURNS: Semaphore = Semaphore::const_new(limits::CONCURRENT_TRANSLATIONS);
 /// This blocks. Pointers in errors are relative to the node's attributes.
 pub fn translate(source: &Source) -> Result<Translation> {
     let _turn = blocking::wait(TURNS.acquire());
-    let mut child = Child::spawn(&["translate"]).map_err(blocking::failed)?;
-    let (time, memory) = (limits::TRANSLATION_TIME, limits::TRANSLATION_MEMORY_BYTES);
-    let answer = (child.socket.set_read_timeout(Some(time)))
-        .and_then(|()| socket::send(&child.socket, source, &[]))
-        .and_then(|()| socket::receive(&child.socket));
-    answer.map(|(translation, _)| translation).unwrap_or_else(|_| {
-        let detail = format!(
-            "it is too complex to translate within {time:?} and {memory} bytes ({})",
-            child.end()
-        );
+    CAPS.ask("translate", source).map_err(blocking::failed)?.unwrap_or_else(|caps| {
+        let detail = format!("it is too complex to translate {caps}");
         Err(Error::new(Code::InvalidKernel, detail).within("source"))
     })
 }
@@ -35,7 +29,5 @@ pub fn serve_translator(
     socket: &UnixStream,
     translate: fn(&Source) -> Result<Translation>,
 ) -> anyhow::Result<()> {
-    cap_this_process(limits::TRANSLATION_TIME, limits::TRANSLATION_MEMORY_BYTES)?;
-    let (source, _) = socket::receive(socket)?;
-    Ok(socket::send(socket, &translate(&source), &[])?)
+    Ok(CAPS.answer(socket, translate)?)
 }

@@ -23,6 +23,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
+pub use wavegate_cuda::serve_nvrtc;
 use wavegate_device::{Device, DeviceError};
 use wavegate_protocol::{DeviceInfo, DeviceKind, Doorbell, Setup, socket};
 use wavegate_wave::{Code, Error};
@@ -76,6 +77,7 @@ fn vanish() -> ! {
 fn survive(error: DeviceError) -> Error {
     match error {
         DeviceError::NotSubmitted(cause) => Error::new(Code::DeviceFailed, cause),
+        DeviceError::TooComplex(cause) => Error::new(Code::InvalidKernel, cause).within("wave"),
         DeviceError::Indeterminate(cause) => exit(&cause),
     }
 }

@@ -4,11 +4,11 @@ use std::io;
 
 use serde::Serialize;
 use strum::VariantArray;
+use wavegate_protocol::child::Child;
 use wavegate_protocol::{DeviceInfo, DeviceKind, socket};
 use wavegate_wave::limits;
 
 use crate::Config;
-use crate::child::Child;
 
 /// Where providers share one physical memory, the first has this many parts to each other's one.
 const FIRST_PROVIDER_PARTS: u64 = 3;

@@ -8,13 +8,13 @@ use std::sync::{Arc, mpsc};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use wavegate_protocol::child::Child;
 use wavegate_protocol::{Answer, DeviceId, Doorbell, Envelope, Request, Setup, socket};
 use wavegate_wave::{Code, Error, Result, limits};
 
 use super::fresh_id;
 use super::link::Link;
 use super::port::Port;
-use crate::child::Child;
 
 pub struct Sidecar {
     /// Tells this process from earlier and later ones for the same device.

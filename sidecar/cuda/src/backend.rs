@@ -106,7 +106,7 @@ impl Cuda {
             heap: Heap::new(card, context)?,
             lanes: (0..LANES).map(|_| context.stream()).collect::<Result<_>>()?,
             recorder: Mutex::new(context.stream()?),
-            control: Control::new(&loader.load(control::SOURCE)?)?,
+            control: Control::new(&loader.load(control::SOURCE, false)?)?,
             overlaps: architecture >= OVERLAPPING_ARCHITECTURE,
             libraries: Libraries::open(context, &mut features)?,
         };
@@ -116,11 +116,14 @@ impl Cuda {
 }
 
 impl Loader {
-    fn load(&self, source: &str) -> Result<Arc<Module>> {
+    fn load(&self, source: &str, is_a_tenants: bool) -> Result<Arc<Module>> {
         if let Some(cubin) = self.disk.get(source) {
             return Module::load(self.context, &cubin);
         }
-        let cubin = self.nvrtc.compile(source).map_err(DeviceError::NotSubmitted)?;
+        let cubin = match is_a_tenants {
+            true => self.nvrtc.compile_apart(source)?,
+            false => self.nvrtc.compile(source).map_err(DeviceError::NotSubmitted)?,
+        };
         self.disk.put(source, &cubin);
         Module::load(self.context, &cubin)
     }
@@ -162,7 +165,8 @@ impl Backend for Cuda {
     }
 
     fn compile(&self, kernel: &Kernel) -> Result<Function> {
-        let module = self.loader.load(&write::source(kernel, write::Dialect::Cuda))?;
+        let module =
+            self.loader.load(&write::source(kernel, write::Dialect::Cuda), kernel.polls)?;
         let mut function = module.function(write::ENTRY, kernel.workgroup)?;
         function.polls = kernel.polls;
         Ok(function)

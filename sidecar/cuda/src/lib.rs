@@ -23,7 +23,7 @@ use wavegate_provider::Provider;
 pub use backend::features;
 pub use control::SOURCE as CONTROL_SOURCE;
 use driver::Card;
-pub use nvrtc::Nvrtc;
+pub use nvrtc::{Nvrtc, serve_nvrtc};
 
 /// The devices present, or why there are none and what to install. Makes no context.
 pub fn describe() -> Result<Vec<DeviceInfo>, String> {

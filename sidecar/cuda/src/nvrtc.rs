@@ -1,10 +1,16 @@
 //! Compiles CUDA C++ to machine code. This needs NVRTC, but no GPU and no driver.
 
 use std::ffi::CString;
+use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
 
 use cudarc::nvrtc::result::{self as nvrtc, NvrtcError};
 use cudarc::nvrtc::sys;
+use wavegate_device::DeviceError;
+use wavegate_protocol::child::Caps;
+use wavegate_wave::limits;
+
+const CAPS: Caps = Caps { time: limits::NVRTC_TIME, memory_bytes: limits::NVRTC_MEMORY_BYTES };
 
 #[derive(Clone, Debug)]
 pub struct Nvrtc {
@@ -43,6 +49,17 @@ impl Nvrtc {
         format!("NVRTC {major}.{minor} {}", self.options.join(" "))
     }
 
+    /// Compiles a tenant's kernel, in a capped child process that runs [`serve_nvrtc`].
+    pub(crate) fn compile_apart(&self, source: &str) -> Result<Vec<u8>, DeviceError> {
+        match CAPS.ask::<Result<_, String>>("nvrtc", &(&self.options, source)) {
+            Ok(Ok(cubin)) => cubin.map_err(DeviceError::NotSubmitted),
+            Ok(Err(caps)) => {
+                Err(DeviceError::TooComplex(format!("NVRTC cannot compile a kernel {caps}")))
+            }
+            Err(error) => Err(DeviceError::NotSubmitted(format!("cannot start NVRTC: {error}"))),
+        }
+    }
+
     /// A cubin, or the compiler's log.
     pub fn compile(&self, source: &str) -> Result<Vec<u8>, String> {
         let failed = |error: NvrtcError| format!("NVRTC failed with {:?}", error.0);
@@ -65,6 +82,13 @@ impl Nvrtc {
             Ok(cubin)
         }
     }
+}
+
+/// The child's side of one compilation.
+pub fn serve_nvrtc(sidecar: &UnixStream) -> std::io::Result<()> {
+    CAPS.answer(sidecar, |(options, source): &(Vec<String>, String)| {
+        Nvrtc::find().and_then(|()| Nvrtc { options: options.clone() }.compile(source))
+    })
 }
 
 impl Drop for Program {

@@ -21,6 +21,9 @@ pub enum DeviceError {
     /// Nothing was started, and the device is as it was.
     #[error("{0}")]
     NotSubmitted(String),
+    /// A tenant's kernel is more than the device's compiler takes.
+    #[error("{0}")]
+    TooComplex(String),
     /// The device may still be using what it was given, or its context is lost. The sidecar
     /// exits, since only that proves that the device has stopped.
     #[error("{0}")]

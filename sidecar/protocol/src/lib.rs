@@ -7,6 +7,7 @@
 
 mod arena;
 mod candidate;
+pub mod child;
 mod device;
 mod doorbell;
 mod frame;

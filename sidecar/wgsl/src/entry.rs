@@ -21,6 +21,8 @@ use crate::trips::Histories;
 use crate::types::Types;
 use crate::{polls, queue, uniformity};
 
+const LIBRARY_FUNCTION_WEIGHT: usize = 50;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     /// The node launches it.
@@ -123,14 +125,29 @@ pub fn coordinates<'b>(
 
 fn check_size(body: &[Statement]) -> Result<()> {
     let (mut statements, barriers, mut nesting) = (0, uniformity::count_barriers(body), 0);
-    ir::walk(body, &mut |_, depth| {
-        statements += 1;
+    ir::walk(body, &mut |statement, depth| {
+        statements += weight(statement);
         nesting = nesting.max(depth);
     });
     let inlined = |what| format!("{what} with its functions inlined");
     Problem::check_limit(statements, limits::KERNEL_STATEMENTS, inlined("scalar operations"))?;
     Problem::check_limit(barriers, limits::KERNEL_BARRIERS, inlined("barriers"))?;
     Problem::check_limit(nesting, limits::KERNEL_NESTING, inlined("levels of nesting"))
+}
+
+/// A device's compiler inlines its math library.
+fn weight(statement: &Statement) -> usize {
+    use ir::Expression::{Intrinsic, Map};
+    use ir::Intrinsic::{Acosh, Asinh, Atan2, Atanh, Log2};
+    use wavegate_wave::program::Op::{Acos, Asin, Atan, Cos, Cosh, Log, Pow, Sin, Sinh, Tan, Tanh};
+    match statement {
+        Statement::Let(
+            _,
+            Map(Acos | Asin | Atan | Cos | Cosh | Log | Pow | Sin | Sinh | Tan | Tanh, _)
+            | Intrinsic(Acosh | Asinh | Atan2 | Atanh | Log2, _),
+        ) => LIBRARY_FUNCTION_WEIGHT,
+        _ => 1,
+    }
 }
 
 fn check_memory(kernel: &ir::Kernel) -> Result<()> {
