@@ -227,6 +227,7 @@ fn shaders_that_would_exhaust_a_compiler_or_a_device_are_refused() {
         shader("", &"{".repeat(100_000)),
         shader("", &"workgroupBarrier();".repeat(1000)),
         shader("", &" ".repeat(1 << 20)),
+        shader("", &"y[0] = u32(tan(f32(y[0])));".repeat(1000)),
         calls(60, |at| format!("f{at}(); f{at}();")),
         calls(300, |at| format!("if x[0] > 0 {{ f{at}(); }}")),
         shader("", "var own: array<u32, 100000000>; y[0] = own[x[0]];"),
@@ -248,6 +249,10 @@ fn shaders_that_would_exhaust_a_compiler_or_a_device_are_refused() {
     tenant
         .job(&json!({"wave": wave, "inputs": {"x": vector(&[0])}}))
         .refused(422, "limit-exceeded");
+    let large = kernel(&calls(12, |at| format!("f{at}(); f{at}();")), 1, json!({}));
+    let wave = json!({"nodes": vec![with(&large, json!({"out": [""]})); 200], "outputs": ["x"]});
+    let reply = tenant.job(&json!({"wave": wave, "inputs": {"x": vector(&[0])}}));
+    reply.refused(422, "limit-exceeded").naming("in all");
     assert_unharmed(&tenant, &devices()[0]);
 }
 
