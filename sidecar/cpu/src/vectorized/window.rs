@@ -7,7 +7,6 @@ use wavegate_compiler::fuse;
 use wavegate_compiler::fuse::axes::indices_mut;
 use wavegate_compiler::plan::{Access, BufferId, Nest, TermId, TermKind};
 use wavegate_wave::Dtype;
-use wavegate_wave::arithmetic::Number;
 use wavegate_wave::program::{Combine, Op};
 
 use super::Buffers;
@@ -203,7 +202,7 @@ impl Slide<'_> {
                 };
                 match op {
                     Combine::Max => {
-                        self.fold(totals, f32::NEG_INFINITY, |a, x, _| Number::maximum(a, x))
+                        self.fold(totals, f32::NEG_INFINITY, |most, x, _| greater(most, x))
                     }
                     _ => self.fold(totals, 0.0, |sum, x, weight| x.mul_add(weight, sum)),
                 }
@@ -243,4 +242,11 @@ impl Slide<'_> {
             totals[start..start + LANES].copy_from_slice(&lanes);
         }
     }
+}
+
+/// Keeps a NaN. The test for one does not wait for `most`, as it would in the plain maximum.
+#[inline(always)]
+fn greater(most: f32, x: f32) -> f32 {
+    let ordered = if x > most { x } else { most };
+    if x.is_nan() { x } else { ordered }
 }

@@ -5,8 +5,8 @@ use std::cmp::Ordering;
 
 use fastrand::Rng;
 use serde_json::json;
-use wavegate_conformance::Case;
-use wavegate_conformance::workloads::{list, node, node_with, search};
+use wavegate_conformance::workloads::{list, node, node_with, nodes};
+use wavegate_conformance::{Case, name};
 use wavegate_protocol::Candidate;
 use wavegate_wave::Dtype::{self, Bf16, F16, F32, F64, I8, I64, U16, U64};
 use wavegate_wave::{HostTensor, Scalar, TensorType};
@@ -79,11 +79,19 @@ fn a_top_k_takes_a_product_straight_from_its_blocks() {
 
 #[test]
 fn a_search_reserves_nothing_for_its_scores() {
-    let reserved = |rows| {
-        let case = search(64, rows);
-        case.route(&**CPU, &case.staging(|_| false), Candidate::VectorizedNativeCpu).frame_bytes()
-    };
-    let cores = std::thread::available_parallelism().unwrap().get();
-    // Each worker has whole blocks at both sizes.
-    assert_eq!(reserved(2048 * cores), reserved(4096 * cores));
+    const SCORES_BYTES: u64 = 4 << 32;
+    let nodes = nodes("l Expand a queries; r Expand a corpus; s MatMul l r; best,y TopK s k");
+    let constants =
+        json!({"queries": list(&[1 << 8, 64]), "corpus": list(&[64, 1 << 24]), "k": list(&[10])});
+    let case = case(nodes, constants, F32, &[&[1]]);
+    for route in CPU.routes(case.program(), &case.staging(|_| false)).routes {
+        let share = match route.candidates().iter().next().unwrap() {
+            Candidate::SharedRuntime => continue,
+            Candidate::VectorizedNativeCpu | Candidate::CpuLibrary => 20,
+            // Compiled kernels keep the best score of each tile.
+            _ => 2,
+        };
+        let bytes = route.frame_bytes();
+        assert!(bytes < SCORES_BYTES / share, "{} takes {bytes}", name(&*route));
+    }
 }

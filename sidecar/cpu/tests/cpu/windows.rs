@@ -27,3 +27,11 @@ fn pools_and_depthwise_convolutions_slide_along_lines_of_any_length() {
     // Windows that do not overlap are padded as they are read.
     assert!(slid >= 10, "only {slid} slid");
 }
+
+#[test]
+fn a_nan_is_the_maximum_of_each_window_that_has_one() {
+    let nodes = vec![node("r Sqrt a"), node_with("y MaxPool r", json!({"kernel_shape": [1, 3]}))];
+    let case = case(nodes, json!({}), F32, &[&[1, 2, 5, 70]]);
+    assert!(steps(&case).contains(&"window".into()));
+    check(&case);
+}
