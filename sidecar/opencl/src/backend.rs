@@ -52,7 +52,10 @@ impl OpenCl {
             heap: Heap::new(context, queue()?)?,
             lanes: (0..LANES).map(|_| kernel_queue()).collect::<Result<_>>()?,
             command_buffers: Extension::find(adapter),
-            stop_flags: StopFlags::new(context, adapter, &queue()?)?,
+            stop_flags: StopFlags::new(context, adapter, &queue()?).unwrap_or_else(|error| {
+                tracing::warn!(%error, "tenants' kernels cannot run on this device");
+                None
+            }),
             calls_back: adapter.is_cpu(),
         };
         let mut features = adapter.features();
