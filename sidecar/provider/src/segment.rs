@@ -11,8 +11,8 @@ const SEGMENT_TIME: Duration = Duration::from_millis(10);
 /// Bounds the host's time to launch or record one segment.
 const SEGMENT_STEPS: usize = 512;
 /// Launches that a predicated loop makes between tests, so that testing costs little.
-const LAUNCHES_PER_TEST: usize = 48;
-const TURNS_PER_TEST: usize = 16;
+const LAUNCHES_PER_TEST: usize = 96;
+const TURNS_PER_TEST: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Segment {

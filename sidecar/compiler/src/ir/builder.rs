@@ -47,6 +47,7 @@ impl Builder {
             body: Vec::new(),
             fast_math,
             polls: false,
+            sparse: false,
         };
         let built = Built { kernel, buffers: Vec::new(), arguments: Vec::new() };
         Self { binding, built: RefCell::new(built), held_bytes: Cell::new(0) }

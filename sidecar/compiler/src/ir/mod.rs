@@ -35,6 +35,8 @@ pub struct Kernel {
     pub fast_math: bool,
     /// Whether it may run for any time, and so asks whether it is [`Expression::Stopped`].
     pub polls: bool,
+    /// Whether its launches leave most of a GPU empty, so that registers need not be saved.
+    pub sparse: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

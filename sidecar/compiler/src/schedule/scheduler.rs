@@ -106,6 +106,11 @@ impl<'p> Scheduler<'p> {
         self.target.compute_units * 4 * full_workgroup(self.target)
     }
 
+    /// Whether a launch takes as long as one of its work-items, since they all run at once.
+    fn is_sparse(&self, groups: usize) -> bool {
+        self.target.subgroup.is_some() && groups * self.workgroup() <= self.capacity() / 2
+    }
+
     pub fn dtype(&self, buffer: BufferId) -> Dtype {
         self.buffers[buffer.0].dtype
     }
@@ -145,7 +150,8 @@ impl<'p> Scheduler<'p> {
             }
             None => body(&builder),
         }
-        let built = builder.finish();
+        let mut built = builder.finish();
+        built.kernel.sparse = self.is_sparse(groups);
         self.end_chain();
         if built.kernel.uses(Dtype::F64) && !self.target.f64 {
             self.refusal = Some("the device has no f64".into());

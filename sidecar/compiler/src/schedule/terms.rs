@@ -10,6 +10,9 @@ use super::steps::NARROW_ELEMENTS;
 use crate::ir::{Builder, Val};
 use crate::plan::{Access, Index, Nest, Store, Term, TermId, TermKind};
 
+/// Each holds registers until it is used.
+const EARLY_LOADS: usize = 6;
+
 /// `width` points in a line along the last axis, and what is known there.
 #[derive(Clone)]
 pub struct Point<'b> {
@@ -47,7 +50,23 @@ impl<'b, 'n> Terms<'b, 'n> {
                 term.kind.sources().iter().for_each(|source| needed[source.0] = true);
             }
         }
+        self.compute_loads(point, |position| needed[position]);
         for (position, term) in terms.iter().enumerate().filter(|&(at, _)| needed[at]) {
+            if point.values[position].is_empty() {
+                point.values[position] = self.term(point, term);
+            }
+        }
+    }
+
+    /// Starts some loads early, so that a GPU waits for them together. Its compiler would not move
+    /// them past a branch, and division and square root have one.
+    pub fn compute_loads(&self, point: &mut Point<'b>, is_wanted: impl Fn(usize) -> bool) {
+        let most = if self.builder.workgroup() > 1 { EARLY_LOADS } else { 0 };
+        let loads = self.nest.terms.iter().enumerate().filter(|&(position, term)| {
+            is_wanted(position)
+                && matches!(&term.kind, TermKind::Load(from) if from.index.terms.is_empty())
+        });
+        for (position, term) in loads.take(most) {
             point.values[position] = self.term(point, term);
         }
     }

@@ -27,9 +27,12 @@ impl Dialect {
         [pragma, own, include_str!("prelude.h"), stop].concat()
     }
 
-    pub(super) fn qualifiers(self, workgroup: u32) -> String {
+    pub(super) fn qualifiers(self, workgroup: u32, sparse: bool) -> String {
         match self {
-            Self::Cuda => format!("extern \"C\" __global__ __launch_bounds__({workgroup}) void"),
+            Self::Cuda => {
+                let resident = if sparse { ", 2" } else { "" };
+                format!("extern \"C\" __global__ __launch_bounds__({workgroup}{resident}) void")
+            }
             Self::OpenCl => {
                 format!("kernel __attribute__((reqd_work_group_size({workgroup}, 1, 1))) void")
             }

@@ -23,7 +23,8 @@ pub const ENTRY: &str = "run";
 
 /// The kernel's buffers, and then its arguments, are the function's parameters. In OpenCL a
 /// buffer is two: a memory object, and a `u64` offset in bytes. A kernel that polls takes the
-/// host's stop flag last, as a buffer. In CUDA two `u32` of zeroed device memory come before it.
+/// host's stop flag last, as a buffer. In CUDA it follows device memory for what has been seen of
+/// it: 256 zeroed words, 32 bytes apart.
 pub fn source(kernel: &Kernel, dialect: Dialect) -> String {
     let mut writer = Writer { kernel, dialect, text: String::new(), depth: 0, turns: None };
     writer.function();
@@ -57,7 +58,8 @@ impl Writer<'_> {
             .chain(arguments)
             .chain(kernel.polls.then(|| dialect.stop_parameters()))
             .collect();
-        self.line(dialect.qualifiers(if self.turns.is_some() { 1 } else { kernel.workgroup }));
+        let workgroup = if self.turns.is_some() { 1 } else { kernel.workgroup };
+        self.line(dialect.qualifiers(workgroup, kernel.sparse));
         self.line(format_args!("{ENTRY}({}) {{", parameters.join(", ")));
         self.depth += 1;
         for line in dialect.opening(kernel) {

@@ -62,6 +62,9 @@ impl Call {
             Op::Exp if fast => return format!("fast_exp({a})"),
             Op::Log if fast => return format!("fast_log({a})"),
             Op::Div if fast => return format!("fast_divide({a}, {b})"),
+            Op::Erf if self.dialect == Dialect::Cuda && self.dtype == Dtype::F32 => {
+                return format!("erf_f32({a})");
+            }
             Op::Neg => return format!("-{a}"),
             Op::Add => return format!("{a} + {b}"),
             Op::Sub => return format!("{a} - {b}"),

@@ -1,4 +1,4 @@
-extern "C" __global__ __launch_bounds__(256) void
+extern "C" __global__ __launch_bounds__(256, 2) void
 run(const u8* b0, u8* b1, u32 a0, u32 a1, u32 a2) {
   const u32 item = threadIdx.x, group = blockIdx.x;
   follow_previous_kernel();

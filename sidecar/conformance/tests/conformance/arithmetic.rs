@@ -5,7 +5,7 @@ use wavegate_conformance::workloads::{node, node_with};
 use wavegate_conformance::{Case, devices};
 use wavegate_wave::{Dtype, HostTensor, Scalar, TensorType};
 
-use crate::{assert_no_faults, compiles_slowly};
+use crate::{assert_no_faults, check_everywhere, compiles_slowly};
 
 const FLOATS: [f64; 16] = [
     0.0,
@@ -65,6 +65,16 @@ pub fn table(dtype: Dtype) -> Case {
         _ => 1e-14,
     };
     Case::new(json!({"nodes": nodes, "outputs": outputs}), &inputs).unwrap().within(1e-37, relative)
+}
+
+#[test]
+fn erf_is_accurate_at_every_magnitude() {
+    let even = (-6000..6000).map(|step| f64::from(step) / 1000.0);
+    let values: Vec<_> = even.chain((-1200..1200).map(|step| 1.07_f64.powi(step))).collect();
+    let x = values.iter().map(|&value| Scalar::from_f64(Dtype::F32, value));
+    let x = HostTensor::from_scalars(TensorType::new(Dtype::F32, &[values.len()]).unwrap(), x);
+    let wave = json!({"nodes": [node("y Erf x")], "outputs": ["y"]});
+    check_everywhere([Case::new(wave, &[("x", x.unwrap())]).unwrap().within(0.0, 4e-7)]);
 }
 
 #[test]

@@ -34,7 +34,7 @@ pub fn counting(limit: i64) -> Case {
 #[test]
 fn a_loop_runs_exactly_its_turns() {
     // Around the number of turns that run between two tests of the flag.
-    check_everywhere([0, 1, 15, 16, 17, 1000].map(counting));
+    check_everywhere([0, 1, 31, 32, 33, 1000].map(counting));
 }
 
 #[test]

@@ -29,6 +29,8 @@ pub struct Placed<'b, 'm> {
     tile: Tile,
     /// The batch's coordinates, then the first row and column.
     pub corner: Vec<Val<'b>>,
+    /// What is known of the epilogue at the work-item's only element, if it has no more.
+    early: Option<Point<'b>>,
 }
 
 impl Tile {
@@ -44,7 +46,7 @@ impl Tile {
     pub fn place<'b, 'm>(self, b: &'b Builder, product: &'m MatMul) -> Placed<'b, 'm> {
         let (mut corner, at) = (b.group().coordinates(&self.grid(product)), product.batch.len());
         (corner[at], corner[at + 1]) = (corner[at + 1] * self.rows, corner[at] * self.columns);
-        Placed { product, tile: self, corner }
+        Placed { product, tile: self, corner, early: None }
     }
 }
 
@@ -57,6 +59,23 @@ impl<'b, 'm> Placed<'b, 'm> {
         self.corner[self.corner.len() - 1]
     }
 
+    /// Starts the epilogue's loads, so that they arrive while the product is summed.
+    pub fn preload(&mut self, output: Output) {
+        let (b, Tile { rows, columns }) = (self.corner[0].builder(), self.tile);
+        if matches!(output, Output::Stores) && rows * columns <= b.workgroup() {
+            let terms = Terms::new(b, &self.product.epilogue);
+            let row = (self.first_row() + b.item() / columns).min(b.size(self.product.m - 1));
+            let column = (self.first_column() + b.item() % columns).min(b.size(self.product.n - 1));
+            let mut point = terms.point(self.coordinates(row, column), 1);
+            terms.compute_loads(&mut point, |_| true);
+            self.early = Some(point);
+        }
+    }
+
+    fn coordinates(&self, row: Val<'b>, column: Val<'b>) -> Vec<Val<'b>> {
+        [&self.corner[..self.corner.len() - 2], &[row, column]].concat()
+    }
+
     /// `sum` gives the product at a row and column of the tile, from workgroup memory.
     pub fn finish(&self, output: Output, sum: impl Fn(Val<'b>, Val<'b>) -> Val<'b>) {
         let (b, Tile { rows, columns }) = (self.corner[0].builder(), self.tile);
@@ -67,12 +86,16 @@ impl<'b, 'm> Placed<'b, 'm> {
         let point = |row, column| self.point(&terms, row, column, sum(row, column));
         b.barrier();
         let Output::Best { keys, descending, subgroup } = output else {
-            return b.each((b.item(), b.word(rows * columns), b.workgroup()), |at| {
+            let store = |at: Val<'b>| {
                 let (row, column) = (at / columns, at % columns);
                 b.when(row.lt(rows_left) & column.lt(columns_left), || {
                     terms.store(&mut point(row, column), &Vec::from_iter(&epilogue.stores));
                 });
-            });
+            };
+            return match self.early {
+                Some(_) => store(b.item()),
+                None => b.each((b.item(), b.word(rows * columns), b.workgroup()), store),
+            };
         };
         let lanes = Lanes { count: (b.workgroup() / rows).clamp(1, columns), spacing: 1, subgroup };
         let (teams, (team, lane)) = (b.workgroup() / lanes.count, lanes.locate(b));
@@ -102,9 +125,9 @@ impl<'b, 'm> Placed<'b, 'm> {
         column: Val<'b>,
         sum: Val<'b>,
     ) -> Point<'b> {
-        let batch = &self.corner[..self.corner.len() - 2];
-        let own = [self.first_row() + row, self.first_column() + column];
-        let mut point = terms.point([batch, &own].concat(), 1);
+        let mut point = self.early.clone().unwrap_or_else(|| {
+            terms.point(self.coordinates(self.first_row() + row, self.first_column() + column), 1)
+        });
         for (term, values) in self.product.epilogue.terms.iter().zip(&mut point.values) {
             if term.kind == TermKind::Product {
                 values.push(sum.cast(term.dtype));

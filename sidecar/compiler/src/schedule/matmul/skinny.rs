@@ -2,6 +2,7 @@
 //! and its lanes share the sum.
 
 use wavegate_wave::Dtype;
+use wavegate_wave::program::Op;
 
 use super::operand::{Operand, Rows};
 use super::output::{Output, Tile};
@@ -44,7 +45,10 @@ impl Skinny {
         let count = wanted(patch).min(product.k / depth).max(to_coalesce).max(to_fit);
         let count = count.next_power_of_two().min(MOST_LANES).min(workgroup);
         let teams = workgroup / count;
-        let lanes = Lanes { count, spacing: if along_rows { 1 } else { teams }, subgroup: None };
+        // Shuffles shorten the wait for many lanes' shares, but each sum needs its own.
+        let shuffles = count > to_coalesce && rows * patch.columns <= PATCH;
+        let subgroup = scheduler.target.subgroup.filter(|_| shuffles);
+        let lanes = Lanes { count, spacing: if along_rows { 1 } else { teams }, subgroup };
         Self { dtype, patch, depth, lanes, teams }
     }
 
@@ -54,7 +58,8 @@ impl Skinny {
 
     pub fn build(self, b: &Builder, product: &MatMul, output: Output) {
         let (tile, Tile { rows, columns }) = (self.tile(), self.patch);
-        let (placed, (team, lane)) = (tile.place(b, product), self.lanes.locate(b));
+        let (mut placed, (team, lane)) = (tile.place(b, product), self.lanes.locate(b));
+        placed.preload(output);
         let [left, right] = Operand::both(product);
         let [left_rows, right_rows] =
             [left, right].map(|side| side.bind(self.dtype, &placed.corner));
@@ -68,17 +73,23 @@ impl Skinny {
             multiply(&lefts, &rights, sums)
         });
 
+        let together = self.lanes.subgroup.map_or(1, |size| size as usize / self.lanes.spacing);
+        let near = Lanes { count: together.clamp(1, self.lanes.count), ..self.lanes };
+        let count = self.lanes.count / near.count;
         // An odd pitch spreads neighbouring sums over the memory's banks.
-        let pitch = self.lanes.count | 1;
+        let pitch = count | 1;
         let shares = b.array(summed(self.dtype), tile.rows * tile.columns * pitch);
-        for (at, sum) in sums.into_iter().enumerate() {
-            let within = team * columns + (at / columns * tile.columns + at % columns);
-            shares.store(within * pitch + lane, sum);
-        }
+        let sums: Vec<_> = sums.into_iter().map(|sum| near.combine(Op::Add, sum)).collect();
+        b.when((lane % near.count).eq(0), || {
+            for (at, sum) in sums.into_iter().enumerate() {
+                let within = team * columns + (at / columns * tile.columns + at % columns);
+                shares.store(within * pitch + lane / near.count, sum);
+            }
+        });
         placed.finish(output, |row, column| {
             let first = (row * tile.columns + column) * pitch;
-            let chains = self.lanes.count.min(4);
-            let lanes = (b.word(0), b.word(self.lanes.count), chains);
+            let chains = count.min(4);
+            let lanes = (b.word(0), b.word(count), chains);
             let totals = b.fold(lanes, &vec![zeros[0]; chains], |lane, totals| {
                 (0..chains).map(|at| totals[at] + shares.load(first + lane + at)).collect()
             });
