@@ -167,7 +167,9 @@ impl Broker {
         let reserved = Meter::reserve(order.tenant.meter(worker), plan.reserved_bytes);
         let pending =
             Pending { reserved, reply: sender, plan: plan.clone(), _inputs: order.inputs, outputs };
-        let watch = Watch::for_run(sidecar.device.kind, Duration::from_nanos(plan.run_ns()));
+        let run = Duration::from_nanos(plan.run_ns());
+        order.wave.expect_run(run);
+        let watch = Watch::for_run(sidecar.device.kind, run);
         let ticket = sidecar.links[worker].submit(
             submission,
             pending,

@@ -83,9 +83,9 @@ async fn attempt(
     listener: &Option<Arc<Listener>>,
 ) -> Result<Success, Failure> {
     let sandbox = &job.worker.sandbox;
-    let guest = match &job.program {
-        Program::Wave(_) => sandbox.runner(),
-        Program::Module { guest, .. } => guest,
+    let (guest, _quick_turn) = match &job.program {
+        Program::Wave(wave) => (sandbox.runner(), wave.take_turn(job.worker.index).await),
+        Program::Module { guest, .. } => (guest, None),
     };
     let _turn = within(job.deadline, "a sandbox", job.tenant.admit_guest(job.worker.index)).await?;
     let limits = Limits { deadline: job.deadline, memory_bytes: limits::GUEST_MEMORY_BYTES };

@@ -97,6 +97,9 @@ pub const TRACED_WAVES: usize = 256;
 pub const WORKER_SANDBOXES: usize = 256;
 /// Those of them that one tenant can have.
 pub const TENANT_SANDBOXES: usize = 96;
+/// Jobs of one wave that a worker runs at once, if the wave takes a device under `QUICK_RUN`.
+pub const QUICK_JOBS: usize = 8;
+pub const QUICK_RUN: Duration = Duration::from_micros(30);
 /// Tenants' components that one worker keeps mapped.
 pub const WORKER_MODULES: usize = 128;
 pub const COMPILE_TIME: Duration = Duration::from_secs(120);

@@ -70,7 +70,9 @@ impl Reader<'_> {
         };
         self.expect(b'[')?;
         let step = inner.iter().product::<usize>() * self.ty.dtype().bytes();
-        for index in 0..extent {
+        let is_singles = inner.is_empty() && self.ty.dtype() == Dtype::F32;
+        let read = if is_singles { self.singles(into) } else { 0 };
+        for index in read..extent {
             if index > 0 {
                 self.expect(b',')?;
             }
@@ -82,6 +84,23 @@ impl Reader<'_> {
             })?;
         }
         self.expect(b']')
+    }
+
+    /// Reads as many of an array's `f32` as are plain numbers, and says how many. Most requests are
+    /// mostly this, so it keeps its place in a register.
+    fn singles(&mut self, into: &mut [u8]) -> usize {
+        let (mut rest, mut count) = (&self.text.as_bytes()[self.at..], 0);
+        for element in into.as_chunks_mut::<4>().0 {
+            let number = match rest {
+                [b',', number @ ..] if count > 0 => number.trim_ascii_start(),
+                _ if count == 0 => rest.trim_ascii_start(),
+                _ => break,
+            };
+            let Some(length) = single(number, element) else { break };
+            (rest, count) = (&number[length..], count + 1);
+        }
+        self.at = self.text.len() - rest.len();
+        count
     }
 
     #[inline]
@@ -104,12 +123,9 @@ impl Reader<'_> {
 
     #[inline]
     fn element(&mut self, into: &mut [u8]) -> Result<()> {
-        // Parsing to `f32` directly rounds once, and it is the form that most requests have.
         if self.ty.dtype() == Dtype::F32
-            && let Ok((value, length)) = fast_float2::parse_partial::<f32, _>(self.rest())
-            && value.is_finite()
+            && let Some(length) = single(self.rest(), into)
         {
-            into.copy_from_slice(&value.to_le_bytes());
             self.at += length;
             return Ok(());
         }
@@ -128,6 +144,14 @@ impl Reader<'_> {
         value.write_le_bytes(into);
         Ok(())
     }
+}
+
+/// Parses straight to `f32`, which rounds once. Gives the length of the number.
+#[inline]
+fn single(text: &[u8], into: &mut [u8]) -> Option<usize> {
+    let (value, length) = fast_float2::parse_partial::<f32, _>(text).ok()?;
+    into.copy_from_slice(&value.to_le_bytes());
+    value.is_finite().then_some(length)
 }
 
 fn scalar(dtype: Dtype, word: &str) -> Option<Scalar> {
