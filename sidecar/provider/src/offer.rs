@@ -129,6 +129,11 @@ impl<B: Backend> Device for Provider<B> {
             }
         }
 
+        if reasons.iter().any(|(refused, _)| *refused == Candidate::ProviderFusion) {
+            // The cause is then fusion's, not that the unfused wave overflows the device.
+            admitted.retain(|schedule| schedule.layout.bytes as u64 <= self.info().memory_bytes);
+        }
+
         let mut offer = Offer::default();
         let fuses = admitted.iter().any(|schedule| schedule.tier == Candidate::ProviderFusion);
         for schedule in &admitted {
