@@ -58,12 +58,14 @@ fn a_loop_runs_the_same_wave_though_its_numbers_change() {
     let together = [add.clone(), sum.clone(), json!({"evaluate": ["x", "s"]}), read("s")];
     let (after, before) = ([add.clone(), sum.clone(), read("s")], [sum, add, read("s")]);
     for (steps, added) in [(&together[..], 200), (&after, 200), (&before, 199)] {
-        let result = tenant.run(&express(steps, 200));
+        // Each candidate reserves a different amount, and the planner tries several.
+        let job = with(&express(steps, 200), json!({"candidate": "vectorized-native-cpu"}));
+        let result = tenant.run(&job);
         assert_eq!(result["result"][199], json!([f64::from(3 + added * (added - 1))]));
         assert_eq!(waves(&result).len(), 200);
         let reserved = |turn: usize| &waves(&result)[turn]["reserved_bytes"];
         assert_eq!(reserved(9), reserved(199), "the wave grows");
-        assert_plans_are_reused(&tenant, &express(steps, 200));
+        assert_plans_are_reused(&tenant, &job);
     }
 }
 
