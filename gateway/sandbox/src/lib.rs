@@ -1,7 +1,6 @@
 //! Runs a guest in a fresh wasmtime instance. All of wasmtime is behind this crate, which knows
 //! nothing of HTTP, tenants or devices: a [`Host`] stands for them.
 
-mod bounds;
 mod calls;
 mod engine;
 mod failure;
@@ -17,6 +16,8 @@ mod threads;
 mod ticker;
 
 pub use calls::Device;
+use wavegate_wave::limits::sandbox as bounds;
+
 pub use guest::{Guest, compile, engine_version};
 pub use host::{Application, Argument, CompletionHandle, Host, Pending, TensorHandle, WaveHandle};
 pub use sandbox::{Limits, Outcome, Sandbox};

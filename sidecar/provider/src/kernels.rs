@@ -9,12 +9,9 @@ use hashlink::LinkedHashMap;
 use parking_lot::Mutex;
 use wavegate_compiler::ir::Kernel;
 use wavegate_device::Result;
+use wavegate_wave::limits::{COMPILER_THREADS, LOADED_KERNELS};
 
 use crate::Backend;
-
-/// Kernels that stay loaded, unless more than this many are in use.
-const LOADED_KERNELS: usize = 4096;
-const COMPILER_THREADS: usize = 8;
 
 /// Filled once, by whichever thread asks first; the others wait for it.
 type Slot<B> = Arc<OnceLock<Result<Arc<<B as Backend>::Kernel>>>>;

@@ -8,16 +8,13 @@ use wavegate_compiler::schedule::{self, Command, Schedule, Tier};
 use wavegate_compiler::target::{Libraries, Target};
 use wavegate_device::{Device, Memory, Offer, Result, Route, Staging};
 use wavegate_protocol::{Candidate, DeviceInfo, Region};
-use wavegate_wave::limits::STOP_TIME;
+use wavegate_wave::limits::{ROUTE_KERNELS, STOP_TIME};
 use wavegate_wave::program::{Prim, Program};
 
 use crate::kernels::KernelCache;
 use crate::resident::Spares;
 use crate::route::{Admitted, ScheduleRoute};
 use crate::{Backend, Features, Graphs, Layout, segment};
-
-/// Bounds the compiler's time for one route.
-const ROUTE_KERNELS: usize = 1024;
 
 pub struct Provider<B: Backend> {
     backend: Arc<B>,

@@ -21,6 +21,12 @@ pub const WAVE_PORTS: usize = 1024;
 pub const WAVE_NESTING: usize = 8;
 /// The largest constant or input whose value can decide a shape. Larger constants are resident.
 pub const HOST_VALUE_BYTES: usize = 4 * KIB;
+/// The rank of a step inside an operator.
+pub const INNER_RANK: usize = 4 * RANK;
+/// Elements that lowering one wave may compute on the host.
+pub const HOST_ELEMENTS: usize = 1 << 22;
+/// Uses and definitions of names in a wave, counting called waves each time they appear.
+pub const WAVE_NAMES: usize = 1_000_000;
 
 // Requests.
 /// A JSON body or a component.
@@ -125,6 +131,16 @@ pub const SHORT_RUN: Duration = Duration::from_millis(1);
 /// How long a driver may take to list or open its devices.
 pub const DEVICE_START_TIME: Duration = Duration::from_secs(120);
 
+// Compiling waves.
+/// Bounds the compiler's time for one route.
+pub const ROUTE_KERNELS: usize = 1024;
+/// Kernels that stay loaded, unless more than this many are in use.
+pub const LOADED_KERNELS: usize = 4096;
+pub const COMPILER_THREADS: usize = 8;
+/// The most steps that one wave may have compiled, which bounds the time and the code.
+pub const COMPILED_STEPS: usize = 512;
+pub const CACHED_KERNELS: usize = 1024;
+
 // Devices.
 pub const LANES: usize = 16;
 /// The lanes that one tenant can have, and that all waves with a `Repeat` can have together.
@@ -180,3 +196,42 @@ pub const KERNEL_SAVED_VALUES: usize = 16_384;
 pub const KERNEL_CHILDREN: usize = 16;
 pub const ENQUEUE_CAPACITY: usize = 1 << 24;
 pub const ENQUEUE_DEPTH: usize = 1 << 24;
+
+/// The bounds on a guest that its sandbox holds it to.
+pub mod sandbox {
+    use super::{Duration, KIB, MIB};
+
+    // What a component may be made of.
+    pub const MEMORIES: u32 = 4;
+    pub const TABLES_PER_SLOT: u32 = 4;
+    pub const TABLE_ELEMENTS: usize = 100_000;
+    pub const CORE_INSTANCES: u32 = 128;
+    /// Wasmtime's own records for one instance of a component.
+    pub const INSTANCE_BYTES: usize = 8 * MIB;
+
+    // What a running guest may use.
+    pub const STACK_BYTES: usize = 512 * KIB;
+    pub const WASI_RESOURCES: usize = 1024;
+    pub const RANDOM_BYTES: u64 = MIB as u64;
+
+    // What a guest may leave behind.
+    pub const RESULT_BYTES: usize = 16 * MIB;
+    pub const LOG_BYTES: usize = 64 * KIB;
+    /// Any one piece of a guest's text inside an error.
+    pub const QUOTE_BYTES: usize = KIB;
+    pub const BACKTRACE_FRAMES: usize = 20;
+    /// The latest errors from the host, any of which a guest can pass on as its job's.
+    pub const REMEMBERED_ERRORS: usize = 32;
+
+    // What a guest may use before it leaves the worker that serves connections.
+    /// The computing between two waits that is no more trouble than a short job, and how far a guest's
+    /// may exceed that in all.
+    pub const TURN_TIME: Duration = Duration::from_micros(100);
+    pub const WORKER_TIME: Duration = Duration::from_millis(1);
+    /// The guests that may stay on one worker after they have computed for `WORKER_TIME` in all.
+    pub const WORKER_SEATS: usize = 2;
+    /// One host call can copy a whole memory, with no chance to yield.
+    pub const WORKER_MEMORY_BYTES: usize = 16 * MIB;
+    /// How long a guest computes between yields.
+    pub const TICK: Duration = Duration::from_micros(500);
+}

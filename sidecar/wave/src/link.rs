@@ -11,9 +11,6 @@ use crate::kernel::{Source, Translation};
 use crate::parse::{Located, check_port_count};
 use crate::{Code, Dtype, Error, HostTensor, Input, Result, TensorType, Wave, limits};
 
-/// Uses and definitions of names in a wave, counting called waves each time they appear.
-const WAVE_NAMES: usize = 1_000_000;
-
 /// Where a wave's stored tensors and waves are looked up.
 pub trait Library {
     /// Gives the value of a tensor that has at most [`limits::HOST_VALUE_BYTES`].
@@ -90,7 +87,7 @@ impl Size {
         self.depth = self.depth.max(depth + part.depth);
         let bounds = [
             (self.nodes, limits::WAVE_NODES, "nodes"),
-            (self.names, WAVE_NAMES, "mentions of names"),
+            (self.names, limits::WAVE_NAMES, "mentions of names"),
             (self.depth, limits::WAVE_NESTING, "levels of If, Repeat and Call"),
         ];
         match bounds.into_iter().find(|(count, limit, _)| count > limit) {

@@ -10,13 +10,13 @@ use hashlink::LruCache;
 use parking_lot::Mutex;
 use wavegate_compiler::ir::Kernel;
 use wavegate_wave::Scalar;
+use wavegate_wave::limits::CACHED_KERNELS;
 
 use super::emit;
 use super::items::Frames;
 use super::operation::Functions;
 use crate::workspace::carve;
 
-const CACHED_KERNELS: usize = 1024;
 /// Workgroup memory is on the stack, where a large frame must not step over the guard page.
 const SETTINGS: [(&str, &str); 3] =
     [("opt_level", "speed"), ("enable_probestack", "true"), ("probestack_strategy", "inline")];

@@ -17,6 +17,7 @@ use wavegate_compiler::plan::{Buffer, MatMul, Nest, Plan, Step, Term, TermKind};
 use wavegate_compiler::schedule::{self, Command, Launch, Schedule, Tier};
 use wavegate_compiler::target::Target;
 use wavegate_device::{DeviceError, Result};
+use wavegate_wave::limits::COMPILED_STEPS;
 use wavegate_wave::program::Op;
 
 use self::items::Frames;
@@ -27,8 +28,6 @@ use crate::route::{Cost, Draft, Executable};
 use crate::run::{Outcome, Run};
 use crate::workspace::room;
 
-/// The most steps that one wave may have compiled, which bounds the time and the code.
-const COMPILED_STEPS: usize = 512;
 /// A launch is cut into so many tasks for each core.
 const TASKS_PER_CORE: usize = 4;
 const COMPILE_TIME: Duration = Duration::from_micros(500);

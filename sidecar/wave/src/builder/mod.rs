@@ -23,11 +23,6 @@ pub use self::layout::{Place, along, common_shape, with_extent};
 use crate::program::{Combine, Node, Prim, Value};
 use crate::{Code, Dtype, Error, HostTensor, Input, Result, Scalar, Shape, TensorType, limits};
 
-/// The rank of a step inside an operator.
-const INNER_RANK: usize = 4 * limits::RANK;
-/// Elements that lowering one wave may compute on the host.
-const HOST_ELEMENTS: usize = 1 << 22;
-
 #[derive(Default)]
 pub struct Builder {
     /// Starts with one node for each operand.
@@ -149,16 +144,18 @@ impl Builder {
     /// Counts elements that are about to be computed on the host.
     pub fn spend(&self, elements: usize) -> Result<()> {
         self.host_elements.set(self.host_elements.get().saturating_add(elements));
-        if self.host_elements.get() > HOST_ELEMENTS {
-            let detail =
-                format!("the wave needs over {HOST_ELEMENTS} elements computed on the host");
+        if self.host_elements.get() > limits::HOST_ELEMENTS {
+            let detail = format!(
+                "the wave needs over {} elements computed on the host",
+                limits::HOST_ELEMENTS
+            );
             return Err(Error::new(Code::LimitExceeded, detail));
         }
         Ok(())
     }
 
     fn push(&self, prim: Prim, dtype: Dtype, shape: &[usize]) -> Result<Tensor<'_>> {
-        if shape.len() > INNER_RANK {
+        if shape.len() > limits::INNER_RANK {
             let detail = format!("rank {} is above the limit of {}", shape.len(), limits::RANK);
             return Err(Error::new(Code::RankMismatch, detail));
         }
