@@ -30,6 +30,7 @@ const LINGER: Duration = Duration::from_secs(5);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Server {
+    service: Arc<Service>,
     listener: TcpListener,
     workers: Vec<(mpsc::Sender<net::TcpStream>, JoinHandle<()>)>,
 }
@@ -60,7 +61,7 @@ impl Server {
             Ok((sender, thread))
         };
         let workers = (0..service.workers).map(start).collect::<anyhow::Result<_>>()?;
-        Ok(Self { listener: socket.listen(BACKLOG)?, workers })
+        Ok(Self { service, listener: socket.listen(BACKLOG)?, workers })
     }
 
     pub fn address(&self) -> std::io::Result<SocketAddr> {
@@ -73,6 +74,8 @@ impl Server {
             failure = self.accept() => return Err(failure),
             () = stop => drop(self.listener),
         }
+        // Async jobs are not waited for: they run again at the next start.
+        self.service.tenants.all().iter().for_each(|tenant| tenant.queue.dismiss_followers());
         let threads: Vec<_> = self.workers.into_iter().map(|(_, thread)| thread).collect();
         threads.into_iter().try_for_each(JoinHandle::join).map_err(|_| anyhow!("a worker panicked"))
     }

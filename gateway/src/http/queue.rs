@@ -103,6 +103,7 @@ pub async fn cancel(caller: Caller, Named { name: id, .. }: Named, uri: Uri) -> 
 }
 
 pub async fn follow(caller: Caller, Named { name: id, .. }: Named) -> Reply {
+    let dismissed = caller.tenant.queue.dismissed();
     let events = stream::iter(caller.tenant.queue.follow(&id)).flatten();
     caller.view().get(Kind::Job, &id)?;
     let last = stream::once(async move {
@@ -110,7 +111,7 @@ pub async fn follow(caller: Caller, Named { name: id, .. }: Named) -> Reply {
             .await
             .unwrap_or_else(|error| frame("error", &super::Failure::from(error).into_problem().1))
     });
-    let frames = events.chain(last.map(Bytes::from));
+    let frames = events.chain(last.map(Bytes::from)).take_until(dismissed);
     Ok(super::stream::reply(Body::from_stream(frames.map(Ok::<_, Infallible>))))
 }
 

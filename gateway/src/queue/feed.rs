@@ -7,11 +7,12 @@ use futures_util::{Stream, StreamExt, stream};
 use tokio::sync::watch;
 use wavegate_wave::limits;
 
-use crate::job::frame;
+use crate::job::{Event, frame};
 
 #[derive(Default)]
 pub struct Feed {
     pub is_running: bool,
+    pub has_emitted: bool,
     frames: VecDeque<Bytes>,
     /// How many frames have been let go.
     first: usize,
@@ -19,7 +20,9 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn push(&mut self, frame: Vec<u8>) {
+    pub fn push(&mut self, event: &Event) {
+        let frame = event.frame();
+        self.has_emitted |= matches!(event, Event::Emit(_));
         self.bytes += frame.len();
         self.frames.push_back(frame.into());
         while self.bytes > limits::FEED_BYTES && self.frames.len() > 1 {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::Stream;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, oneshot, watch};
 use tokio::task::AbortHandle;
 use wavegate_wave::{Code, Error, Result, limits};
 
@@ -28,6 +28,7 @@ use crate::{blocking, job};
 pub struct Queue {
     tasks: Mutex<foldhash::HashMap<String, Task>>,
     turns: Semaphore,
+    dismissal: Arc<Notify>,
 }
 
 struct Task {
@@ -37,7 +38,11 @@ struct Task {
 
 impl Default for Queue {
     fn default() -> Self {
-        Self { tasks: Mutex::default(), turns: Semaphore::new(limits::RUNNING_ASYNC_JOBS) }
+        Self {
+            tasks: Mutex::default(),
+            turns: Semaphore::new(limits::RUNNING_ASYNC_JOBS),
+            dismissal: Arc::default(),
+        }
     }
 }
 
@@ -52,6 +57,15 @@ impl Queue {
     /// `None` if the job has ended.
     pub fn follow(&self, id: &str) -> Option<impl Stream<Item = Bytes> + use<>> {
         Some(feed::follow(self.tasks.lock().get(id)?.feed.clone()))
+    }
+
+    /// Ready when the followers that there are now must go.
+    pub fn dismissed(&self) -> impl Future<Output = ()> + use<> {
+        self.dismissal.clone().notified_owned()
+    }
+
+    pub fn dismiss_followers(&self) {
+        self.dismissal.notify_waiters();
     }
 
     pub fn abort_all(&self) {
@@ -84,12 +98,13 @@ pub async fn submit(
     let (store, bytes, state) = (tenants.store.clone(), body.len(), JobState::queued(key.clone()));
     let blob = blocking::run(move || store.save_blob(&body)).await.map_err(blocking::failed)?;
     let (id, queued) = (state.new_id(), Thing::new(Content::Job(state, Some(blob)), bytes));
-    match tenants
-        .commit(&tenant, vec![Change::new(Kind::Job, id.clone(), Some(queued.clone()))])
-        .await
+    let (_saving, saved) = oneshot::channel::<()>();
+    task::start(&worker, &tenant, id.clone(), queued.clone(), saved);
+    if let Err(error) =
+        tenants.commit(&tenant, vec![Change::new(Kind::Job, id.clone(), Some(queued))]).await
     {
-        Ok(_) => task::start(&worker, &tenant, id.clone(), queued),
-        Err(error) => return earlier().ok_or(error),
+        tenant.queue.abort(&id);
+        return earlier().ok_or(error);
     }
     Ok(id)
 }

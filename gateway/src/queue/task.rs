@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::watch;
-use wavegate_wave::{Code, Result};
+use wavegate_wave::{Code, Result, limits};
 
 use super::feed::Feed;
 use super::{Status, Task, replacement};
@@ -25,7 +25,7 @@ pub fn tend(worker: Arc<Worker>) -> impl Future<Output = ()> {
     for tenant in worker.service.tenants.all() {
         for (id, thing) in worker.service.tenants.view(&tenant).list(Kind::Job, "", "") {
             if thing.job().status == Status::Queued {
-                start(&worker, &tenant, id.clone(), thing.clone());
+                start(&worker, &tenant, id.clone(), thing.clone(), async {});
             }
         }
     }
@@ -51,13 +51,24 @@ async fn expire(worker: &Worker, tenant: &Arc<Tenant>) {
     }
 }
 
-pub fn start(worker: &Arc<Worker>, tenant: &Arc<Tenant>, id: String, queued: Arc<Thing>) {
+/// The job can be followed and cancelled at once, but it runs only after `saved`.
+pub fn start(
+    worker: &Arc<Worker>,
+    tenant: &Arc<Tenant>,
+    id: String,
+    queued: Arc<Thing>,
+    saved: impl Future + Send + 'static,
+) {
     let (feed, follower) = watch::channel(Feed::default());
     let job =
         Queued { worker: worker.clone(), tenant: tenant.clone(), id: id.clone(), queued, feed };
     // Under the lock, so that the task cannot end before it is listed.
     let mut tasks = tenant.queue.tasks.lock();
-    tasks.insert(id, Task { handle: tokio::spawn(job.finish()).abort_handle(), feed: follower });
+    let task = tokio::spawn(async {
+        saved.await;
+        job.finish().await;
+    });
+    tasks.insert(id, Task { handle: task.abort_handle(), feed: follower });
 }
 
 struct Queued {
@@ -70,16 +81,12 @@ struct Queued {
 
 impl Queued {
     async fn finish(self) {
-        let _turn = self.tenant.queue.turns.acquire().await;
-        let admitted = loop {
-            match self.tenant.check_active().and_then(|()| self.tenant.admit_job()) {
-                Ok(admitted) => break admitted,
-                Err(_) => tokio::time::sleep(ADMISSION_INTERVAL).await,
-            }
-        };
-        self.feed.send_modify(|feed| feed.is_running = true);
-        let outcome = self.run().await;
-        drop(admitted);
+        let mut outcome = self.take_turns(1).await;
+        // The quota may have been used up by the other jobs that this queue ran beside it.
+        let is_crowded_out = |failure: &Failure| failure.error.code == Code::QuotaExceeded;
+        if outcome.as_ref().is_err_and(is_crowded_out) && !self.feed.borrow().has_emitted {
+            outcome = self.take_turns(limits::RUNNING_ASYNC_JOBS).await;
+        }
         if let Err(failure) = outcome {
             let problem = Bytes::from(failure.into_problem().1);
             // A failure is always recorded, so it counts for no more than the descriptor did.
@@ -92,6 +99,19 @@ impl Queued {
         self.tenant.queue.tasks.lock().remove(&self.id);
     }
 
+    async fn take_turns(&self, count: usize) -> Result<(), Failure> {
+        self.feed.send_modify(|feed| feed.is_running = false);
+        let _turns = self.tenant.queue.turns.acquire_many(count as u32).await;
+        let _admitted = loop {
+            match self.tenant.check_active().and_then(|()| self.tenant.admit_job()) {
+                Ok(admitted) => break admitted,
+                Err(_) => tokio::time::sleep(ADMISSION_INTERVAL).await,
+            }
+        };
+        self.feed.send_modify(|feed| feed.is_running = true);
+        self.run().await
+    }
+
     async fn run(&self) -> Result<(), Failure> {
         let counted = self.tenant.meter(self.worker.index).begin_job();
         let descriptor = self.queued.blob().expect("a queued job has its descriptor").clone();
@@ -101,7 +121,7 @@ impl Queued {
             job::run(&self.worker, &self.tenant, body, Some(self.id.clone()), Some(listener));
         let feeding = async {
             while let Some(event) = events.recv().await {
-                self.feed.send_modify(|feed| feed.push(event.frame()));
+                self.feed.send_modify(|feed| feed.push(&event));
             }
         };
         let Success { json, writes } = tokio::join!(running, feeding).0?;

@@ -90,7 +90,9 @@ impl Tenants {
         let ((saved, tenant), token) =
             (find(&registry, name)?, new_token().map_err(blocking::failed)?);
         let saved = Saved { token_blake3: token::digest(token.as_bytes()), ..saved };
-        self.save(&mut registry, saved, tenant).map(|()| token)
+        self.save(&mut registry, saved, tenant.clone())?;
+        tenant.queue.dismiss_followers();
+        Ok(token)
     }
 
     /// Deletes a tenant with all that it has stored. Its jobs in progress can commit nothing.

@@ -122,6 +122,9 @@ impl Tenant {
         self.terms.store(Arc::new(terms));
         // Sidecars know a quota only through the plans that were made under it.
         self.waves.clear();
+        if terms.is_suspended {
+            self.queue.dismiss_followers();
+        }
     }
 
     pub fn check_active(&self) -> Result<()> {

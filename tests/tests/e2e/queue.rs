@@ -1,11 +1,14 @@
 //! Async jobs.
 
+use std::io::{self, Write};
+use std::net::TcpStream;
+
 use serde_json::{Value, json};
-use wavegate_tests::{Client, Reply, Server, Setup, devices, eventually};
+use wavegate_tests::{Client, PATIENCE, Reply, Server, Setup, devices, eventually};
 
 use crate::descriptor::{binary, endless, ints, stored, unary, with};
 use crate::events::events;
-use crate::modules::{probe, tenant};
+use crate::modules::{component, probe, tenant, upload};
 use crate::wire::{LONG_MS, Posted};
 
 fn post(client: &Client, job: &Value, key: Option<&str>) -> Reply {
@@ -120,4 +123,68 @@ fn every_acknowledged_job_takes_effect_once_across_crashes() {
     let tenant = server.client(Some(tenant.token()));
     paths.iter().for_each(|path| drop(await_status(&tenant, path, "succeeded")));
     assert_eq!(count(&tenant), JOBS);
+}
+
+#[test]
+fn whoever_has_a_jobs_id_can_follow_it_to_its_result() {
+    let (tenant, job) = (Server::shared().tenant(), unary("Neg", ints(&[1])));
+    let follow = |key: &str| {
+        let reply = post(&tenant, &job, Some(key)).expect(202);
+        events(tenant.get(&format!("{}/events", reply.header("location"))))
+    };
+    for key in (0..30).map(|round| round.to_string()) {
+        std::thread::scope(|scope| {
+            (0..8).for_each(|_| _ = scope.spawn(|| assert_eq!(follow(&key)[0].0, "result")));
+        });
+    }
+}
+
+#[test]
+fn jobs_that_fit_a_quota_only_alone_all_succeed() {
+    let Some(component) = component() else { return };
+    let tenant = Server::shared().tenant_with(json!({"memory_bytes": 20_000_000}));
+    upload(&tenant, "probe", &component).ok();
+    let steps = json!([
+        {"op": "ConstantOfShape", "in": [[2_000_000]], "out": ["large"]},
+        {"evaluate": ["large"]},
+        {"op": "ReduceSum", "in": ["large"], "out": ["sum"]},
+        {"read": "sum"},
+    ]);
+    let job = with(
+        &probe(json!({"do": "express", "steps": steps, "turns": 1})),
+        json!({"device": "cpu"}),
+    );
+    let paths: Vec<_> = (0..12).map(|_| submit(&tenant, &job)).collect();
+    for path in paths {
+        assert_eq!(events(tenant.get(&format!("{path}/events"))).pop().unwrap().0, "result");
+    }
+}
+
+#[test]
+fn a_new_token_and_a_shutdown_each_send_followers_away() {
+    let mut server = Server::start(Setup::without_drivers());
+    let (admin, new) = (server.admin(), json!({"name": "acme", "quota": {"concurrent_jobs": 0}}));
+    let tenant = server.client(admin.post("/v1/admin/tenants", &new).json()["token"].as_str());
+    let path = submit(&tenant, &unary("Neg", ints(&[1]))) + "/events";
+    let follow = |server: &Server, token: &str| {
+        let mut stream = TcpStream::connect(server.url().trim_start_matches("http://")).unwrap();
+        let headers = format!("Host: test\r\nAuthorization: Bearer {token}\r\nConnection: close");
+        write!(stream, "GET {path} HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.peek(&mut [0]).unwrap();
+        stream
+    };
+    let assert_ends_empty = |stream| {
+        let reply = io::read_to_string::<TcpStream>(stream).unwrap();
+        assert!(
+            reply.starts_with("HTTP/1.1 200") && reply.ends_with("\r\n\r\n0\r\n\r\n"),
+            "{reply}"
+        );
+    };
+    let old = follow(&server, tenant.token());
+    let replaced = admin.request("POST", "/v1/admin/tenants/acme/token").send().json();
+    assert_ends_empty(old);
+    let new = follow(&server, replaced["token"].as_str().unwrap());
+    assert!(server.terminate().success());
+    assert_ends_empty(new);
 }
