@@ -3,8 +3,9 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use tokio::task::JoinError;
-use wavegate_store::Blob;
+use wavegate_store::{Blob, Store};
 use wavegate_wave::{Code, Error, Result, limits};
 
 /// The work goes on to its end even if the future is dropped.
@@ -19,6 +20,11 @@ pub fn joined<T>(outcome: Result<T, JoinError>) -> T {
 
 pub async fn read(blob: Arc<Blob>) -> Result<Vec<u8>> {
     run(move || std::fs::read(blob.path())).await.map_err(failed)
+}
+
+pub async fn save(store: &Arc<Store>, bytes: Bytes) -> Result<Arc<Blob>> {
+    let store = store.clone();
+    run(move || store.save_blob(&bytes)).await.map_err(failed)
 }
 
 /// For computing whose time follows from a number of bytes: a little is done in place.

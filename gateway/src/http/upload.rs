@@ -55,10 +55,7 @@ impl Upload {
     /// The commit checks this again. Here it spares the disk and the compiler.
     fn check_room(&self, bytes: usize) -> Result<()> {
         let freed_bytes = self.view.find(self.kind, &self.name).map_or(0, |old| old.bytes);
-        match (bytes as u64).saturating_sub(freed_bytes) {
-            0 => Ok(()),
-            more_bytes => self.tenant.check_stored_bytes(self.view.stored_bytes() + more_bytes),
-        }
+        self.tenant.check_room(self.view.stored_bytes(), bytes as u64, freed_bytes)
     }
 
     fn save(&self, bytes: &[u8]) -> Result<Arc<wavegate_store::Blob>> {

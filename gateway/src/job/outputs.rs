@@ -52,10 +52,8 @@ impl Job {
                 "the outputs have {returned_bytes} bytes, and a reply holds {limit}: `store` them, and fetch them as .npy"
             );
             return Err(Error::new(Code::MemoryLimit, detail).within("outputs").within("wave"));
-        } else if added_bytes > freed_bytes {
-            self.tenant.check_stored_bytes(self.view.stored_bytes() + added_bytes - freed_bytes)?;
         }
-        Ok(())
+        self.tenant.check_room(self.view.stored_bytes(), added_bytes, freed_bytes)
     }
 
     /// A bound on the text of the outputs that are returned.
@@ -103,9 +101,8 @@ impl Job {
     }
 
     async fn save(&self, tensor: &Arc<Tensor>) -> Result<Arc<Tensor>> {
-        let (store, bytes) = (self.worker.service.tenants.store.clone(), tensor.bytes().await?);
         let blob =
-            blocking::run(move || store.save_blob(&bytes)).await.map_err(blocking::failed)?;
+            blocking::save(&self.worker.service.tenants.store, tensor.bytes().await?).await?;
         Ok(Arc::new(Tensor::stored(tensor.ty().clone(), blob)))
     }
 }

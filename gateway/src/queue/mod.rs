@@ -95,8 +95,8 @@ pub async fn submit(
     }
     // What is wrong with the descriptor is said now, while its sender is listening.
     job::check(&worker, &tenant, body.clone()).await?;
-    let (store, bytes, state) = (tenants.store.clone(), body.len(), JobState::queued(key.clone()));
-    let blob = blocking::run(move || store.save_blob(&body)).await.map_err(blocking::failed)?;
+    let (bytes, state) = (body.len(), JobState::queued(key.clone()));
+    let blob = blocking::save(&tenants.store, body).await?;
     let (id, queued) = (state.new_id(), Thing::new(Content::Job(state, Some(blob)), bytes));
     let (_saving, saved) = oneshot::channel::<()>();
     task::start(&worker, &tenant, id.clone(), queued.clone(), saved);

@@ -138,9 +138,8 @@ impl Queued {
         bytes: usize,
         mut changes: Vec<Change>,
     ) -> Result<()> {
-        let (tenants, store) =
-            (&self.worker.service.tenants, self.worker.service.tenants.store.clone());
-        let blob = blocking::run(move || store.save_blob(&json)).await.map_err(blocking::failed)?;
+        let tenants = &self.worker.service.tenants;
+        let blob = blocking::save(&tenants.store, json).await?;
         let ended = Thing::new(Content::Job(self.queued.job().ended(status), Some(blob)), bytes);
         changes.push(replacement(&self.id, &self.queued, ended));
         tenants.commit(&self.tenant, changes).await.map(drop)

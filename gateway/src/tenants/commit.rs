@@ -65,17 +65,18 @@ impl Tenant {
         Ok(())
     }
 
-    /// Whether the tenant may have this much stored.
-    pub fn check_stored_bytes(&self, bytes: u64) -> Result<()> {
-        match self.terms().quota.stored_bytes {
-            limit if bytes <= limit => Ok(()),
-            limit => {
-                let detail = format!(
-                    "this would bring what is stored to {bytes} bytes, and the `stored_bytes` quota is {limit}"
-                );
-                Err(Error::new(Code::QuotaExceeded, detail))
-            }
+    /// Whether a tenant that has `stored_bytes` may make a change. One that adds nothing on balance
+    /// is always allowed, so a tenant whose quota has been lowered can still delete.
+    pub fn check_room(&self, stored_bytes: u64, added_bytes: u64, freed_bytes: u64) -> Result<()> {
+        let more_bytes = added_bytes.saturating_sub(freed_bytes);
+        let (bytes, limit) = (stored_bytes + more_bytes, self.terms().quota.stored_bytes);
+        if more_bytes == 0 || bytes <= limit {
+            return Ok(());
         }
+        let detail = format!(
+            "this would bring what is stored to {bytes} bytes, and the `stored_bytes` quota is {limit}"
+        );
+        Err(Error::new(Code::QuotaExceeded, detail))
     }
 }
 
@@ -96,10 +97,7 @@ impl Tenants {
             records.extend(change.records(&tenant.name, old.as_deref()));
             replaced |= old.is_some();
         }
-        // A tenant whose quota has been lowered can still delete.
-        if after.stored_bytes > before.stored_bytes {
-            tenant.check_stored_bytes(after.stored_bytes)?;
-        }
+        tenant.check_room(before.stored_bytes, after.stored_bytes, before.stored_bytes)?;
         if after.len() > limits::STORED_NAMES {
             return Err(Error::new(
                 Code::QuotaExceeded,

@@ -108,9 +108,10 @@ impl Tenant {
         if let Some(wave) = self.waves.get(key, &view) {
             return Ok(wave);
         }
-        let (tenant, text) = match wave {
-            NameOr::Name(name) => (self.clone(), name.to_string()),
-            NameOr::Inline(json) => (self.clone(), json.to_string()),
+        let tenant = self.clone();
+        let text = match wave {
+            NameOr::Name(name) => name.to_string(),
+            NameOr::Inline(json) => json.to_string(),
         };
         blocking::run(move || {
             let (_turn, mut library) = (turn, Stored::new(&view));
