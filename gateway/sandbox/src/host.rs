@@ -7,6 +7,9 @@ use crate::Device;
 
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
 
+/// Is asked for each growth of a guest's memory, in bytes, and lives as long as that memory.
+pub type MemoryAccount = Box<dyn FnMut(usize) -> Result<()> + Send + Sync>;
+
 #[derive(Clone, Copy, Debug)]
 pub struct TensorHandle(pub u32);
 
@@ -43,6 +46,10 @@ pub struct Application {
 /// The host numbers the handles and bounds how many there are. The component model ensures that
 /// a guest passes back only handles that it holds, and gives each up at most once.
 pub trait Host: Any + Send {
+    fn memory_account(&self) -> Option<MemoryAccount> {
+        None
+    }
+
     /// The descriptor's `args`, as JSON.
     fn args(&self) -> &str;
     fn arg(&mut self, name: String) -> Pending<'_, Option<String>>;

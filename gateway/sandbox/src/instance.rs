@@ -48,6 +48,7 @@ impl Instance {
         limits: Limits,
     ) -> Outcome<Box<dyn Host>> {
         self.store.set_hostcall_fuel(limits.memory_bytes);
+        self.store.data_mut().memory.account = host.memory_account();
         self.store.data_mut().begin(host, limits.memory_bytes);
         let call = async {
             let exports = match self.exports.take() {

@@ -19,5 +19,7 @@ pub use calls::Device;
 use wavegate_wave::limits::sandbox as bounds;
 
 pub use guest::{Guest, compile, engine_version};
-pub use host::{Application, Argument, CompletionHandle, Host, Pending, TensorHandle, WaveHandle};
+pub use host::{
+    Application, Argument, CompletionHandle, Host, MemoryAccount, Pending, TensorHandle, WaveHandle,
+};
 pub use sandbox::{Limits, Outcome, Sandbox};

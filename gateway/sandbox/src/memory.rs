@@ -3,19 +3,20 @@
 use wasmtime::ResourceLimiterAsync;
 use wavegate_wave::{Code, Error, Result, TensorType};
 
-use crate::bounds;
 use crate::threads::Departure;
+use crate::{MemoryAccount, bounds};
 
 pub struct MemoryBudget {
     pub limit_bytes: usize,
     used_bytes: usize,
+    pub account: Option<MemoryAccount>,
     /// For a guest that is to leave its worker when it gets large.
     pub departure: Option<Departure>,
 }
 
 impl Default for MemoryBudget {
     fn default() -> Self {
-        Self { limit_bytes: usize::MAX, used_bytes: 0, departure: None }
+        Self { limit_bytes: usize::MAX, used_bytes: 0, account: None, departure: None }
     }
 }
 
@@ -35,6 +36,7 @@ impl MemoryBudget {
         if wanted_bytes > self.limit_bytes {
             return Err(self.exceeded("the guest", wanted_bytes).into());
         }
+        self.account.as_mut().map_or(Ok(()), |account| account(more_bytes))?;
         self.used_bytes = wanted_bytes;
         self.leave_worker_for(wanted_bytes).await;
         Ok(true)
