@@ -1,6 +1,5 @@
 //! Keeps work that may take long off the threads that serve connections.
 
-use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -41,8 +40,12 @@ pub fn wait<T>(future: impl Future<Output = T>) -> T {
 }
 
 /// A failure of the service's own disk or memory.
-pub fn failed(cause: impl Display) -> Error {
+pub fn failed(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+    let cause = cause.into();
     tracing::error!(%cause, "storage failed");
+    if wavegate_store::lacks_room(&*cause) {
+        return Error::new(Code::StorageFull, "the service's disk is full, so nothing was written");
+    }
     Error::new(
         Code::StorageFailed,
         "the service could not read or write its storage; its log has the cause",

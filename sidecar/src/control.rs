@@ -14,7 +14,7 @@ use wavegate_wave::{Code, Error, Result, limits};
 use crate::link::Link;
 use crate::plan::Plan;
 use crate::state::{Resident, STACK_BYTES, State, thread_pool};
-use crate::survive;
+use crate::{growth, survive};
 
 pub fn spawn(state: Arc<State>, socket: UnixStream) -> anyhow::Result<()> {
     let pool = thread_pool("control", limits::CONTROL_THREADS)?;
@@ -46,6 +46,10 @@ pub fn spawn(state: Arc<State>, socket: UnixStream) -> anyhow::Result<()> {
 fn answer(state: &State, request: Request, files: Vec<OwnedFd>) -> Result<Answer> {
     match request {
         Request::Load(id) => return load(state, id, only(&files)?),
+        Request::Extend(extension) => {
+            let file = Frozen::open(only(&files)?).map_err(failed)?;
+            return growth::extend(state, extension, &file);
+        }
         Request::Read(id) => return read(state, id, only(&files)?),
         Request::Quote(spec) => {
             return Ok(Answer::Quote(Plan::new(state, spec, Vec::new())?.quote()));
@@ -73,18 +77,23 @@ fn answer(state: &State, request: Request, files: Vec<OwnedFd>) -> Result<Answer
 
 fn load(state: &State, id: TensorId, file: &OwnedFd) -> Result<Answer> {
     let region = Region::open_read_only(file.as_fd()).map_err(failed)?;
-    let (bytes, budget) = (region.len() as u64, state.ledger.budget_bytes());
-    if bytes > budget {
-        let device = state.device.info().id;
-        let detail = format!("a tensor of {bytes} bytes cannot fit the {budget} bytes of {device}");
-        return Err(Error::new(Code::MemoryLimit, detail));
-    }
+    let bytes = region.len() as u64;
+    check_fits(state, bytes)?;
     let Some(charge) = state.ledger.charge(bytes) else {
         return Ok(Answer::NoRoom);
     };
     let memory = state.device.load(region).map_err(survive)?;
     state.tensors.lock().insert(id, Arc::new(Resident { memory, charge }));
     Ok(Answer::Done)
+}
+
+pub fn check_fits(state: &State, bytes: u64) -> Result<()> {
+    let (budget, device) = (state.ledger.budget_bytes(), state.device.info().id);
+    if bytes > budget {
+        let detail = format!("a tensor of {bytes} bytes cannot fit the {budget} bytes of {device}");
+        return Err(Error::new(Code::MemoryLimit, detail));
+    }
+    Ok(())
 }
 
 fn read(state: &State, id: TensorId, file: &OwnedFd) -> Result<Answer> {

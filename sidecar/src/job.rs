@@ -63,10 +63,10 @@ impl Job {
         let inputs = submission.inputs.iter().zip(&spec.inputs).map(|(slot, input)| match *slot {
             Slot::Arena { offset } => link.input(offset, input.ty.bytes()).map(JobInput::Staged),
             Slot::Resident(id) => match state.tensor(id)? {
-                tensor if tensor.charge.bytes() == input.ty.bytes() as u64 => {
+                tensor if tensor.charge.bytes() >= input.ty.bytes() as u64 => {
                     Ok(JobInput::Resident(tensor))
                 }
-                _ => Err(mismatch("a resident input has the wrong size")),
+                _ => Err(mismatch("a resident input is too small")),
             },
         });
         let inputs = inputs.collect::<Result<_>>()?;

@@ -8,6 +8,7 @@
 mod batch;
 mod control;
 mod dispatch;
+mod growth;
 mod job;
 mod lanes;
 mod ledger;

@@ -79,12 +79,14 @@ impl Plan {
         Ok(Self { spec, contract, constants, planner, has_loop, resident_output_bytes })
     }
 
-    /// A quote needs no constants, but a run needs each at the size that the contract gives it.
+    /// A quote needs no constants, but a run needs each to have the bytes that the contract gives
+    /// it. One that grows has more.
     pub fn check_constants(&self) -> Result<()> {
         let expected = self.contract.program().operands[self.spec.inputs.len()..]
             .iter()
             .map(TensorType::bytes);
-        if expected.eq(self.constants.iter().map(|constant| constant.charge.bytes() as usize)) {
+        let found = self.constants.iter().map(|constant| constant.charge.bytes() as usize);
+        if expected.len() == found.len() && expected.zip(found).all(|(least, has)| has >= least) {
             return Ok(());
         }
         Err(mismatch("the constants are not those of the wave"))

@@ -3,6 +3,7 @@
 
 mod allowance;
 mod device;
+mod growth;
 mod link;
 mod per_sidecar;
 mod placement;

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use wavegate_protocol::{Answer, Arena, DeviceKind, Frozen, Lease, Region, Request, TensorId};
-use wavegate_store::Blob;
+use wavegate_store::{Blob, Pieces, Store};
 use wavegate_wave::{Code, Error, HostTensor, Result, TensorType, limits};
 
 use super::fresh_id;
+use super::growth::{self, Extent};
 use super::per_sidecar::PerSidecar;
 use super::sidecar::{Sidecar, unexpected};
 use crate::blocking;
@@ -28,7 +29,8 @@ enum Home {
     Staged(Lease),
     Loadable {
         source: Source,
-        copies: PerSidecar<Resident>,
+        /// Shared by all the versions of a tensor that grows.
+        copies: Arc<PerSidecar<Resident>>,
         uses: AtomicU64,
     },
 }
@@ -36,19 +38,20 @@ enum Home {
 #[derive(Clone)]
 enum Source {
     Heap(Bytes),
-    Stored(Arc<Blob>),
+    Stored(Pieces),
     Device(Arc<Resident>),
 }
 
 /// A tensor in a sidecar, which frees it when this is dropped.
 pub struct Resident {
     pub id: TensorId,
-    sidecar: Arc<Sidecar>,
+    pub(super) sidecar: Arc<Sidecar>,
+    pub(super) extent: Extent,
 }
 
 impl Resident {
     fn new(sidecar: Arc<Sidecar>) -> Arc<Self> {
-        Arc::new(Self { id: TensorId(fresh_id()), sidecar })
+        Arc::new(Self { id: TensorId(fresh_id()), sidecar, extent: Extent::default() })
     }
 }
 
@@ -79,7 +82,37 @@ impl Tensor {
     }
 
     pub fn stored(ty: TensorType, blob: Arc<Blob>) -> Self {
-        Self::loadable(ty, Source::Stored(blob))
+        let pieces = Pieces::whole(blob, ty.bytes());
+        Self::of_pieces(ty, pieces)
+    }
+
+    pub fn of_pieces(ty: TensorType, pieces: Pieces) -> Self {
+        Self::loadable(ty, Source::Stored(pieces))
+    }
+
+    /// The next version of a stored tensor, with the stored `rows` at its end. Only one such may
+    /// ever be used, since it shares this one's copies. This blocks.
+    pub fn followed_by(&self, store: &Store, rows: &Self, ty: TensorType) -> Result<Self> {
+        let (Home::Loadable { source: Source::Stored(pieces), copies, uses }, Some(rows)) =
+            (&self.home, rows.pieces())
+        else {
+            unreachable!("both are stored")
+        };
+        let longer = rows.joined(store).and_then(|blob| pieces.append(store, blob, rows.bytes()));
+        let source = Source::Stored(longer.map_err(blocking::failed)?);
+        let (copies, uses) = (copies.clone(), uses.load(Relaxed).into());
+        Ok(Self { ty, home: Home::Loadable { source, copies, uses } })
+    }
+
+    /// A stored tensor with the same elements, which grows apart from this one.
+    pub async fn saved(&self, store: &Arc<Store>) -> Result<Arc<Self>> {
+        let pieces = match self.pieces() {
+            Some(pieces) => pieces.clone(),
+            None => {
+                Pieces::whole(blocking::save(store, self.bytes().await?).await?, self.ty.bytes())
+            }
+        };
+        Ok(Arc::new(Self::of_pieces(self.ty.clone(), pieces)))
     }
 
     /// Room in the arena, if the tensor is small and there is some.
@@ -101,7 +134,7 @@ impl Tensor {
     fn loadable(ty: TensorType, source: Source) -> Self {
         Self {
             ty,
-            home: Home::Loadable { source, copies: PerSidecar::default(), uses: AtomicU64::new(0) },
+            home: Home::Loadable { source, copies: Arc::default(), uses: AtomicU64::new(0) },
         }
     }
 
@@ -109,9 +142,13 @@ impl Tensor {
         &self.ty
     }
 
-    pub fn blob(&self) -> Option<&Arc<Blob>> {
+    pub fn is_saved(&self) -> bool {
+        self.pieces().is_some()
+    }
+
+    pub fn pieces(&self) -> Option<&Pieces> {
         match &self.home {
-            Home::Loadable { source: Source::Stored(blob), .. } => Some(blob),
+            Home::Loadable { source: Source::Stored(pieces), .. } => Some(pieces),
             _ => None,
         }
     }
@@ -133,7 +170,7 @@ impl Tensor {
 
     /// The same tensor as `keep` leaves it: for later jobs on any worker, and with no blob.
     pub async fn unsaved(self: &Arc<Self>) -> Result<Arc<Self>> {
-        if self.arena_offset().is_none() && self.blob().is_none() {
+        if self.arena_offset().is_none() && !self.is_saved() {
             return Ok(self.clone());
         }
         Ok(Arc::new(Self::on_heap(self.ty.clone(), self.bytes().await?)))
@@ -170,11 +207,19 @@ impl Tensor {
             Source::Device(resident) if resident.sidecar.serial == sidecar.serial => {
                 Ok(resident.clone())
             }
-            _ => {
-                copies
-                    .get_or_make(sidecar, || source.clone().load(self.ty.bytes(), sidecar.clone()))
-                    .await
-            }
+            _ => loop {
+                let load = || source.clone().load(self.ty.bytes(), sidecar.clone());
+                let resident = copies.get_or_make(sidecar, load).await?;
+                let lacks_rows = resident.extent.bytes() < self.ty.bytes();
+                let Some(pieces) = self.pieces().filter(|_| lacks_rows) else {
+                    return Ok(resident);
+                };
+                if Box::pin(growth::extend(resident.clone(), pieces.clone())).await? {
+                    return Ok(resident);
+                }
+                // There is no room for a larger block beside this one, so start afresh.
+                copies.clear();
+            },
         }
     }
 
@@ -210,8 +255,16 @@ impl Source {
     /// A file that holds the tensor's bytes, and that nobody writes again.
     async fn into_file(self, bytes: usize) -> Result<File> {
         match self {
-            Self::Stored(blob) => {
-                blocking::run(move || blob.open()).await.map_err(blocking::failed)
+            Self::Stored(pieces) => {
+                let open = move || match pieces.single() {
+                    Some(blob) => blob.open(),
+                    None => {
+                        let (file, copied) =
+                            Frozen::fill(bytes, |mut into| pieces.copy_to(&mut into))?;
+                        copied.map(|()| file)
+                    }
+                };
+                blocking::run(open).await.map_err(blocking::failed)
             }
             Self::Heap(source) => {
                 let copy = move || Frozen::fill(bytes, |into| into.copy_from_slice(&source));
@@ -235,8 +288,17 @@ impl Source {
     }
 
     async fn load(self, bytes: usize, sidecar: Arc<Sidecar>) -> Result<Arc<Resident>> {
-        let file = self.into_file(bytes).await?;
         let resident = Resident::new(sidecar.clone());
+        if let Self::Stored(pieces) = &self
+            && pieces.single().is_none()
+        {
+            while !growth::extend(resident.clone(), pieces.clone()).await? {
+                tokio::time::sleep(ROOM_INTERVAL).await;
+            }
+            return Ok(resident);
+        }
+        let file = self.into_file(bytes).await?;
+        resident.extent.set(bytes);
         loop {
             let shared = file.try_clone().map_err(blocking::failed)?;
             match sidecar

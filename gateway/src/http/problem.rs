@@ -32,7 +32,9 @@ fn status(code: Code) -> StatusCode {
         Code::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::UnsupportedMediaType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
         Code::QuotaExceeded => StatusCode::TOO_MANY_REQUESTS,
-        Code::DeviceFailed | Code::StorageFailed => StatusCode::SERVICE_UNAVAILABLE,
+        Code::DeviceFailed | Code::StorageFailed | Code::StorageFull => {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
         _ => StatusCode::UNPROCESSABLE_ENTITY,
     }
 }

@@ -1,6 +1,5 @@
 //! The routes of stored tensors, waves and modules.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::Router;
@@ -11,7 +10,10 @@ use axum::http::{HeaderName, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use bytes::Bytes;
+use futures_util::{StreamExt, future, stream};
 use serde_json::{Value, json};
+use wavegate_protocol::Frozen;
+use wavegate_store::Blob;
 use wavegate_wave::json::{text_bytes, write_tensor};
 use wavegate_wave::{Code, Error, Result, limits};
 
@@ -28,6 +30,8 @@ pub fn routes(kind: Kind) -> Router<Arc<Worker>> {
     let one = get(move |caller, named| read(kind, caller, named))
         .put(move |caller, named, body| write(kind, caller, named, body))
         .delete(move |caller, named| delete(kind, caller, named));
+    // A name may have slashes, so the router cannot tell where `/rows` begins.
+    let one = if kind == Kind::Tensor { one.post(append) } else { one };
     Router::new()
         .route(&format!("/v1/{kind}s"), get(move |caller, uri| list(kind, caller, uri)))
         .route(&format!("/v1/{kind}s/{{*name}}"), one)
@@ -82,6 +86,21 @@ async fn write(kind: Kind, caller: Caller, named: Named, body: Body) -> Reply {
     Ok((if replaced { StatusCode::OK } else { StatusCode::CREATED }, reply).into_response())
 }
 
+async fn append(caller: Caller, mut named: Named, body: Body) -> Reply {
+    let Some(name) = named.name.strip_suffix("/rows") else {
+        let detail =
+            "a tensor is stored with PUT, and rows are added with POST to its path and /rows";
+        return Err(Error::new(Code::MethodNotAllowed, detail).into());
+    };
+    named.name = name.to_owned();
+    caller.tenant.check_writable(&named.name)?;
+    named.precondition.check(Some(caller.view().get(Kind::Tensor, &named.name)?))?;
+    let rows = upload::receive_rows(&caller, &named, body).await?;
+    let Named { name, precondition, .. } = named;
+    let thing = caller.tenants().append(&caller.tenant, name.clone(), precondition, rows).await?;
+    Ok(([(header::ETAG, thing.etag())], json(describe(&name, &thing))).into_response())
+}
+
 async fn delete(kind: Kind, caller: Caller, Named { name, precondition, .. }: Named) -> Reply {
     caller.tenant.check_writable(&name)?;
     caller
@@ -114,13 +133,26 @@ async fn read(kind: Kind, caller: Caller, named: Named) -> Reply {
 }
 
 async fn tensor_as_npy(caller: &Caller, tensor: &Tensor) -> Result<Response> {
-    // A stored tensor is sent from its file's pages, and a kept one from a copy.
-    let held =
-        caller.tenant.hold_reply(if tensor.blob().is_some() { 0 } else { tensor.ty().bytes() })?;
-    let parts = [Bytes::from(npy::header(tensor.ty())?), Held::attach(held, tensor.bytes().await?)];
-    let length = [(header::CONTENT_LENGTH, parts.iter().map(Bytes::len).sum::<usize>())];
-    let body = Body::from_stream(futures_util::stream::iter(parts.map(Ok::<_, Infallible>)));
+    let header = Bytes::from(npy::header(tensor.ty())?);
+    let length = [(header::CONTENT_LENGTH, header.len() + tensor.ty().bytes())];
+    // A stored tensor is sent from its files' pages, and a kept one from a copy.
+    let elements = match tensor.pieces() {
+        Some(pieces) => {
+            let blobs = Vec::from_iter(pieces.iter().map(|piece| piece.blob.clone()));
+            stream::iter(blobs).then(map).left_stream()
+        }
+        None => {
+            let held = caller.tenant.hold_reply(tensor.ty().bytes())?;
+            stream::iter([Ok(Held::attach(held, tensor.bytes().await?))]).right_stream()
+        }
+    };
+    let body = Body::from_stream(stream::once(future::ok(header)).chain(elements));
     Ok((length, typed(NPY, body)).into_response())
+}
+
+async fn map(blob: Arc<Blob>) -> Result<Bytes> {
+    let mapped = blocking::run(move || Frozen::open(blob.open()?)).await;
+    mapped.map(Bytes::from_owner).map_err(blocking::failed)
 }
 
 async fn tensor_as_json(caller: &Caller, tensor: &Tensor) -> Result<Response> {
@@ -150,7 +182,7 @@ fn describe(name: &str, thing: &Thing) -> Value {
     if let Content::Tensor(tensor) = &thing.content {
         described["dtype"] = json!(tensor.ty().dtype());
         described["shape"] = json!(tensor.ty().shape());
-        described["kept"] = json!(tensor.blob().is_none());
+        described["kept"] = json!(!tensor.is_saved());
     }
     described
 }

@@ -1,4 +1,4 @@
-//! From the body of a `PUT` to a thing that has been checked and is on disk.
+//! From the body of a request to a thing that has been checked and is on disk.
 
 use std::sync::Arc;
 
@@ -6,20 +6,37 @@ use axum::body::Body;
 use bytes::Bytes;
 use wavegate_store::Store;
 use wavegate_wave::json::{self, TensorJson, TensorSource};
-use wavegate_wave::{Code, Error, Result};
+use wavegate_wave::{Code, Error, Result, TensorType};
 
 use super::things::{NPY, Named};
 use super::{Caller, body};
 use crate::broker::Tensor;
 use crate::compiler::Compiler;
-use crate::tenants::{Content, Kind, Module, Tenant, Thing, View};
+use crate::tenants::{Content, Kind, Module, Tenant, Thing, View, joined_type};
 use crate::{blocking, decode_text, npy};
 
 pub async fn receive(kind: Kind, caller: &Caller, named: &Named, body: Body) -> Result<Arc<Thing>> {
+    accept(kind, None, caller, named, body).await
+}
+
+/// Rows that fit the end of the named tensor, as a stored tensor of their own.
+pub async fn receive_rows(caller: &Caller, named: &Named, body: Body) -> Result<Arc<Tensor>> {
+    let extended = caller.view().tensor(&named.name)?;
+    let rows = accept(Kind::Tensor, Some(extended), caller, named, body).await?;
+    Ok(rows.tensor().expect("it was read as one").clone())
+}
+
+async fn accept(
+    kind: Kind,
+    extended: Option<Arc<Tensor>>,
+    caller: &Caller,
+    named: &Named,
+    body: Body,
+) -> Result<Arc<Thing>> {
     let turn = caller.tenant.admit_upload().await;
     let (store, tenant) = (caller.tenants().store.clone(), caller.tenant.clone());
     let (compiler, name) = (caller.tenants().compiler.clone(), named.name.clone());
-    let upload = Upload { store, compiler, tenant, view: caller.view(), kind, name };
+    let upload = Upload { store, compiler, tenant, view: caller.view(), kind, name, extended };
     let read: fn(Upload, Bytes) -> _ = match (kind, &*named.media_type) {
         (Kind::Tensor, NPY) => return blocking::run(move || (upload.npy(body), turn)).await.0,
         (Kind::Module, _) => Upload::module,
@@ -49,13 +66,23 @@ struct Upload {
     view: View,
     kind: Kind,
     name: String,
+    /// The tensor that the body is to follow, rather than replace.
+    extended: Option<Arc<Tensor>>,
 }
 
 impl Upload {
     /// The commit checks this again. Here it spares the disk and the compiler.
     fn check_room(&self, bytes: usize) -> Result<()> {
-        let freed_bytes = self.view.find(self.kind, &self.name).map_or(0, |old| old.bytes);
+        let replaced = self.view.find(self.kind, &self.name).filter(|_| self.extended.is_none());
+        let freed_bytes = replaced.map_or(0, |old| old.bytes);
         self.tenant.check_room(self.view.stored_bytes(), bytes as u64, freed_bytes)
+    }
+
+    fn check_tensor(&self, ty: &TensorType) -> Result<()> {
+        if let Some(extended) = &self.extended {
+            joined_type(&self.name, extended, ty)?;
+        }
+        self.check_room(ty.bytes())
     }
 
     fn save(&self, bytes: &[u8]) -> Result<Arc<wavegate_store::Blob>> {
@@ -66,7 +93,7 @@ impl Upload {
     fn npy(self, body: Body) -> Result<Arc<Thing>> {
         let file = npy::Reader::new(body::Stream::new(body))?;
         let ty = file.ty.clone();
-        self.check_room(ty.bytes())?;
+        self.check_tensor(&ty)?;
         let mut blob = self.store.create_blob().map_err(blocking::failed)?;
         file.copy_to(&mut blob)?;
         Ok(Thing::of_tensor(Arc::new(Tensor::stored(ty, blob.finish().map_err(blocking::failed)?))))
@@ -74,16 +101,20 @@ impl Upload {
 
     fn tensor(self, body: Bytes) -> Result<Arc<Thing>> {
         let text = decode_text(&body)?;
-        let (ty, blob) = match json::parse::<TensorJson>(&text)?.source(None)? {
+        let dtype = self.extended.as_ref().map(|tensor| tensor.ty().dtype());
+        let tensor = match json::parse::<TensorJson>(&text)?.source(dtype)? {
             TensorSource::Given(elements) => {
-                (elements.ty().clone(), self.save(elements.to_host()?.bytes())?)
+                self.check_tensor(elements.ty())?;
+                let blob = self.save(elements.to_host()?.bytes())?;
+                Arc::new(Tensor::stored(elements.ty().clone(), blob))
             }
             TensorSource::Stored(name) => {
                 let tensor = self.view.tensor(name).map_err(|error| error.within("ref"))?;
-                (tensor.ty().clone(), self.save(&blocking::wait(tensor.bytes())?)?)
+                self.check_tensor(tensor.ty())?;
+                blocking::wait(tensor.saved(&self.store))?
             }
         };
-        Ok(Thing::of_tensor(Arc::new(Tensor::stored(ty, blob))))
+        Ok(Thing::of_tensor(tensor))
     }
 
     fn wave(self, body: Bytes) -> Result<Arc<Thing>> {

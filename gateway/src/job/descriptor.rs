@@ -1,47 +1,21 @@
-//! A job as the user wrote it, and its checked form.
+//! A job's checked form.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
-use std::num::NonZero;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::Deserialize;
 use serde_json::value::RawValue;
 use wavegate_protocol::Candidate;
 use wavegate_sandbox::Guest;
-use wavegate_wave::json::{self, Entries, NameOr, TensorJson, TensorSource};
+use wavegate_wave::json::{self, TensorJson, TensorSource};
 use wavegate_wave::{Code, Error, Result, limits};
 
 use crate::broker::{ReadyWave, Selector, Target, Tensor};
 use crate::tenants::{Tenant, View};
 use crate::worker::Worker;
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a job descriptor object")]
-struct Descriptor<'a> {
-    #[serde(borrow)]
-    wave: Option<NameOr<'a>>,
-    module: Option<String>,
-    #[serde(borrow)]
-    args: Option<&'a RawValue>,
-    #[serde(borrow)]
-    inputs: Entries<'a, TensorJson<'a>>,
-    device: Option<String>,
-    candidate: Option<Candidate>,
-    limits: Limits,
-    explain: bool,
-    #[serde(borrow)]
-    store: Entries<'a, String>,
-    #[serde(borrow)]
-    keep: Entries<'a, String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "an object of limits")]
-struct Limits {
-    timeout_ms: Option<NonZero<u64>>,
-}
+type Descriptor<'a> = json::Descriptor<'a, Candidate>;
 
 /// Everything that a run of a job needs. None of it changes, so the job can be run again.
 pub struct Job {
@@ -95,14 +69,14 @@ impl Job {
         let started = Instant::now();
         let text = crate::decode_text(body)?;
         let descriptor: Descriptor = json::parse_object(&text)?;
-        let deadline = started + descriptor.timeout(&tenant)?;
+        let deadline = started + timeout(&descriptor, &tenant)?;
         let selector = descriptor.device.as_deref().map_or(Ok(Selector::Auto), str::parse);
         let selector = selector.map_err(|error| error.within("device"))?;
         let target = worker.service.broker.target(selector, descriptor.candidate)?;
         let view = worker.service.tenants.view(&tenant);
-        let program = descriptor.program(&worker, &tenant, &view, deadline).await?;
-        let inputs = descriptor.inputs(&program, &worker, &view)?;
-        let writes = descriptor.writes(&program, &tenant)?;
+        let program = program(&descriptor, &worker, &tenant, &view, deadline).await?;
+        let inputs = inputs(&descriptor, &program, &worker, &view)?;
+        let writes = writes(&descriptor, &program, &tenant)?;
         Ok(Self {
             worker,
             tenant,
@@ -117,116 +91,108 @@ impl Job {
     }
 }
 
-impl Descriptor<'_> {
-    fn timeout(&self, tenant: &Tenant) -> Result<Duration> {
-        let most = Duration::from_millis(tenant.terms().quota.max_timeout_ms);
-        match self.limits.timeout_ms.map(|timeout_ms| Duration::from_millis(timeout_ms.get())) {
-            None => Ok(limits::DEFAULT_TIMEOUT.min(most)),
-            Some(timeout) if timeout <= most => Ok(timeout),
-            Some(_) => {
-                let detail = format!("the tenant's `max_timeout_ms` quota is {}", most.as_millis());
-                Err(Error::new(Code::LimitExceeded, detail).within("timeout_ms").within("limits"))
-            }
+fn timeout(descriptor: &Descriptor<'_>, tenant: &Tenant) -> Result<Duration> {
+    let most = Duration::from_millis(tenant.terms().quota.max_timeout_ms);
+    match descriptor.limits.timeout_ms.map(|timeout_ms| Duration::from_millis(timeout_ms.get())) {
+        None => Ok(limits::DEFAULT_TIMEOUT.min(most)),
+        Some(timeout) if timeout <= most => Ok(timeout),
+        Some(_) => {
+            let detail = format!("the tenant's `max_timeout_ms` quota is {}", most.as_millis());
+            Err(Error::new(Code::LimitExceeded, detail).within("timeout_ms").within("limits"))
         }
     }
+}
 
-    async fn program(
-        &self,
-        worker: &Arc<Worker>,
-        tenant: &Arc<Tenant>,
-        view: &View,
-        deadline: Instant,
-    ) -> Result<Program> {
-        match (&self.wave, &self.module) {
-            (Some(_), None) if self.args.is_some() => Err(Error::new(
-                Code::InvalidField,
-                "`args` is for a module, and a wave has only `inputs`",
-            )
-            .within("args")),
-            (Some(wave), None) => {
-                super::within(deadline, "its wave to be checked", tenant.wave(view, wave))
-                    .await?
-                    .map(Program::Wave)
-                    .map_err(|error| error.within("wave"))
-            }
-            (None, Some(module)) => {
-                let code = Box::pin(worker.service.tenants.code(tenant, view, module)).await;
-                let guest = worker.guest(code.map_err(|error| error.within("module"))?).await?;
-                Ok(Program::Module {
-                    guest,
-                    args: self.args.map_or("null", RawValue::get).to_owned(),
-                })
-            }
-            (None, None) => {
-                Err(Error::new(Code::MissingField, "a job has a `wave` or a `module`")
-                    .within("wave"))
-            }
-            (Some(_), Some(_)) => {
-                Err(Error::new(Code::InvalidField, "a job has a `wave` or a `module`, not both")
-                    .within("module"))
-            }
+async fn program(
+    descriptor: &Descriptor<'_>,
+    worker: &Arc<Worker>,
+    tenant: &Arc<Tenant>,
+    view: &View,
+    deadline: Instant,
+) -> Result<Program> {
+    match (&descriptor.wave, &descriptor.module) {
+        (Some(_), None) if descriptor.args.is_some() => Err(Error::new(
+            Code::InvalidField,
+            "`args` is for a module, and a wave has only `inputs`",
+        )
+        .within("args")),
+        (Some(wave), None) => {
+            super::within(deadline, "its wave to be checked", tenant.wave(view, wave))
+                .await?
+                .map(Program::Wave)
+                .map_err(|error| error.within("wave"))
+        }
+        (None, Some(module)) => {
+            let code = Box::pin(worker.service.tenants.code(tenant, view, module)).await;
+            let guest = worker.guest(code.map_err(|error| error.within("module"))?).await?;
+            Ok(Program::Module {
+                guest,
+                args: descriptor.args.map_or("null", RawValue::get).to_owned(),
+            })
+        }
+        (None, None) => {
+            Err(Error::new(Code::MissingField, "a job has a `wave` or a `module`").within("wave"))
+        }
+        (Some(_), Some(_)) => {
+            Err(Error::new(Code::InvalidField, "a job has a `wave` or a `module`, not both")
+                .within("module"))
         }
     }
+}
 
-    fn inputs(
-        &self,
-        program: &Program,
-        worker: &Worker,
-        view: &View,
-    ) -> Result<Vec<(String, Arc<Tensor>)>> {
-        check_count("inputs", self.inputs.0.len())?;
-        let tensor = |name: &str, json: &TensorJson| {
-            let declared = match program {
-                Program::Wave(wave) => wave.linked.declared_dtype(name),
-                Program::Module { .. } => None,
-            };
-            check_port_name(name)?;
-            match json.source(declared)? {
-                TensorSource::Stored(name) => {
-                    view.tensor(name).map_err(|error| error.within("ref"))
-                }
-                TensorSource::Given(elements) => {
-                    Tensor::fill(elements.ty().clone(), worker.arena(), |into| {
-                        elements.decode(into)
-                    })
+fn inputs(
+    descriptor: &Descriptor<'_>,
+    program: &Program,
+    worker: &Worker,
+    view: &View,
+) -> Result<Vec<(String, Arc<Tensor>)>> {
+    check_count("inputs", descriptor.inputs.0.len())?;
+    let tensor = |name: &str, json: &TensorJson| {
+        let declared = match program {
+            Program::Wave(wave) => wave.linked.declared_dtype(name),
+            Program::Module { .. } => None,
+        };
+        check_port_name(name)?;
+        match json.source(declared)? {
+            TensorSource::Stored(name) => view.tensor(name).map_err(|error| error.within("ref")),
+            TensorSource::Given(elements) => {
+                Tensor::fill(elements.ty().clone(), worker.arena(), |into| elements.decode(into))
                     .map(Arc::new)
-                }
             }
-        };
-        if let Program::Wave(wave) = program {
-            // A misspelt name is the cause of its tensor's having no dtype, so it is reported first.
-            let names: smallvec::SmallVec<[&str; 4]> =
-                self.inputs.0.iter().map(|(name, _)| &**name).collect();
-            wave.linked.order_inputs(&names)?;
         }
-        let input = |(name, json): &(Cow<str>, TensorJson)| match tensor(name, json) {
-            Ok(tensor) => Ok((name.to_string(), tensor)),
-            Err(error) => Err(error.within(Error::excerpt(name)).within("inputs")),
-        };
-        self.inputs.0.iter().map(input).collect()
+    };
+    if let Program::Wave(wave) = program {
+        // A misspelt name is the cause of its tensor's having no dtype, so it is reported first.
+        let names: smallvec::SmallVec<[&str; 4]> =
+            descriptor.inputs.0.iter().map(|(name, _)| &**name).collect();
+        wave.linked.order_inputs(&names)?;
     }
+    let input = |(name, json): &(Cow<str>, TensorJson)| match tensor(name, json) {
+        Ok(tensor) => Ok((name.to_string(), tensor)),
+        Err(error) => Err(error.within(Error::excerpt(name)).within("inputs")),
+    };
+    descriptor.inputs.0.iter().map(input).collect()
+}
 
-    fn writes(&self, program: &Program, tenant: &Tenant) -> Result<Vec<Write>> {
-        check_count("store", self.store.0.len())?;
-        check_count("keep", self.keep.0.len())?;
-        let (mut writes, mut names, mut outputs) = (Vec::new(), HashSet::new(), HashSet::new());
-        for (entries, is_saved) in [(&self.store, true), (&self.keep, false)] {
-            for (output, name) in &entries.0 {
-                let write = Write { output: output.to_string(), name: name.clone(), is_saved };
-                tenant.check_writable(name).map_err(|error| write.place(error))?;
-                if !names.insert(name) || !outputs.insert(output) {
-                    let detail =
-                        "`store` and `keep` can name each output, and each tensor, only once";
-                    return Err(write.place(Error::new(Code::DuplicateName, detail)));
-                }
-                if let Program::Wave(wave) = program {
-                    write.position(wave.linked.output_names().iter().map(String::as_str))?;
-                }
-                writes.push(write);
+fn writes(descriptor: &Descriptor<'_>, program: &Program, tenant: &Tenant) -> Result<Vec<Write>> {
+    check_count("store", descriptor.store.0.len())?;
+    check_count("keep", descriptor.keep.0.len())?;
+    let (mut writes, mut names, mut outputs) = (Vec::new(), HashSet::new(), HashSet::new());
+    for (entries, is_saved) in [(&descriptor.store, true), (&descriptor.keep, false)] {
+        for (output, name) in &entries.0 {
+            let write = Write { output: output.to_string(), name: name.clone(), is_saved };
+            tenant.check_writable(name).map_err(|error| write.place(error))?;
+            if !names.insert(name) || !outputs.insert(output) {
+                let detail = "`store` and `keep` can name each output, and each tensor, only once";
+                return Err(write.place(Error::new(Code::DuplicateName, detail)));
             }
+            if let Program::Wave(wave) = program {
+                write.position(wave.linked.output_names().iter().map(String::as_str))?;
+            }
+            writes.push(write);
         }
-        Ok(writes)
     }
+    Ok(writes)
 }
 
 pub fn check_count(field: &str, count: usize) -> Result<()> {

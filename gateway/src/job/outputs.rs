@@ -1,15 +1,11 @@
 //! What becomes of a job's outputs: each is returned, stored or kept.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use wavegate_wave::json::text_bytes;
 use wavegate_wave::{Code, Error, Result, TensorType, limits};
 
 use super::descriptor::{Job, Write};
 use super::host::Handle;
-use crate::blocking;
-use crate::broker::Tensor;
 use crate::tenants::{Change, Kind, Thing, check_keep};
 
 pub struct Output {
@@ -89,8 +85,11 @@ impl Job {
         for write in &self.writes {
             let tensor =
                 &handles[write.position(handles.iter().map(|(name, _)| &**name))?].1.tensor;
-            let tensor =
-                if write.is_saved { self.save(tensor).await? } else { tensor.unsaved().await? };
+            let tensor = if write.is_saved {
+                tensor.saved(&self.worker.service.tenants.store).await?
+            } else {
+                tensor.unsaved().await?
+            };
             changes.push(Change::new(
                 Kind::Tensor,
                 write.name.clone(),
@@ -98,11 +97,5 @@ impl Job {
             ));
         }
         Ok(changes)
-    }
-
-    async fn save(&self, tensor: &Arc<Tensor>) -> Result<Arc<Tensor>> {
-        let blob =
-            blocking::save(&self.worker.service.tenants.store, tensor.bytes().await?).await?;
-        Ok(Arc::new(Tensor::stored(tensor.ty().clone(), blob)))
     }
 }

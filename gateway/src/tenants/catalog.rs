@@ -11,7 +11,7 @@ use wavegate_store::Store;
 use wavegate_wave::{Code, Error, Result};
 
 use super::SHARED;
-use super::thing::{self, Content, Kind, Thing};
+use super::thing::{self, Kind, Thing};
 use crate::broker::Tensor;
 
 /// A clone shares its maps' nodes, so a commit costs what it changes.
@@ -30,10 +30,18 @@ impl Catalog {
         let mut catalog = Self::default();
         let mut codes: HashMap<_, _> =
             store.list(&thing::code_key(tenant, ""))?.into_iter().collect();
+        let mut pieces = HashMap::<_, Vec<_>>::new();
+        for (key, record) in store.list(&thing::pieces_key(tenant))? {
+            let damaged = || format!("the record of {tenant}'s piece {key} is damaged");
+            let (thing, start) = key.rsplit_once('#').with_context(damaged)?;
+            let piece = usize::from_str_radix(start, 16).ok().zip(record.blob);
+            pieces.entry(thing.to_owned()).or_default().push(piece.with_context(damaged)?);
+        }
         for &kind in Kind::VARIANTS {
             for (name, record) in store.list(&thing::key(tenant, kind, ""))? {
                 let code = (kind == Kind::Module).then(|| codes.remove(&name)).flatten();
-                let thing = Thing::from_records(kind, record, code);
+                let pieces = pieces.remove(&format!("{kind}/{name}")).unwrap_or_default();
+                let thing = Thing::from_records(kind, record, code, pieces);
                 let thing = thing.with_context(|| {
                     format!("the record of {tenant}'s {kind} {name} is damaged")
                 })?;
@@ -108,10 +116,7 @@ impl View {
     }
 
     pub fn tensor(&self, name: &str) -> Result<Arc<Tensor>> {
-        match &self.get(Kind::Tensor, name)?.content {
-            Content::Tensor(tensor) => Ok(tensor.clone()),
-            _ => unreachable!("each kind has a map of its own"),
-        }
+        Ok(self.get(Kind::Tensor, name)?.tensor().expect("each kind has a map of its own").clone())
     }
 
     /// In order of name. The published things are listed only by a prefix that asks for them.

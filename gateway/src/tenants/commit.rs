@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use wavegate_store::{Blob, Record};
+use wavegate_store::{Blob, Piece, Record};
 use wavegate_wave::{Code, Error, Result, limits};
 
 use super::catalog::{Catalog, not_found};
@@ -32,16 +32,17 @@ impl Precondition {
     }
 
     pub fn check(&self, current: Option<&Arc<Thing>>) -> Result<()> {
-        let names = |tags: &String| {
+        // A weak tag counts only against `If-None-Match` (RFC 9110, 13.1).
+        let names = |tags: &String, weak: &str| {
             current.is_some_and(|thing| {
                 tags.split(',')
-                    .map(|tag| tag.trim().trim_start_matches("W/"))
+                    .map(|tag| tag.trim().trim_start_matches(weak))
                     .any(|tag| tag == "*" || tag == thing.etag())
             })
         };
-        let header = if !self.matches.as_ref().is_none_or(names) {
+        let header = if !self.matches.as_ref().is_none_or(|tags| names(tags, "")) {
             "If-Match"
-        } else if self.matches_none.as_ref().is_some_and(names) {
+        } else if self.matches_none.as_ref().is_some_and(|tags| names(tags, "W/")) {
             "If-None-Match"
         } else {
             return Ok(());
@@ -84,10 +85,20 @@ impl Tenants {
     /// Says whether anything was replaced or deleted. Once it has begun to write, it finishes even
     /// if the future is dropped.
     pub async fn commit(&self, tenant: &Arc<Tenant>, changes: Vec<Change>) -> Result<bool> {
+        self.commit_with(tenant, |_| async { Ok(changes) }).await
+    }
+
+    /// Commits what `decide` makes of the tenant's things, which nothing else changes meanwhile.
+    pub async fn commit_with<F: Future<Output = Result<Vec<Change>>>>(
+        &self,
+        tenant: &Arc<Tenant>,
+        decide: impl FnOnce(View) -> F,
+    ) -> Result<bool> {
         let alone = tenant.committing.clone().lock_owned().await;
         if *alone {
             return Err(Error::new(Code::Unauthorized, "the operator has deleted this tenant"));
         }
+        let changes = decide(self.view(tenant)).await?;
         let before = tenant.catalog.load_full();
         let (mut after, mut records, mut replaced) = (Catalog::clone(&before), Vec::new(), false);
         for change in &changes {
@@ -181,6 +192,16 @@ impl Change {
         if self.kind == Kind::Module {
             records.push((thing::code_key(tenant, &self.name), new.and_then(Thing::code_record)));
         }
+        let pieces = |thing| Vec::from_iter(Option::into_iter(thing).flat_map(Thing::later_pieces));
+        let (old, new) = (pieces(old), pieces(new));
+        let is_same =
+            |(a, b): &(&&Piece, &&Piece)| a.start == b.start && Arc::ptr_eq(&a.blob, &b.blob);
+        let same = old.iter().zip(&new).take_while(is_same).count();
+        let key = |piece: &Piece| thing::piece_key(tenant, self.kind, &self.name, piece.start);
+        let record =
+            |piece: &Piece| Record { value: String::new(), blob: Some(piece.blob.clone()) };
+        records.extend(old[same..].iter().map(|piece| (key(piece), None)));
+        records.extend(new[same..].iter().map(|piece| (key(piece), Some(record(piece)))));
         records
     }
 }

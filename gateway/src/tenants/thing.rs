@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
-use wavegate_store::{Blob, Record};
+use wavegate_store::{Blob, Piece, Pieces, Record};
 use wavegate_wave::{Dtype, Shape, TensorType};
 
 use crate::broker::Tensor;
@@ -18,6 +18,8 @@ pub enum Kind {
     Wave,
     Module,
     Job,
+    /// A tensor of a running job's checkpoint, which only that job sees.
+    Checkpoint,
 }
 
 pub struct Thing {
@@ -85,12 +87,24 @@ impl Thing {
 
     /// False for a kept tensor.
     pub fn is_saved(&self) -> bool {
-        !matches!(&self.content, Content::Tensor(tensor) if tensor.blob().is_none())
+        !matches!(&self.content, Content::Tensor(tensor) if !tensor.is_saved())
     }
 
+    pub fn tensor(&self) -> Option<&Arc<Tensor>> {
+        let Content::Tensor(tensor) = &self.content else { return None };
+        Some(tensor)
+    }
+
+    /// The pieces of a tensor that has grown, but for the first. Each has a record of its own.
+    pub(super) fn later_pieces(&self) -> impl Iterator<Item = &Piece> {
+        let pieces = self.tensor().and_then(|tensor| tensor.pieces());
+        pieces.into_iter().flat_map(|pieces| pieces.iter().skip(1))
+    }
+
+    /// The one that its record refers to.
     pub fn blob(&self) -> Option<&Arc<Blob>> {
         match &self.content {
-            Content::Tensor(tensor) => tensor.blob(),
+            Content::Tensor(tensor) => Some(&tensor.pieces()?.first().blob),
             Content::Wave(blob) | Content::Module(Module { component: blob, .. }) => Some(blob),
             Content::Job(_, blob) => blob.as_ref(),
         }
@@ -121,13 +135,17 @@ impl Thing {
         kind: Kind,
         record: Record,
         code: Option<Record>,
+        later_pieces: Vec<(usize, Arc<Blob>)>,
     ) -> anyhow::Result<Self> {
         let Saved { version, bytes, tensor, job } = serde_json::from_str(&record.value)?;
         let blob = record.blob.context("it has no blob");
         let content = match kind {
-            Kind::Tensor => {
+            Kind::Tensor | Kind::Checkpoint => {
                 let ty = TensorType::try_from(tensor.context("it has no type")?)?;
-                Content::Tensor(Arc::new(Tensor::stored(ty, blob?)))
+                let starts = [(0, blob?)].into_iter().chain(later_pieces).collect();
+                let pieces =
+                    Pieces::from_starts(starts, ty.bytes()).context("it has stray rows")?;
+                Content::Tensor(Arc::new(Tensor::of_pieces(ty, pieces)))
             }
             Kind::Wave => Content::Wave(blob?),
             Kind::Job => Content::Job(job.context("it has no state")?, blob.ok()),
@@ -149,4 +167,14 @@ pub fn key(tenant: &str, kind: Kind, name: &str) -> String {
 
 pub fn code_key(tenant: &str, name: &str) -> String {
     format!("code/{tenant}/{name}")
+}
+
+/// The start of the keys of all of a tenant's pieces.
+pub fn pieces_key(tenant: &str) -> String {
+    format!("piece/{tenant}/")
+}
+
+/// A thing's pieces sort by their starts.
+pub fn piece_key(tenant: &str, kind: Kind, name: &str, start: usize) -> String {
+    format!("{}{kind}/{name}#{start:016x}", pieces_key(tenant))
 }

@@ -26,14 +26,26 @@ impl Blobs {
         fs::create_dir_all(&folder)?;
         let (released, digests) = mpsc::channel::<String>();
         let blobs = Arc::new(Self { folder, records, handles: Mutex::default(), released });
-        for entry in fs::read_dir(&blobs.folder)? {
-            blobs.collect(&entry?.file_name().to_string_lossy())?;
+        // A backup shares this lock. Rather than wait for one, leave the sweep to the next start.
+        let lock = File::open(&blobs.folder)?;
+        if lock.try_lock().is_ok() {
+            for entry in fs::read_dir(&blobs.folder)? {
+                blobs.collect(&entry?.file_name().to_string_lossy())?;
+            }
+            lock.unlock()?;
         }
         // Handles are dropped on threads that must not wait for a disk.
         let collector = Arc::downgrade(&blobs);
         std::thread::Builder::new().name("blob-collector".into()).spawn(move || {
             for digest in digests {
-                if let Some(Err(error)) = collector.upgrade().map(|blobs| blobs.collect(&digest)) {
+                let collect = || -> Result<()> {
+                    lock.lock()?;
+                    let outcome =
+                        collector.upgrade().map_or(Ok(()), |blobs| blobs.collect(&digest));
+                    lock.unlock()?;
+                    outcome
+                };
+                if let Err(error) = collect() {
                     tracing::warn!(digest, %error, "could not delete an unused blob");
                 }
             }
@@ -67,9 +79,11 @@ impl Blobs {
             return Ok(());
         }
         match fs::remove_file(self.folder.join(digest)) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
-            _ => Ok(()),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+            _ => drop(handles),
         }
+        self.records.renew_spare();
+        Ok(())
     }
 }
 

@@ -2,8 +2,11 @@
 //! here has acknowledged is synced. Every call blocks.
 #![forbid(unsafe_code)]
 
+mod backup;
 mod blobs;
+mod pieces;
 mod records;
+mod spare;
 #[cfg(test)]
 mod tests;
 
@@ -13,9 +16,14 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use backup::{back_up, restore};
 use blobs::Blobs;
 pub use blobs::{Blob, BlobWriter};
+pub use pieces::{Piece, Pieces};
 use records::Records;
+
+const DATABASE: &str = "wavegate.sqlite";
+const BLOBS: &str = "blobs";
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -29,6 +37,35 @@ pub enum Error {
     InUse(PathBuf),
     #[error("the data folder has format {0}, which only a newer Wavegate can open")]
     NewerFormat(u32),
+    #[error("{} is not a data folder", .0.display())]
+    NoData(PathBuf),
+    #[error("{} has data already: move it aside, or name a new one", .0.display())]
+    HasData(PathBuf),
+    #[error("the backup is damaged: {0}")]
+    DamagedBackup(String),
+}
+
+/// Whether an error from here, or from a blob's writer, comes of a lack of room on the disk.
+pub fn lacks_room(error: &(dyn std::error::Error + 'static)) -> bool {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    match error.downcast_ref() {
+        Some(Error::Io(error)) => lacks_room(error),
+        Some(Error::Database(error)) => {
+            error.sqlite_error_code() == Some(rusqlite::ErrorCode::DiskFull)
+        }
+        _ => error.downcast_ref().is_some_and(|error: &io::Error| {
+            matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
+        }),
+    }
+}
+
+fn lock(folder: &Path) -> Result<File> {
+    let lock = File::create(folder.join("lock"))?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => Error::InUse(folder.to_owned()),
+        TryLockError::Error(error) => error.into(),
+    })?;
+    Ok(lock)
 }
 
 /// A small value, and the blob that it describes if any.
@@ -48,13 +85,9 @@ impl Store {
     /// Opens a data folder, making it if need be, and clears away what a crash left half done.
     pub fn open(folder: &Path) -> Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let lock = File::create(folder.join("lock"))?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::InUse(folder.to_owned()),
-            TryLockError::Error(error) => error.into(),
-        })?;
-        let records = Arc::new(Records::open(&folder.join("wavegate.sqlite"))?);
-        let blobs = Blobs::open(folder.join("blobs"), records.clone())?;
+        let lock = lock(folder)?;
+        let records = Arc::new(Records::open(&folder.join(DATABASE))?);
+        let blobs = Blobs::open(folder.join(BLOBS), records.clone())?;
         File::open(folder)?.sync_all()?;
         Ok(Self { records, blobs, _lock: lock })
     }
@@ -68,7 +101,7 @@ impl Store {
         Ok(rows.collect())
     }
 
-    /// Writes records, or deletes those given as `None`: all of them or none.
+    /// Writes records in order, or deletes those given as `None`: all of them or none.
     pub fn commit(&self, changes: &[(String, Option<Record>)]) -> Result<()> {
         self.records.commit(changes)
     }

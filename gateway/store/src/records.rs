@@ -3,16 +3,21 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, params};
+use rusqlite::{Connection, OpenFlags, params};
 
-use crate::{Error, Record, Result};
+use crate::spare::Spare;
+use crate::{Error, Record, Result, lacks_room};
 
 /// The step from each format of the data folder to the next. SQLite's `user_version` is how many
 /// have been applied. A released step never changes.
-const MIGRATIONS: &[&str] = &["
+const MIGRATIONS: &[&str] = &[
+"
     CREATE TABLE records (key TEXT PRIMARY KEY, value TEXT NOT NULL, blob TEXT) STRICT, WITHOUT ROWID;
     CREATE INDEX records_by_blob ON records (blob);
-"];
+",
+// A tensor may now be several blobs, of which a release that reads format 1 would see the first.
+"",
+];
 
 pub struct Row {
     pub key: String,
@@ -20,28 +25,45 @@ pub struct Row {
     pub blob: Option<String>,
 }
 
-pub struct Records(Mutex<Connection>);
+pub struct Records {
+    connection: Mutex<Connection>,
+    spare: Mutex<Spare>,
+}
 
 impl Records {
     pub fn open(path: &Path) -> Result<Self> {
+        let mut spare = Spare::new(path.with_file_name("spare"));
+        let connection = Self::connect(path).or_else(|_| {
+            // SQLite does not tell a full disk from other faults as it opens its journal.
+            spare.give_up();
+            Self::connect(path)
+        })?;
+        spare.renew();
+        Ok(Self { connection: Mutex::new(connection), spare: Mutex::new(spare) })
+    }
+
+    pub fn renew_spare(&self) {
+        self.spare.lock().renew();
+    }
+
+    fn connect(path: &Path) -> Result<Connection> {
         // SQLite gives its journal the database's permissions.
         OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
         let mut connection = Connection::open(path)?;
-        let format: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        let pending = MIGRATIONS.get(format as usize..).ok_or(Error::NewerFormat(format))?;
+        let format = format(&connection)?;
         connection.pragma_update(None, "journal_mode", "WAL")?;
         connection.pragma_update(None, "synchronous", "FULL")?;
-        for (step, next_format) in pending.iter().zip(format + 1..) {
+        for (step, next_format) in MIGRATIONS[format as usize..].iter().zip(format + 1..) {
             let transaction = connection.transaction()?;
             transaction.execute_batch(step)?;
             transaction.pragma_update(None, "user_version", next_format)?;
             transaction.commit()?;
         }
-        Ok(Self(Mutex::new(connection)))
+        Ok(connection)
     }
 
     pub fn list(&self, prefix: &str) -> Result<Vec<Row>> {
-        let connection = self.0.lock();
+        let connection = self.connection.lock();
         let mut query = connection.prepare_cached(
             "SELECT key, value, blob FROM records WHERE key >= ?1 AND key < ?1 || char(0x10ffff) ORDER BY key",
         )?;
@@ -52,7 +74,19 @@ impl Records {
     }
 
     pub fn commit(&self, changes: &[(String, Option<Record>)]) -> Result<()> {
-        let mut connection = self.0.lock();
+        let deletes = || changes.iter().any(|(_, record)| record.is_none());
+        match self.write(changes) {
+            Err(error) if lacks_room(&error) && deletes() => {
+                let mut spare = self.spare.lock();
+                spare.give_up();
+                self.write(changes)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn write(&self, changes: &[(String, Option<Record>)]) -> Result<()> {
+        let mut connection = self.connection.lock();
         let transaction = connection.transaction()?;
         for (key, record) in changes {
             match record {
@@ -68,9 +102,38 @@ impl Records {
 
     pub fn refer_to(&self, digest: &str) -> Result<bool> {
         Ok(self
-            .0
+            .connection
             .lock()
             .prepare_cached("SELECT 1 FROM records WHERE blob = ?")?
             .exists([digest])?)
+    }
+}
+
+fn format(connection: &Connection) -> Result<u32> {
+    match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
+        format if format as usize > MIGRATIONS.len() => Err(Error::NewerFormat(format)),
+        format => Ok(format),
+    }
+}
+
+/// A copy of the records, in one file.
+pub struct Snapshot(Connection);
+
+impl Snapshot {
+    /// Copies a database as one transaction sees it, and holds up no writer.
+    pub fn take(database: &Path, copy: &Path) -> Result<Self> {
+        let name = copy.to_string_lossy();
+        Self::open(database)?.0.execute("VACUUM INTO ?", [name])?;
+        Self::open(copy)
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        format(&connection).map(|_| Self(connection))
+    }
+
+    pub fn blobs(&self) -> Result<Vec<String>> {
+        let mut query = self.0.prepare("SELECT DISTINCT blob FROM records WHERE blob NOT NULL")?;
+        Ok(query.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
     }
 }

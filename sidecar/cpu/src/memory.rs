@@ -127,4 +127,17 @@ impl Memory for Resident {
         into.copy_from_slice(unsafe { self.span().read(0..into.len()) });
         Ok(())
     }
+
+    fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        let Self::Computed(block) = self else { unreachable!("a loaded tensor is never written") };
+        // SAFETY: the trait promises that no run uses this place.
+        unsafe { block.span().write(offset..offset + bytes.len()) }.copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn copy_from(&self, source: &dyn Memory, bytes: usize) -> Result<()> {
+        let source: &Self = (source as &dyn Any).downcast_ref().expect("it is of this device");
+        // SAFETY: the bytes that a tensor has are never written again.
+        self.write(0, unsafe { source.span().read(0..bytes) })
+    }
 }

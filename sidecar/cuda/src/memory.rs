@@ -14,6 +14,8 @@ use crate::mapped::{Mapped, MappedPool};
 
 /// A bulk copy goes a piece at a time, so that a wave's own copy never waits long behind it.
 const PIECE_BYTES: usize = 2 << 20;
+/// The same, within the card.
+const INNER_PIECE_BYTES: usize = 64 << 20;
 /// One core cannot copy into pinned memory as fast as the bus takes it.
 const COPY_THREADS: usize = 4;
 /// The pool keeps free memory up to one part in this many of the card's. It gives back the rest,
@@ -72,11 +74,7 @@ impl Heap {
 
     pub fn load(&'static self, bytes: &[u8]) -> Result<Allocation> {
         let allocation = self.allocate(bytes.len())?;
-        self.in_pieces(bytes.chunks(PIECE_BYTES), |offset, piece, pinned| {
-            pinned.bytes_mut()[..piece.len()].copy_from_slice(piece);
-            // SAFETY: the piece lies inside the allocation.
-            unsafe { self.transfer(allocation.address + offset, pinned.address(), piece.len()) }
-        })?;
+        allocation.write_at(0, bytes)?;
         Ok(allocation)
     }
 
@@ -141,6 +139,26 @@ impl Block for Allocation {
             unsafe { self.heap.transfer(pinned.address(), start + offset, piece.len())? };
             piece.copy_from_slice(&pinned.bytes()[..piece.len()]);
             Ok(())
+        })
+    }
+
+    fn write_at(&self, start: usize, bytes: &[u8]) -> Result<()> {
+        assert!(start + bytes.len() <= self.bytes, "a write goes past its tensor");
+        let start = self.address + start as u64;
+        self.heap.in_pieces(bytes.chunks(PIECE_BYTES), |offset, piece, pinned| {
+            pinned.bytes_mut()[..piece.len()].copy_from_slice(piece);
+            // SAFETY: the piece lies inside the allocation.
+            unsafe { self.heap.transfer(start + offset, pinned.address(), piece.len()) }
+        })
+    }
+
+    fn copy_from(&self, source: &Self, bytes: usize) -> Result<()> {
+        assert!(bytes <= self.bytes.min(source.bytes), "a copy goes past its tensor");
+        self.heap.context.enter()?;
+        (0..bytes).step_by(INNER_PIECE_BYTES).try_for_each(|at| {
+            let (to, from) = (self.address + at as u64, source.address + at as u64);
+            // SAFETY: the piece lies inside both allocations.
+            unsafe { self.heap.transfer(to, from, INNER_PIECE_BYTES.min(bytes - at)) }
         })
     }
 }

@@ -59,6 +59,12 @@ pub trait Device: Send + Sync {
 pub trait Memory: Any + Send + Sync {
     /// Copies all of them out. No run that writes them is in flight.
     fn read(&self, into: &mut [u8]) -> Result<()>;
+
+    /// Copies bytes into memory from [`Device::allocate`], at a place that no run is using.
+    fn write(&self, offset: usize, bytes: &[u8]) -> Result<()>;
+
+    /// Fills the start of such memory from the start of another on the same device.
+    fn copy_from(&self, source: &dyn Memory, bytes: usize) -> Result<()>;
 }
 
 /// Which of a program's operands and outputs pass through host memory. The rest are resident.

@@ -82,14 +82,7 @@ impl Heap {
 
     pub fn load(&'static self, bytes: &[u8]) -> Result<Allocation> {
         let allocation = self.allocate(bytes.len())?;
-        let (queue, to) = (&self.transfers, &allocation.buffer().memory);
-        for (offset, piece) in (0..).step_by(PIECE_BYTES).zip(bytes.chunks(PIECE_BYTES)) {
-            // SAFETY: the call blocks until it has done with the piece.
-            unsafe { cl::enqueue_write_buffer(queue, to, true, offset, piece, NO_WAITS, NO_EVENT) }
-                .map_err(failed)?;
-        }
-        // A blocking write may return before other queues can see it.
-        cl::finish(queue).map_err(failed)?;
+        allocation.write_at(0, bytes)?;
         Ok(allocation)
     }
 
@@ -142,6 +135,30 @@ impl Block for Allocation {
                     .map_err(failed)
             },
         )
+    }
+
+    fn write_at(&self, start: usize, bytes: &[u8]) -> Result<()> {
+        let (queue, to) = (&self.heap.transfers, &self.buffer().memory);
+        for (offset, piece) in (start..).step_by(PIECE_BYTES).zip(bytes.chunks(PIECE_BYTES)) {
+            // SAFETY: the call blocks until it has done with the piece.
+            unsafe { cl::enqueue_write_buffer(queue, to, true, offset, piece, NO_WAITS, NO_EVENT) }
+                .map_err(failed)?;
+        }
+        // A blocking write may return before other queues can see it.
+        cl::finish(queue).map_err(failed)
+    }
+
+    fn copy_from(&self, source: &Self, bytes: usize) -> Result<()> {
+        let (queue, from, to) =
+            (&self.heap.transfers, &source.buffer().memory, &self.buffer().memory);
+        (0..bytes).step_by(PIECE_BYTES).try_for_each(|at| {
+            let length = PIECE_BYTES.min(bytes - at);
+            cl::enqueue_copy_buffer::<u8, _, _, _>(
+                queue, from, to, at, at, length, NO_WAITS, NO_EVENT,
+            )
+            .and_then(|()| cl::finish(queue))
+            .map_err(failed)
+        })
     }
 }
 

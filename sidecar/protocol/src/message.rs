@@ -40,6 +40,8 @@ pub enum Request {
     Attach,
     /// Makes the file that comes with it resident.
     Load(TensorId),
+    /// Adds the file that comes with it to the end of a resident tensor, or begins one.
+    Extend(Extension),
     /// Copies a resident tensor into the file that comes with it.
     Read(TensorId),
     /// Asks what a wave would cost here.
@@ -50,6 +52,18 @@ pub enum Request {
     ReleaseTensor(TensorId),
     /// Sent when nothing in flight uses the plan.
     ReleasePlan(PlanId),
+}
+
+/// Only one for a tensor is in flight at a time.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Extension {
+    pub tensor: TensorId,
+    /// What the tensor has so far, which may include the start of the file.
+    pub held_bytes: usize,
+    /// Where in the tensor the file starts.
+    pub file_start: usize,
+    /// What the tensor must have room for, with the files that follow.
+    pub total_bytes: usize,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -73,7 +73,7 @@ impl Region {
 pub struct Frozen(Region);
 
 impl Frozen {
-    pub fn open(file: &File) -> io::Result<Self> {
+    pub fn open(file: impl AsFd) -> io::Result<Self> {
         Region::open_read_only(file.as_fd()).map(Self)
     }
 

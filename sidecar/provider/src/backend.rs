@@ -126,6 +126,12 @@ impl Rates {
 pub trait Block: Send + Sync + 'static {
     /// Copies bytes out, and returns when they have arrived.
     fn read_at(&self, offset: usize, into: &mut [u8]) -> Result<()>;
+
+    /// Copies bytes in, and returns when every lane can see them.
+    fn write_at(&self, offset: usize, bytes: &[u8]) -> Result<()>;
+
+    /// Likewise, from the start of another block to the start of this one.
+    fn copy_from(&self, source: &Self, bytes: usize) -> Result<()>;
 }
 
 /// All the device memory of one frame. A runner may use it while the frame lives.

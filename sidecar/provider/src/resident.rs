@@ -1,6 +1,7 @@
 //! Resident tensors, and the reuse of their memory. A wave that runs again and again then calls no
 //! allocator, and its outputs return to addresses that its graphs already hold.
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -67,6 +68,15 @@ impl<B> Resident<B> {
 impl<B: Block> Memory for Resident<B> {
     fn read(&self, into: &mut [u8]) -> Result<()> {
         self.block().read_at(0, into)
+    }
+
+    fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.block().write_at(offset, bytes)
+    }
+
+    fn copy_from(&self, source: &dyn Memory, bytes: usize) -> Result<()> {
+        let source: &Self = (source as &dyn Any).downcast_ref().expect("it is of this device");
+        self.block().copy_from(source.block(), bytes)
     }
 }
 

@@ -1,10 +1,12 @@
 //! JSON as users write it: strict documents with pointed errors, and tensors both ways.
 
 mod decode;
+mod descriptor;
 mod document;
 mod encode;
 mod tensor;
 
+pub use descriptor::{Descriptor, JobLimits};
 pub use document::{Entries, NameOr, parse, parse_object};
 pub use encode::{text_bytes, write_tensor};
 pub use tensor::{Elements, TensorJson, TensorSource};
