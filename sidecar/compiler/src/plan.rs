@@ -185,12 +185,14 @@ pub struct Repeat {
     pub body: Vec<Step>,
 }
 
-/// Works in place: earlier steps have filled all its buffers.
+/// Works in place: earlier steps have filled all its buffers but the blank ones.
 #[derive(Clone, Debug)]
 pub struct TenantKernel {
     pub dispatch: Dispatch,
     /// One for each binding, dense.
     pub buffers: Vec<BufferId>,
+    /// The bindings that must seem to start as zeros, which is left to this step.
+    pub blank: Vec<usize>,
     /// Zeros, if the kernel has a queue.
     pub status: BufferId,
 }
@@ -232,7 +234,7 @@ impl Step {
             Self::Scan(scan) => vec![scan.sums],
             Self::Sort(sort) => vec![sort.values, sort.origins],
             Self::Scatter(scatter) => vec![scatter.target],
-            Self::Kernel(TenantKernel { dispatch, buffers, status }) => {
+            Self::Kernel(TenantKernel { dispatch, buffers, status, .. }) => {
                 let bound = buffers.iter().zip(&dispatch.translation.bindings);
                 let written = bound.filter(|(_, binding)| binding.is_written);
                 written.map(|(&buffer, _)| buffer).chain([*status]).collect()

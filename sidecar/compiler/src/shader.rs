@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ir::Kernel;
+use crate::ir::{Kernel, Value};
 
 /// The `u32`s that the queue has for each launch of each entry point.
 pub const RECORD_WORDS: usize = 8;
@@ -11,11 +11,21 @@ pub const RECORD_WORDS: usize = 8;
 pub struct Shader {
     /// What the node itself launches.
     pub first: Entry,
+    pub grid: Grid,
     pub family: Option<Family>,
     /// The contents of [`Storage::Table`].
     pub table: Vec<u8>,
     /// Whether it needs subgroups of 32.
     pub uses_subgroups: bool,
+}
+
+/// How the first kernel sees its place.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Grid {
+    /// The variables that hold the workgroup's coordinates.
+    pub group: [Value; 3],
+    /// The workgroup's extents.
+    pub size: [u32; 3],
 }
 
 /// Launches from the device are listed in a queue, which is drained a generation at a time.
@@ -24,8 +34,7 @@ pub struct Family {
     /// For each entry point, the kernel that runs all its launches of the current generation,
     /// with any number of workgroups.
     pub children: Vec<Entry>,
-    /// Makes the launches that are waiting the current generation. It has a workgroup for each
-    /// entry point.
+    /// Makes the launches that are waiting the current generation. It has one workgroup.
     pub advance: Entry,
 }
 

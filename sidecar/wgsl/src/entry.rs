@@ -8,7 +8,7 @@ use naga::{
     AddressSpace, BuiltIn, Function, GlobalVariable, Handle, Module, Span, Type, TypeInner,
 };
 use wavegate_compiler::ir::{self, Lifetimes, Pointer, Statement, VECTOR_BYTES, Val};
-use wavegate_compiler::shader::{Entry, Parameter, Storage};
+use wavegate_compiler::shader::{Entry, Grid, Parameter, Storage};
 use wavegate_wave::{Dtype, limits};
 
 use crate::draft::{self, Draft};
@@ -19,7 +19,7 @@ use crate::problem::{Problem, Result};
 use crate::subgroup::LANES;
 use crate::trips::Histories;
 use crate::types::Types;
-use crate::{polls, queue, uniformity};
+use crate::{polls, queue, tally, uniformity};
 
 const LIBRARY_FUNCTION_WEIGHT: usize = 50;
 
@@ -61,13 +61,16 @@ pub fn build(
     interface: &Interface,
     children: &[String],
     role: Role,
-) -> Result<Entry> {
+) -> Result<(Entry, Grid)> {
     let size = module.entry_points[0].workgroup_size;
     let items = size.iter().fold(1, |items: usize, &extent| items.saturating_mul(extent as usize));
     Problem::check_limit(items, limits::WORKGROUP_ITEMS, "work-items in a workgroup")?;
     let builder = draft::builder(items);
     let draft = Draft::new(&builder);
-    let run = |launch| {
+    let mut group = [ir::Value::Group; 3];
+    let mut run = |launch| {
+        let Launch { group: coordinates, .. } = launch;
+        group = coordinates.map(Val::value);
         let (types, globals, arrays) = (Types::new(module), HashMap::new(), RefCell::default());
         let unit = Unit {
             draft: &draft,
@@ -88,13 +91,14 @@ pub fn build(
     });
     translated?;
     check_size(&body)?;
+    let body = tally::defer(&builder, body);
     let histories = Histories::new(&body);
     let convergence = uniformity::analyse(&draft, &body, &histories)?;
     let cost = polls::add(&draft, body, (&convergence, &histories), role, !children.is_empty());
     let ports = draft.finish();
     let mut entry = draft::entry(builder, ports, cost);
     entry.kernel.polls = true;
-    check_memory(&entry.kernel).map(|()| entry)
+    check_memory(&entry.kernel).map(|()| (entry, Grid { group, size }))
 }
 
 /// The workgroup's position among all of the node's.

@@ -20,6 +20,7 @@ mod polls;
 mod problem;
 mod queue;
 mod subgroup;
+mod tally;
 mod trips;
 mod types;
 mod uniformity;
@@ -56,12 +57,14 @@ fn shader(source: &Source) -> wavegate_wave::Result<Translation> {
         entry::build(&module, &info, &interface, &source.children, role)
             .map_err(|problem| problem.locate(&source.text))
     };
-    let first = build(source.entry.as_deref(), Role::First)?;
+    let (first, grid) = build(source.entry.as_deref(), Role::First)?;
     let children = source.children.iter().enumerate();
-    let children = children.map(|(at, name)| build(Some(name), Role::Child(at)));
+    let children =
+        children.map(|(at, name)| build(Some(name), Role::Child(at)).map(|child| child.0));
     let children = children.collect::<Result<Vec<_>, _>>()?;
-    let family = (!children.is_empty()).then(|| Family { children, advance: queue::advance() });
+    let family = (!children.is_empty())
+        .then(|| Family { advance: queue::advance(children.len()), children });
     let (table, uses_subgroups) = (interface.table.take(), interface.uses_subgroups.get());
-    let code = Shader { first, family, table, uses_subgroups }.to_bytes();
+    let code = Shader { first, grid, family, table, uses_subgroups }.to_bytes();
     Ok(Translation { bindings: interface.bindings.take(), code })
 }

@@ -8,6 +8,7 @@ use naga::Span;
 use wavegate_compiler::ir::{Atomic, Pointer, Val};
 use wavegate_compiler::shader::{Entry, Parameter, RECORD_WORDS, Storage};
 use wavegate_wave::kernel::Fault;
+use wavegate_wave::program::Op;
 use wavegate_wave::{Code, Dtype, Error, limits};
 
 use crate::draft::{self, Draft};
@@ -21,15 +22,16 @@ const ADVANCING_ITEMS: usize = 128;
 
 // The status words that all lists share.
 const FAULT: usize = 0;
-const LAUNCHES: usize = 1;
-const LAUNCHES_SEEN: usize = 2;
-const GENERATION: usize = 3;
+/// Launches of no workgroups, which count but take no record.
+const EMPTY_LAUNCHES: usize = 1;
+const GENERATION: usize = 2;
 /// The size of that block, and of each list's after it.
 const BLOCK_WORDS: usize = 8;
-// A list's records in all, and the sum and the greatest of its waiting launches' workgroups.
+// A list's records in all, and the sum and the greatest of its waiting launches' workgroups beyond
+// their first. So the commonest launch, of one workgroup, takes one atomic operation.
 const RECORDS: usize = 0;
-const WAITING_GROUPS: usize = 1;
-const WIDEST: usize = 2;
+const FURTHER_GROUPS: usize = 1;
+const MOST_FURTHER: usize = 2;
 /// The current generation: its first record, its end, its workgroups, and how many of those each
 /// launch has, or 0 if they differ.
 const CURRENT: usize = 4;
@@ -93,12 +95,14 @@ pub fn drain<'b>(
         |position| position[0].lt(total),
         |position| {
             let position = position[0];
-            let even = || vec![first + position / width, position % width];
-            let found = builder.choose(width.eq(0), || list.search(first, end, position), even);
-            let record = list.record(found[0]);
-            let [x, y, z, _] = list.steady(list.records, record);
-            let (groups, arguments) = ([x, y, z], list.steady(list.records, record + ARGUMENTS));
-            let group = coordinates(found[1], groups, |position, axis| position / groups[axis]);
+            let single = || {
+                let (zero, one) = (builder.word(0), builder.word(1));
+                vec![first + position, zero, zero, zero, one, one, one]
+            };
+            let found =
+                builder.choose(width.eq(1), single, || list.locate([first, end, width], position));
+            let [group, groups] = [1, 4].map(|at| [found[at], found[at + 1], found[at + 2]]);
+            let arguments = list.steady(list.records, list.record(found[0]) + ARGUMENTS);
             translated = body(Launch { group, groups, arguments });
             vec![position + draft.parameter(Parameter::Launched)]
         },
@@ -106,22 +110,44 @@ pub fn drain<'b>(
     translated
 }
 
-/// The kernel that makes the waiting launches current.
-pub fn advance() -> Entry {
+/// The kernel that makes the waiting launches current, and holds the lists' sums to their bounds.
+pub fn advance(lists: usize) -> Entry {
     let builder = draft::builder(ADVANCING_ITEMS);
     let draft = Draft::new(&builder);
-    let list = List::new(&draft, builder.group());
-    let word = |at: usize| list.status.load(builder.word(at));
-    let is_sound = word(FAULT).eq(0);
-    list.advance(is_sound);
-    builder.when((builder.group() | builder.item()).eq(0), || {
-        let (launches, running) = (word(LAUNCHES), draft.buffer(Storage::Running, Dtype::Bool));
-        running.store(builder.word(0), is_sound & !launches.eq(word(LAUNCHES_SEEN)));
-        list.status.store(builder.word(LAUNCHES_SEEN), launches);
-        list.status.store(builder.word(GENERATION), word(GENERATION) + 1);
+    let status = draft.buffer(Storage::Status, Dtype::U32);
+    let word = |at: usize| status.load(builder.word(at));
+    let (zero, all) = (builder.word(0), (builder.word(0), builder.word(lists), 1));
+    let sums = builder.fold(all, &[word(EMPTY_LAUNCHES), zero], |number, sums| {
+        let Waiting { end, groups, .. } = List::new(&draft, number).waiting();
+        vec![sums[0] + end, sums[1].binary(Op::Max, groups)]
+    });
+    let found = first_unmet([
+        (Fault::Groups, sums[1].lt(limits::KERNEL_GROUPS + 1)),
+        (Fault::Capacity, !draft.parameter(Parameter::Capacity).lt(sums[0])),
+    ]);
+    let (earlier, generation) = (word(FAULT), word(GENERATION));
+    let fault = earlier.eq(0).select(found, earlier);
+    builder.times(lists, |number| List::new(&draft, number).advance(fault.eq(0)));
+    builder.when(builder.item().eq(0), || {
+        draft.buffer(Storage::Running, Dtype::Bool).store(zero, fault.eq(0) & !sums[1].eq(0));
+        status.store(builder.word(FAULT), fault);
+        status.store(builder.word(GENERATION), generation + 1);
     });
     let ports = draft.finish();
     draft::entry(builder, ports, 1)
+}
+
+/// The first fault whose condition does not hold, or 0.
+fn first_unmet<'b, const N: usize>(demands: [(Fault, Val<'b>); N]) -> Val<'b> {
+    let none = demands[0].1.builder().word(0);
+    demands.into_iter().rfold(none, |later, (fault, holds)| holds.select(later, fault as usize))
+}
+
+/// A list's launches that have yet to run: their slots, and their workgroups.
+struct Waiting<'b> {
+    first: Val<'b>,
+    end: Val<'b>,
+    groups: Val<'b>,
 }
 
 struct List<'a, 'b> {
@@ -162,27 +188,42 @@ impl<'a, 'b> List<'a, 'b> {
             (product.cast(Dtype::U64) * extent).min(most + 1).cast(Dtype::U32)
         });
         // Whatever wraps has passed its bound first, and a fault is never withdrawn.
-        let launches = status.atomic(Atomic::Add, builder.word(LAUNCHES), one);
-        let waiting = status.atomic(Atomic::Add, self.counter(WAITING_GROUPS), count);
+        let add = |at, amount| status.atomic(Atomic::Add, at, amount);
+        let widen = || {
+            status.atomic(Atomic::Max, self.counter(MOST_FURTHER), count - 1);
+            vec![add(self.counter(FURTHER_GROUPS), count - 1)]
+        };
+        let further = builder.choose(one.lt(count), widen, || vec![builder.word(0)])[0];
         let generation = status.load(builder.word(GENERATION));
-        let demands = [
-            (Fault::Groups, (waiting + count).lt(most + 1)),
-            (Fault::Capacity, launches.lt(capacity)),
-            (Fault::Depth, generation.lt(draft.parameter(Parameter::Depth))),
+        let slot = builder.choose(
+            count.eq(0),
+            || vec![add(builder.word(EMPTY_LAUNCHES), one)],
+            || vec![add(self.counter(RECORDS), one)],
+        )[0];
+        let fault = first_unmet([
             (Fault::Flag, flag.lt(LAST_FLAG + 1)),
-        ];
-        let fault = demands
-            .into_iter()
-            .fold(builder.word(0), |lesser, (fault, holds)| holds.select(lesser, fault as usize));
+            (Fault::Depth, generation.lt(draft.parameter(Parameter::Depth))),
+            (Fault::Capacity, slot.lt(capacity)),
+            (Fault::Groups, (further + count).lt(most + 1)),
+        ]);
         let refuse = || _ = status.atomic(Atomic::Max, builder.word(FAULT), fault);
         builder.branch(!fault.eq(0), refuse, || {
             builder.when(!count.eq(0), || {
-                status.atomic(Atomic::Max, self.counter(WIDEST), count);
-                let slot = status.atomic(Atomic::Add, self.counter(RECORDS), one);
                 let record = self.record(slot.min(capacity - 1));
                 self.records.store_vector(record, &[groups, &[count], arguments].concat());
             });
         });
+    }
+
+    /// For a workgroup of the generation: its launch's slot, its coordinates, and their extents.
+    fn locate(&self, [first, end, width]: [Val<'b>; 3], position: Val<'b>) -> Vec<Val<'b>> {
+        let even = || vec![first + position / width, position % width];
+        let uneven = || self.search(first, end, position);
+        let found = self.draft.builder.choose(width.eq(0), uneven, even);
+        let [x, y, z, _] = self.steady(self.records, self.record(found[0]));
+        let groups = [x, y, z];
+        let group = coordinates(found[1], groups, |position, axis| position / groups[axis]);
+        [&found[..1], &group, &groups].concat()
     }
 
     /// The slot of the launch that has a workgroup of the generation, and which of its own that is.
@@ -200,22 +241,29 @@ impl<'a, 'b> List<'a, 'b> {
         vec![slot, position - earlier(slot)]
     }
 
+    fn waiting(&self) -> Waiting<'b> {
+        let [first, end, further] =
+            [CURRENT + 1, RECORDS, FURTHER_GROUPS].map(|word| self.status.load(self.counter(word)));
+        Waiting { first, end, groups: end - first + further }
+    }
+
     /// After a fault, the generation is empty.
     fn advance(&self, is_sound: Val<'b>) {
         let (builder, status) = (self.draft.builder, self.status);
-        let counter = |word| status.load(self.counter(word));
-        let first = counter(CURRENT + 1);
-        let end = is_sound.select(counter(RECORDS), first);
-        let (total, widest) = (is_sound.select(counter(WAITING_GROUPS), 0), counter(WIDEST));
+        let Waiting { first, end, groups } = self.waiting();
+        let (end, total) = (is_sound.select(end, first), is_sound.select(groups, 0));
+        let widest = status.load(self.counter(MOST_FURTHER)) + 1;
         let is_even = ((end - first).cast(Dtype::U64) * widest).eq(total);
         self.sum_groups(first, is_even.select(first, end));
         builder.when(builder.item().eq(0), || {
             let current = [first, end, total, is_even.select(widest, 0)];
             status.store_vector(self.counter(CURRENT), &current);
-            for word in [WAITING_GROUPS, WIDEST] {
+            for word in [FURTHER_GROUPS, MOST_FURTHER] {
                 status.store(self.counter(word), builder.word(0));
             }
         });
+        // The next list uses the same workgroup memory.
+        self.draft.barrier(Span::UNDEFINED);
     }
 
     /// Replaces each record's count of workgroups by the sum of those before it. All of the

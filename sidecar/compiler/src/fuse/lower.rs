@@ -118,23 +118,24 @@ impl Lowering<'_> {
     }
 
     fn kernel(&mut self, kernel: Value, dispatch: &Dispatch, status: BufferId) -> TenantKernel {
-        let mut buffers = Vec::new();
+        let (mut buffers, mut blank) = (Vec::new(), Vec::new());
         for (binding, &initial) in dispatch.buffers.iter().enumerate() {
-            buffers.push(match self.written.get(&(kernel, binding)) {
-                Some(&buffer) => {
-                    self.copy(initial, buffer);
-                    buffer
-                }
-                None if dispatch.translation.bindings[binding].is_written => {
-                    self.copy_to_temporary(initial)
-                }
-                None => self.buffers.dense(initial),
-            });
+            if !dispatch.translation.bindings[binding].is_written {
+                buffers.push(self.buffers.dense(initial));
+                continue;
+            }
+            let written = self.written.get(&(kernel, binding)).copied();
+            let buffer = written.unwrap_or_else(|| self.buffers.add(Role::Temporary, initial));
+            match self.graph.prim(initial) {
+                Prim::Fill(element) if element.bits() == 0 => blank.push(binding),
+                _ => self.copy(initial, buffer),
+            }
+            buffers.push(buffer);
         }
         if dispatch.queue.is_some() {
             self.transfer(TermKind::Constant(Scalar::from_bits(Dtype::U32, 0)), status);
         }
-        TenantKernel { dispatch: dispatch.clone(), buffers, status }
+        TenantKernel { dispatch: dispatch.clone(), buffers, blank, status }
     }
 
     fn temporary(&mut self, dtype: Dtype, elements: usize) -> BufferId {

@@ -5,6 +5,7 @@
 //! bounded number of kernels however many shapes it meets.
 
 mod command;
+mod coverage;
 mod matmul;
 mod nest;
 mod place;

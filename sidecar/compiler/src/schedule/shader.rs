@@ -1,12 +1,14 @@
 //! Launches a tenant's kernel, and then the generations of its descendants.
 
+use smallvec::smallvec;
 use wavegate_wave::kernel::Queue;
-use wavegate_wave::{Dtype, HostTensor, Scalar, TensorType};
+use wavegate_wave::{Dtype, HostTensor, Scalar, Shape, TensorType};
 
 use super::place::{Draft, DraftLaunch};
 use super::scheduler::Scheduler;
+use super::{coverage, nest, ready};
 use crate::ir;
-use crate::plan::{BufferId, Role, TenantKernel};
+use crate::plan::{Access, BufferId, Nest, Role, Store, TenantKernel, Term, TermId, TermKind};
 use crate::shader::{Entry, Family, Parameter, RECORD_WORDS, Shader, Storage};
 
 /// Even workgroups that stop at once take time, so a larger grid is cut into launches.
@@ -38,6 +40,7 @@ pub fn schedule(scheduler: &mut Scheduler, step: &TenantKernel) {
         running: scheduler.temporary(Dtype::Bool, 1),
     };
     let groups: usize = step.dispatch.groups.iter().map(|&count| count as usize).product();
+    launcher.clear(scheduler, &shader, groups);
     let first = admit(scheduler, &shader.first);
     for earlier in (0..groups).step_by(LAUNCH_GROUPS) {
         let launched = LAUNCH_GROUPS.min(groups - earlier);
@@ -62,6 +65,27 @@ fn admit<'e>(scheduler: &mut Scheduler, entry: &'e Entry) -> Admitted<'e> {
     (entry, scheduler.kernel(kernel))
 }
 
+fn group_cost(entry: &Entry) -> u64 {
+    entry.cost.max(1) * u64::from(entry.kernel.workgroup)
+}
+
+/// Fills all of a buffer's elements that do not lie in its first `spared` bytes.
+fn fill_with_zeros(scheduler: &mut Scheduler, buffer: BufferId, spared: usize) {
+    let dtype = scheduler.dtype(buffer);
+    let first = spared / dtype.bytes();
+    let count @ 1.. = scheduler.buffers[buffer.0].elements.saturating_sub(first) else { return };
+    let to = Access { buffer, index: nest::dense(&[count], first) };
+    let zeros = Nest {
+        rows: smallvec![count],
+        columns: Shape::new(),
+        terms: vec![Term { kind: TermKind::Constant(Scalar::from_bits(dtype, 0)), dtype }],
+        stores: vec![Store { to, value: TermId(0) }],
+    };
+    if !ready::run_map(scheduler, &zeros) {
+        nest::schedule(scheduler, &zeros);
+    }
+}
+
 struct Launcher<'a> {
     step: &'a TenantKernel,
     queue: Queue,
@@ -71,11 +95,23 @@ struct Launcher<'a> {
 }
 
 impl Launcher<'_> {
+    /// Writes zeros wherever the kernel might see or leave what a blank buffer held before.
+    fn clear(&self, scheduler: &mut Scheduler, Shader { first, grid, .. }: &Shader, groups: usize) {
+        let arguments = self.arguments(scheduler, first, 0, groups);
+        let counts = self.step.dispatch.groups;
+        let overwritten = coverage::overwritten(&first.kernel, grid, counts, &arguments);
+        for &binding in &self.step.blank {
+            let position = first.buffers.iter().position(|&own| own == Storage::Binding(binding));
+            let bytes = position.map_or(0, |position| overwritten[position]);
+            fill_with_zeros(scheduler, self.step.buffers[binding], bytes);
+        }
+    }
+
     fn drain(&self, scheduler: &mut Scheduler, Family { children, advance }: &Family) {
         let children: Vec<_> = children.iter().map(|child| admit(scheduler, child)).collect();
         let advance = admit(scheduler, advance);
         let advance = |scheduler: &mut Scheduler| {
-            self.launch(scheduler, "next generation", advance, 0, children.len());
+            self.launch(scheduler, "next generation", advance, 0, 1);
         };
         let generation = |scheduler: &mut Scheduler| {
             for &child in &children {
@@ -102,10 +138,22 @@ impl Launcher<'_> {
         earlier: usize,
         groups: usize,
     ) {
-        let group_cost = entry.cost.max(1) * u64::from(entry.kernel.workgroup);
-        scheduler.work.operations =
-            scheduler.work.operations.saturating_add(group_cost * groups as u64);
-        let unchecked = UNCHECKED_STATEMENTS * scheduler.target.compute_units as u64 / group_cost;
+        let operations = group_cost(entry) * groups as u64;
+        scheduler.work.operations = scheduler.work.operations.saturating_add(operations);
+        let arguments = self.arguments(scheduler, entry, earlier, groups);
+        let buffers = entry.buffers.iter().map(|&storage| self.buffer(storage)).collect();
+        scheduler.push(Draft::Launch(DraftLaunch { kernel, groups, buffers, arguments, label }));
+    }
+
+    fn arguments(
+        &self,
+        scheduler: &Scheduler,
+        entry: &Entry,
+        earlier: usize,
+        groups: usize,
+    ) -> Vec<Scalar> {
+        let units = scheduler.target.compute_units as u64;
+        let unchecked = UNCHECKED_STATEMENTS * units / group_cost(entry);
         let dispatch = &self.step.dispatch;
         let argument = |parameter: &Parameter| match *parameter {
             Parameter::Groups(axis) => dispatch.groups[axis].into(),
@@ -119,9 +167,7 @@ impl Launcher<'_> {
             Parameter::Depth => self.queue.depth.into(),
         };
         let arguments = entry.arguments.iter().map(argument);
-        let arguments = arguments.map(|bits| Scalar::from_bits(Dtype::U32, bits)).collect();
-        let buffers = entry.buffers.iter().map(|&storage| self.buffer(storage)).collect();
-        scheduler.push(Draft::Launch(DraftLaunch { kernel, groups, buffers, arguments, label }));
+        arguments.map(|bits| Scalar::from_bits(Dtype::U32, bits)).collect()
     }
 
     fn buffer(&self, storage: Storage) -> BufferId {

@@ -40,6 +40,12 @@ impl Call {
             _ if from.is_half() => format!("widen_{from}({a})"),
             _ if to.is_half() => format!("narrow_{to}({a})"),
             _ if to == Dtype::Bool => format!("{a} != 0"),
+            // These saturate, and give 0 for NaN.
+            _ if let (Dialect::Cuda, Dtype::F32, Dtype::I32 | Dtype::U32) =
+                (self.dialect, from, to) =>
+            {
+                format!("__float2{}int_rz({a})", if to == Dtype::U32 { "u" } else { "" })
+            }
             Some(range) if from.is_float() => {
                 let bound = |dtype, value| literal(Scalar::from_i128(dtype, value));
                 let (least, most) = range.into_inner();

@@ -35,6 +35,7 @@ impl CompiledKernel {
         let alone = TenantKernel {
             dispatch: step.dispatch.clone(),
             buffers: (0..step.buffers.len()).map(BufferId).collect(),
+            blank: step.blank.clone(),
             status: BufferId(step.buffers.len()),
         };
         let plan = Plan {
