@@ -106,6 +106,10 @@ forward! {
         queue: Ptr, buffer: Ptr, block: u32, offset: usize, bytes: usize, host: Ptr,
         waits: u32, after: Ptr, event: Ptr
     ) -> i32;
+    clEnqueueCopyBuffer(
+        queue: Ptr, from: Ptr, to: Ptr, from_offset: usize, to_offset: usize, bytes: usize,
+        waits: u32, after: Ptr, event: Ptr
+    ) -> i32;
     clEnqueueFillBuffer(
         queue: Ptr, buffer: Ptr, pattern: Ptr, width: usize, offset: usize, bytes: usize,
         waits: u32, after: Ptr, event: Ptr
