@@ -62,6 +62,7 @@ pub enum Code {
     DeviceUnavailable,
     CandidateUnavailable,
     InvalidKernel,
+    InvalidModel,
     // The run.
     IndexOutOfRange,
     EnqueueOverflow,
@@ -74,6 +75,7 @@ pub enum Code {
     // The service's own faults.
     DeviceFailed,
     StorageFailed,
+    StorageFull,
 }
 
 /// Why something was refused or failed, in the form that reaches the user.

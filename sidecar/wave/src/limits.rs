@@ -27,6 +27,14 @@ pub const INNER_RANK: usize = 4 * RANK;
 pub const HOST_ELEMENTS: usize = 1 << 22;
 /// Uses and definitions of names in a wave, counting called waves each time they appear.
 pub const WAVE_NAMES: usize = 1_000_000;
+/// Primitives that are followed to learn whether a gather's indices only count.
+pub const TRACED_INDEX_NODES: usize = 128;
+/// Symbols that a wave may have padded, and the multiple that each may be padded to.
+pub const PADDED_SYMBOLS: usize = 4;
+pub const PAD_MULTIPLE: usize = 4096;
+/// The memory that an ONNX model's graph may take when it is decoded, with its functions inlined.
+/// Weights stay in the file, except those that are written as lists of integers.
+pub const MODEL_GRAPH_BYTES: usize = 256 * MIB;
 
 // Requests.
 /// A JSON body or a component.
@@ -77,6 +85,10 @@ pub const RUNNING_ASYNC_JOBS: usize = 16;
 pub const RESULT_TIME: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 /// The latest events of a running job, which a late follower is shown.
 pub const FEED_BYTES: usize = MIB;
+/// How often a job may lose its sidecar, with no checkpoint between, before it fails.
+pub const ASYNC_LOSSES: usize = 8;
+/// A guest's own part of a checkpoint.
+pub const CHECKPOINT_STATE_BYTES: usize = 64 * MIB;
 
 // Guests.
 pub const GUEST_MEMORY_BYTES: usize = 256 * MIB;

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use crate::graph::{Definition, Graph};
 use crate::kernel::{Source, Translation};
 use crate::parse::{Located, check_port_count};
-use crate::{Code, Dtype, Error, HostTensor, Input, Result, TensorType, Wave, limits};
+use crate::{Code, Dtype, Error, HostTensor, Input, Padding, Result, TensorType, Wave, limits};
 
 /// Where a wave's stored tensors and waves are looked up.
 pub trait Library {
@@ -65,6 +65,7 @@ pub enum Constant {
 pub struct Ports {
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
+    pub paddings: Vec<Padding>,
     /// Where each input is first used, if the wave does not declare them.
     pub first_uses: Option<Vec<Located<()>>>,
     /// In that case also the names that it defines, sorted.
@@ -236,6 +237,10 @@ impl LinkedWave {
 
     pub fn output_names(&self) -> &[String] {
         &self.ports.outputs
+    }
+
+    pub fn paddings(&self) -> &[Padding] {
+        &self.ports.paddings
     }
 
     pub fn declared_dtype(&self, name: &str) -> Option<Dtype> {

@@ -130,7 +130,14 @@ impl<'b> Frame<'b> {
         };
         let site = Site::new(self, node, &inputs);
         let outputs = self.builder.locating(|| operator.lower(&site), locate)?;
+        // A measure in a port on the host decides a shape, and is not being computed with.
+        let is_arithmetic = site.given_inputs().any(|(_, input)| input.is_measure())
+            && site.given_inputs().all(|(index, input)| {
+                input.is_constant()
+                    && !(input.is_measure() && operator.input_port(index).is_on_host)
+            });
         for (slot, output) in node.outputs.iter().zip(outputs) {
+            let output = if is_arithmetic { output.folded().map_err(locate)? } else { output };
             slot.iter().for_each(|&slot| self.set(slot, output));
         }
         Ok(())

@@ -187,20 +187,32 @@ impl Walk<'_> {
         Ok(Flow::Rows(axis))
     }
 
-    /// Whether the node's row coordinate is the source's, and has a part in no other.
+    /// Whether each of the node's rows reads the same places of that row of the source.
     fn maps_rows_in_order(&self, node: &Node, rows: usize, source: Value, flow: Flow) -> bool {
         let is_right = |(axis, coordinate): (usize, &Option<&Affine>)| match coordinate {
             _ if flow != Flow::Rows(axis) => {
                 coordinate.is_none_or(|affine| affine.steps.iter().all(|step| step.0 != rows))
             }
             Some(affine) => {
-                let is_whole = self.many.ty(source).shape()[axis] == node.ty.shape()[rows];
-                is_whole && affine.offset == 0 && affine.steps[..] == [(rows, 1)]
+                let run = self.many.ty(source).shape()[axis] / REFERENCE_ROWS;
+                stays_in_row(affine, node.ty.shape(), rows, run as i64)
             }
             None => false,
         };
         coordinates(&node.prim).iter().enumerate().all(is_right)
     }
+}
+
+/// Whether a coordinate takes each row of `shape` to that row's `run` of coordinates in a source.
+fn stays_in_row(affine: &Affine, shape: &[usize], rows: usize, run: i64) -> bool {
+    let (mut row_step, mut low, mut high) = (0, affine.offset, affine.offset);
+    for &(axis, step) in &affine.steps {
+        let own = if axis == rows { shape[axis] / REFERENCE_ROWS } else { shape[axis] } as i64;
+        row_step += if axis == rows { step * own } else { 0 };
+        let reach = step * (own - 1);
+        (low, high) = (low + reach.min(0), high + reach.max(0));
+    }
+    row_step == run && low >= 0 && high < run
 }
 
 /// Whether two nodes are one primitive. A view has no steps on axes of extent 1.

@@ -34,6 +34,31 @@ impl Tensor<'_> {
     }
 }
 
+impl Tensor<'_> {
+    /// Marks a constant as following from a shape.
+    pub fn measured(self) -> Self {
+        self.builder.measures.borrow_mut().insert(self.value);
+        self
+    }
+
+    pub fn is_measure(self) -> bool {
+        self.builder.measures.borrow().contains(&self.value)
+    }
+
+    pub fn is_constant(self) -> bool {
+        self.inspect(|node| matches!(node.prim, Prim::Fill(_) | Prim::Literal(_)))
+    }
+
+    /// A result of arithmetic on shapes as a constant, which keeps nothing of the extents that it
+    /// does not depend on. One that is longer than a list of pads stays as it is.
+    pub fn folded(self) -> Result<Self> {
+        match (self.elements() <= 2 * limits::RANK).then(|| self.on_host()) {
+            Some(Ok(value)) => Ok(self.builder.literal(value)?.measured()),
+            _ => Ok(self),
+        }
+    }
+}
+
 impl Builder {
     fn check_computable(&self, node: &Node) -> Result<()> {
         let is_large = match node.prim {

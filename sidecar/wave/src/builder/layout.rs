@@ -70,12 +70,22 @@ impl<'b> Tensor<'b> {
             }
             Place::Data(data) => {
                 check_same_dtype(data.dtype(), Dtype::I64)?;
-                Ok(Coordinate::Data(data.broadcast(shape)?.value))
+                let data = data.broadcast(shape)?;
+                Ok(data
+                    .counts_within(extent)
+                    .map_or(Coordinate::Data(data.value), Coordinate::Affine))
             }
         };
         let coordinates = places.into_iter().zip(self.shape()).map(coordinate);
-        let gather =
-            Prim::Gather { source: self.value, coordinates: coordinates.collect::<Result<_>>()? };
+        let coordinates = coordinates.collect::<Result<Vec<_>>>()?;
+        let affine = coordinates.iter().map(|coordinate| match coordinate {
+            Coordinate::Affine(affine) => Some(affine.clone()),
+            Coordinate::Data(_) => None,
+        });
+        if let Some(coordinates) = affine.collect() {
+            return self.view(shape, coordinates);
+        }
+        let gather = Prim::Gather { source: self.value, coordinates };
         self.builder.push(self.uniform().map_or(gather, Prim::Fill), self.dtype(), shape)
     }
 

@@ -4,6 +4,7 @@
 //! No primitive decides anything by whether an extent is 1, and nothing is merged or simplified
 //! away. A wave so lowers to the same nodes for any number of rows, which [`crate::Rows`] needs.
 
+mod affine;
 mod combine;
 mod finish;
 mod host;
@@ -14,7 +15,7 @@ mod repeat;
 
 use std::cell::{Cell, RefCell};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 pub use self::finish::Built;
 #[cfg(test)]
@@ -33,6 +34,8 @@ pub struct Builder {
     operands: Vec<TensorType>,
     inputs: usize,
     host_values: RefCell<HashMap<Value, HostTensor>>,
+    /// The constants that follow from shapes.
+    measures: RefCell<HashSet<Value>>,
     host_elements: Cell<usize>,
     kernel_bytes: Cell<usize>,
     wanted_input: Cell<Option<usize>>,

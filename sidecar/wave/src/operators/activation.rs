@@ -21,12 +21,24 @@ pub const OPERATORS: &[Operator] = &[
     })
     .takes(&[data("X"), data("slope")]),
     operator("Elu", Float, "`X`, or `alpha * (exp(X) - 1)` where it is negative.", |n| {
-        where_negative(n.input(0), n.input(0).unary(Op::Expm1)?.mul(n.float("alpha"))?)
+        elu(n, n.input(0))
     })
     .with(&[float("alpha", 1.0)]),
-    operator("Sigmoid", Float, "`1 / (1 + exp(-X))`.", |n| {
-        n.input(0).neg()?.exp()?.add(1)?.reciprocal()
-    }),
+    operator("Selu", Float, "`Elu`, times `gamma`.", |n| elu(n, n.input(0))?.mul(n.float("gamma")))
+        .with(&[float("alpha", 1.673_263_2), float("gamma", 1.050_701)]),
+    operator("Celu", Float, "`X`, or `alpha * (exp(X / alpha) - 1)` where it is negative.", |n| {
+        elu(n, n.input(0).div(n.float("alpha"))?)
+    })
+    .with(&[float("alpha", 1.0)]),
+    operator("ThresholdedRelu", Float, "`X` where it is above `alpha`, and 0 elsewhere.", |n| {
+        n.input(0).greater(n.float("alpha"))?.select(n.input(0), 0)
+    })
+    .with(&[float("alpha", 1.0)]),
+    operator("Sigmoid", Float, "`1 / (1 + exp(-X))`.", |n| sigmoid(n.input(0))),
+    operator("Swish", Float, "`X * Sigmoid(alpha * X)`.", |n| {
+        n.input(0).mul(sigmoid(n.input(0).mul(n.float("alpha"))?)?)
+    })
+    .with(&[float("alpha", 1.0)]),
     operator("HardSigmoid", Float, "`alpha * X + beta`, kept between 0 and 1.", |n| {
         hard_sigmoid(n.input(0), n.float("alpha"), n.float("beta"))
     })
@@ -34,9 +46,12 @@ pub const OPERATORS: &[Operator] = &[
     operator("HardSwish", Float, "`X` times `X / 6 + 1 / 2` kept between 0 and 1.", |n| {
         n.input(0).mul(hard_sigmoid(n.input(0), 1.0 / 6.0, 0.5)?)
     }),
-    operator("Softplus", Float, "`log(1 + exp(X))`, without overflow.", |n| {
-        let x = n.input(0);
-        x.max(0)?.add(x.abs()?.neg()?.exp()?.unary(Op::Log1p)?)
+    operator("Softplus", Float, "`log(1 + exp(X))`, without overflow.", |n| softplus(n.input(0))),
+    operator("Mish", Float, "`X * tanh(Softplus(X))`.", |n| {
+        n.input(0).mul(softplus(n.input(0))?.unary(Op::Tanh)?)
+    }),
+    operator("Softsign", Float, "`X / (1 + abs(X))`.", |n| {
+        n.input(0).div(n.input(0).abs()?.add(1)?)
     }),
     operator("Gelu", Float, "`X` times the normal distribution function of `X`.", gelu)
         .with(&[choice("approximate", &["none", "tanh"])]),
@@ -54,6 +69,18 @@ pub const OPERATORS: &[Operator] = &[
 
 fn where_negative<'b>(x: Tensor<'b>, replacement: Tensor<'b>) -> Result<Tensor<'b>> {
     x.replace(x.less(0)?, replacement)
+}
+
+fn elu<'b>(n: &Site<'_, 'b>, exponent: Tensor<'b>) -> Result<Tensor<'b>> {
+    where_negative(n.input(0), exponent.unary(Op::Expm1)?.mul(n.float("alpha"))?)
+}
+
+pub fn sigmoid(x: Tensor) -> Result<Tensor> {
+    x.neg()?.exp()?.add(1)?.reciprocal()
+}
+
+fn softplus(x: Tensor) -> Result<Tensor> {
+    x.max(0)?.add(x.abs()?.neg()?.exp()?.unary(Op::Log1p)?)
 }
 
 fn hard_sigmoid(x: Tensor, alpha: f64, beta: f64) -> Result<Tensor> {

@@ -9,15 +9,15 @@ use crate::program::Window;
 use crate::{Result, limits};
 
 const FILTERED: &[Port] = &[data("X"), data("W"), data("B").optional()];
-const GROUP: Attribute = int("group", 1);
-const KERNEL_SHAPE: Attribute = optional("kernel_shape", Kind::Ints);
+pub const GROUP: Attribute = int("group", 1);
+pub const KERNEL_SHAPE: Attribute = optional("kernel_shape", Kind::Ints);
 
 pub const OPERATORS: &[Operator] = &[
     operator(
         "Conv",
         Float,
         "Convolves `[n, channels, space..]` with `[filters, channels / group, kernel..]`.",
-        convolve,
+        |n| add_bias(n, convolution(n, 1, n.input(0), n.input(1))?),
     )
     .takes(FILTERED)
     .with(&[AUTO_PAD, DILATIONS, GROUP, KERNEL_SHAPE, PADS, STRIDES]),
@@ -40,10 +40,10 @@ pub const OPERATORS: &[Operator] = &[
     ]),
 ];
 
-/// The input, the weights, and the groups that divide the weights' first axis.
-fn operands<'b>(n: &Site<'_, 'b>) -> Result<(Tensor<'b>, Tensor<'b>, usize)> {
+/// Checks the weights, which are input `index`, and gives the groups that divide their first axis.
+fn groups(n: &Site, index: usize) -> Result<usize> {
     let x = n.ranked(0, 3..=limits::RANK)?;
-    let (weights, groups) = (n.ranked(1, x.rank()..=x.rank())?, n.count("group")?);
+    let (weights, groups) = (n.ranked(index, x.rank()..=x.rank())?, n.count("group")?);
     if !weights.extent(0).is_multiple_of(groups) {
         return Err(invalid_attribute("group", &format!("must divide {}", weights.extent(0))));
     }
@@ -53,13 +53,13 @@ fn operands<'b>(n: &Site<'_, 'b>) -> Result<(Tensor<'b>, Tensor<'b>, usize)> {
     {
         return Err(invalid_attribute("kernel_shape", &format!("must be that of W, {kernel:?}")));
     }
-    Ok((x, weights, groups))
+    Ok(groups)
 }
 
-fn check_channels(x: Tensor, expected: u128) -> Result<()> {
+fn check_channels(x: Tensor, index: usize, expected: u128) -> Result<()> {
     if x.extent(1) as u128 != expected {
         let detail = format!("W is for {expected} channels, but X has {}", x.extent(1));
-        return Err(at_input(1, shape_mismatch(detail)));
+        return Err(at_input(index, shape_mismatch(detail)));
     }
     Ok(())
 }
@@ -71,9 +71,15 @@ fn add_bias<'b>(n: &Site<'_, 'b>, y: Tensor<'b>) -> Result<Tensor<'b>> {
     }
 }
 
-fn convolve<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
-    let (x, weights, groups) = operands(n)?;
-    check_channels(x, weights.extent(1) as u128 * groups as u128)?;
+/// `x` and `weights` have the shapes of the inputs 0 and `index`.
+pub fn convolution<'b>(
+    n: &Site<'_, 'b>,
+    index: usize,
+    x: Tensor<'b>,
+    weights: Tensor<'b>,
+) -> Result<Tensor<'b>> {
+    let groups = groups(n, index)?;
+    check_channels(x, index, weights.extent(1) as u128 * groups as u128)?;
     let windows = Windows::new(n, &x.shape()[2..], &weights.shape()[2..], false)?;
     let unfolded = windows.unfold(x, n.builder().full(x.dtype(), &[], 0.0)?)?;
     let (batch, filters) = (x.extent(0), weights.extent(0));
@@ -94,13 +100,13 @@ fn convolve<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
         pads: slides().map(|slide| (slide.before, slide.after)).collect(),
         groups,
     };
-    add_bias(n, y.mark_as_convolution(x, weights, window)?)
+    if x.dtype().is_float() { y.mark_as_convolution(x, weights, window) } else { Ok(y) }
 }
 
 /// Multiplies each input element by every tap, and then sums what lands on each output element.
 fn spread<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
-    let (x, weights, groups) = operands(n)?;
-    check_channels(x, weights.extent(0) as u128)?;
+    let (x, weights, groups) = (n.input(0), n.input(1), groups(n, 1)?);
+    check_channels(x, 1, weights.extent(0) as u128)?;
     let (batch, depth) = (x.extent(0), x.extent(1) / groups);
     let (space, kernel) = (&x.shape()[2..], &weights.shape()[2..]);
     let rows =

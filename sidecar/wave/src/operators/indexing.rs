@@ -19,7 +19,7 @@ pub const OPERATORS: &[Operator] = &[
         "The slices along `axis` that `indices` name, as NumPy's `take`.",
         |n| {
             let (x, axis) = (n.input(0), n.axis("axis", n.input(0).rank())?);
-            x.take(axis, checked(n.input(1), x.extent(axis))?)
+            x.take(axis, checked(n.input(1), x.extent(axis), 1)?)
         },
     )
     .takes(GATHERED)
@@ -72,16 +72,19 @@ pub const OPERATORS: &[Operator] = &[
     .with(&[int("axis", -2), choice("mode", &["linear", "circular"])]),
 ];
 
-/// Input 1, or a part of it, as `i64` counted from the front. Constants are checked now, and other
+/// An input, or a part of it, as `i64` counted from the front. Constants are checked now, and other
 /// indices when the wave runs.
-fn checked(indices: Tensor, extent: usize) -> Result<Tensor> {
+pub fn checked(indices: Tensor, extent: usize, input: usize) -> Result<Tensor> {
     let (builder, length) = (indices.builder(), extent as i64);
     let refusal = |index: &str| {
         let detail = format!("{index} is out of range for an axis of extent {extent}");
-        at_input(1, Error::new(Code::IndexOutOfRange, detail))
+        at_input(input, Error::new(Code::IndexOutOfRange, detail))
     };
     let Some(constants) = indices.constant_elements()? else {
         let given = indices.saturate_to_i64()?;
+        if given.counts_within(extent).is_some() {
+            return Ok(given);
+        }
         given.less(-length)?.or(given.at_least(length)?)?.forbid(refusal("an index"))?;
         return given.replace(given.less(0)?, given.add(length)?);
     };
@@ -105,7 +108,7 @@ fn element_indices<'b>(n: &Site<'_, 'b>) -> Result<(usize, Tensor<'b>)> {
         let detail = format!("indices have extent {own} on axis {at}, and data only {most}");
         return Err(at_input(1, shape_mismatch(detail)));
     }
-    Ok((axis, checked(indices, x.extent(axis))?))
+    Ok((axis, checked(indices, x.extent(axis), 1)?))
 }
 
 /// Joins each row of `indices` into one position among the leading axes of `shape`, and says how
@@ -117,7 +120,8 @@ fn joined<'b>(indices: Tensor<'b>, shape: &[usize]) -> Result<(Tensor<'b>, usize
         let detail = format!("an index has 1 to {} coordinates here, not {depth}", shape.len());
         return Err(at_input(1, shape_mismatch(detail)));
     }
-    let coordinate = |axis| checked(indices.slice(last, axis, 1)?.squeeze(&[last])?, shape[axis]);
+    let coordinate =
+        |axis| checked(indices.slice(last, axis, 1)?.squeeze(&[last])?, shape[axis], 1);
     let nest =
         |outer: Tensor<'b>, axis: usize| outer.mul(shape[axis] as i64)?.add(coordinate(axis)?);
     Ok(((1..depth).try_fold(coordinate(0)?, nest)?, depth))

@@ -25,7 +25,11 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn matmul<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
-    let (a, b) = (n.ranked(0, 1..=limits::RANK)?, n.ranked(1, 1..=limits::RANK)?);
+    product(n.ranked(0, 1..=limits::RANK)?, n.ranked(1, 1..=limits::RANK)?)
+}
+
+/// The product of matrices or vectors.
+pub fn product<'b>(a: Tensor<'b>, b: Tensor<'b>) -> Result<Tensor<'b>> {
     let left = if a.rank() == 1 { a.unsqueeze(0)? } else { a };
     let right = if b.rank() == 1 { b.unsqueeze(1)? } else { b };
     let product = left.matmul(right)?;

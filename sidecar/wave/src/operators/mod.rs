@@ -7,6 +7,7 @@ mod convolution;
 mod creation;
 mod einsum;
 mod elementwise;
+mod encoding;
 mod entry;
 mod fourier;
 mod indexing;
@@ -14,7 +15,9 @@ mod kernel;
 mod linear;
 mod normalization;
 mod pooling;
+mod quantization;
 mod random;
+mod recurrent;
 mod reduction;
 mod reference;
 mod resize;
@@ -43,6 +46,8 @@ static FAMILIES: &[(&str, &[&[Operator]])] = &[
         "Images and signals",
         &[convolution::OPERATORS, pooling::OPERATORS, resize::OPERATORS, fourier::OPERATORS],
     ),
+    ("Sequences and classes", &[recurrent::OPERATORS, encoding::OPERATORS]),
+    ("Quantization", &[quantization::OPERATORS]),
     ("New tensors", &[creation::OPERATORS, random::OPERATORS]),
     ("Shapes", &[shape::OPERATORS, slicing::OPERATORS]),
     ("Indexing", &[indexing::OPERATORS]),

@@ -6,8 +6,9 @@ use super::entry::{
     Attribute, Kind, Operator, Port, STASH_TYPE, data, flag, float, int, operator,
     operator_of_many, port, required,
 };
-use super::site::{Site, invalid_attribute};
-use crate::builder::Tensor;
+use super::site::{Site, extent, invalid_attribute};
+use crate::builder::{Tensor, along};
+use crate::program::Op;
 use crate::{Dtype, Result, limits};
 
 const EPSILON: Attribute = float("epsilon", 1e-5);
@@ -72,6 +73,15 @@ pub const OPERATORS: &[Operator] = &[
     )
     .takes(PER_CHANNEL)
     .with(&[EPSILON, required("num_groups", Kind::Int(None)), STASH_TYPE]),
+    operator("LpNormalization", Float, "Divides by the 1- or 2-norm along `axis`.", by_norm)
+        .with(&[int("axis", -1), int("p", 2)]),
+    operator("LRN", Float, "Divides by a power of the mean square of `size` channels.", local)
+        .with(&[
+            required("size", Kind::Int(None)),
+            float("alpha", 1e-4),
+            float("beta", 0.75),
+            float("bias", 1.0),
+        ]),
 ];
 
 /// The mean and the variance.
@@ -158,4 +168,25 @@ fn group<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
     let grouped =
         x.reshape(&[x.extent(0), groups, x.shape()[1..].iter().product::<usize>() / groups])?;
     scale_and_shift(n, standardize(n, grouped, &[2])?.reshape(&x.shape())?)
+}
+
+fn by_norm<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
+    let (x, axes) = (n.input(0), [n.axis("axis", n.input(0).rank())?]);
+    let norm = match n.int("p") {
+        1 => x.abs()?.sum(&axes)?,
+        2 => x.square()?.sum(&axes)?.sqrt()?,
+        _ => return Err(invalid_attribute("p", "must be 1 or 2")),
+    };
+    x.div(norm.replace(norm.equal(0)?, 1)?)
+}
+
+fn local<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
+    let (x, size) = (n.ranked(0, 2..=limits::RANK)?.widen()?, n.count("size")?);
+    let padded = extent((x.extent(1) + size - 1) as i128)?;
+    let squares = x.square()?.pad(1, (size as i64 - 1) / 2, padded)?;
+    let mut coordinates: Vec<_> = (0..x.rank()).map(along).collect();
+    coordinates[1].steps.push((x.rank(), 1));
+    let windows = squares.view(&[&x.shape()[..], &[size]].concat(), coordinates)?;
+    let mean = windows.mean(&[x.rank()])?.reshape(&x.shape())?;
+    x.div(mean.mul(n.float("alpha"))?.add(n.float("bias"))?.binary(Op::Pow, n.float("beta"))?)
 }

@@ -1,10 +1,14 @@
 //! Operators that read a shape or give the same elements another.
 
 use super::entry::Class::{Any, Integer};
-use super::entry::{Kind, Operator, data, flag, int, operator, optional, port};
+use super::entry::{
+    Attribute, Kind, Operator, choice, data, flag, int, operator, optional, port, required,
+};
 use super::site::{self, Site, at_attribute, at_input, extent, invalid, invalid_attribute};
 use crate::builder::{Tensor, along, common_shape, shape_mismatch};
 use crate::{Dtype, Result, Shape, TensorType};
+
+const BLOCKSIZE: Attribute = required("blocksize", Kind::Int(None));
 
 pub const OPERATORS: &[Operator] = &[
     operator("Identity", Any, "`X` itself.", |n| Ok(n.input(0))),
@@ -12,7 +16,7 @@ pub const OPERATORS: &[Operator] = &[
         .gives(&[port("shape", Integer)])
         .with(&[int("start", 0), optional("end", Kind::Int(None))]),
     operator("Size", Any, "The number of elements, as `i64`.", |n| {
-        n.builder().full(Dtype::I64, &[], n.input(0).elements() as f64)
+        n.builder().full(Dtype::I64, &[], n.input(0).elements() as f64).map(Tensor::measured)
     })
     .gives(&[port("size", Integer)]),
     operator(
@@ -42,6 +46,10 @@ pub const OPERATORS: &[Operator] = &[
     .takes(&[data("X"), port("shape", Integer).on_host()]),
     operator("Tile", Any, "Repeats the whole tensor along each axis.", tile)
         .takes(&[data("X"), port("repeats", Integer).on_host()]),
+    operator("DepthToSpace", Any, "Moves channels into square blocks of pixels.", depth_to_space)
+        .with(&[BLOCKSIZE, choice("mode", &["DCR", "CRD"])]),
+    operator("SpaceToDepth", Any, "Moves square blocks of pixels into channels.", space_to_depth)
+        .with(&[BLOCKSIZE]),
 ];
 
 fn shape<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
@@ -49,7 +57,9 @@ fn shape<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
     let rank = shape.len() as i64;
     let clamp = |axis: i64| (if axis < 0 { axis + rank } else { axis }).clamp(0, rank) as usize;
     let range = clamp(n.int("start"))..clamp(n.optional_int("end").unwrap_or(rank));
-    n.builder().table(Dtype::I64, &[range.len()], |at| shape[range.start + at] as f64)
+    n.builder()
+        .table(Dtype::I64, &[range.len()], |at| shape[range.start + at] as f64)
+        .map(Tensor::measured)
 }
 
 fn reshape<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
@@ -123,4 +133,23 @@ fn tile<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
     let pairs: Shape = repeats.into_iter().zip(x.shape()).flat_map(<[usize; 2]>::from).collect();
     let copies = x.view(&pairs, (0..x.rank()).map(|axis| along(2 * axis + 1)).collect())?;
     copies.reshape(&pairs.chunks(2).map(|pair| pair[0] * pair[1]).collect::<Shape>())
+}
+
+fn depth_to_space<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
+    let (x, side) = (n.ranked(0, 4..=4)?, n.count("blocksize")?);
+    let [batch, channels, height, width] = [0, 1, 2, 3].map(|axis| x.extent(axis));
+    let depth = channels / side / side;
+    let blocks = match n.text("mode") {
+        "DCR" => x.reshape(&[batch, side, side, depth, height, width])?.move_axis(3, 1)?,
+        _ => x.reshape(&[batch, depth, side, side, height, width])?,
+    };
+    blocks.permute(&[0, 1, 4, 2, 5, 3])?.reshape(&[batch, depth, height * side, width * side])
+}
+
+fn space_to_depth<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
+    let (x, side) = (n.ranked(0, 4..=4)?, n.count("blocksize")?);
+    let (batch, channels) = (x.extent(0), x.extent(1));
+    let (height, width) = (x.extent(2) / side, x.extent(3) / side);
+    let blocks = x.reshape(&[batch, channels, height, side, width, side])?;
+    blocks.permute(&[0, 3, 5, 1, 2, 4])?.reshape(&[batch, channels * side * side, height, width])
 }

@@ -70,6 +70,9 @@ impl Parser {
                 if written.math.is_some() {
                     return Err(invalid("only the outermost wave sets `math`").within("math"));
                 }
+                if !written.pad.0.is_empty() {
+                    return Err(invalid("only the outermost wave sets `pad`").within("pad"));
+                }
                 Setting::Graph(Box::new(self.graph(&written)?))
             }
             Kind::OfKernel(_) => Setting::Int(1),

@@ -15,7 +15,7 @@ use crate::graph::{Definition, Graph, Node, Parameter, Setting, Slot};
 use crate::json::{self, TensorJson, TensorSource};
 use crate::kernel::Source;
 use crate::link::{Ports, Resident, Size};
-use crate::{Code, Dtype, Error, Result, limits, operators};
+use crate::{Code, Dtype, Error, Padding, Result, limits, operators};
 
 /// A wave as it was written: well-formed, but with stored tensors and waves still only named.
 #[derive(Debug)]
@@ -236,9 +236,21 @@ impl Parser {
             inputs: graph.inputs.iter().map(|input| input.name.clone()).collect(),
             outputs: written.outputs.clone(),
             first_uses: self.takes_free_names.then_some(first_uses),
+            paddings: paddings(written, &graph.inputs).map_err(|error| error.within("pad"))?,
             defined: std::mem::take(&mut self.defined_names),
         })
     }
+}
+
+fn paddings(written: &GraphJson, inputs: &[Parameter]) -> Result<Vec<Padding>> {
+    if written.pad.0.len() > limits::PADDED_SYMBOLS {
+        let detail = format!("at most {} symbols can be padded", limits::PADDED_SYMBOLS);
+        return Err(Error::new(Code::LimitExceeded, detail));
+    }
+    let each = written.pad.0.iter().map(|(symbol, multiple)| {
+        Padding::new(symbol, *multiple, inputs).map_err(|e| e.within(Error::excerpt(symbol)))
+    });
+    each.collect()
 }
 
 pub fn check_port_count(field: &str, count: usize) -> Result<()> {

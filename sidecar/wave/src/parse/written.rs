@@ -19,6 +19,8 @@ pub struct GraphJson<'a> {
     pub nodes: Vec<NodeJson<'a>>,
     pub outputs: Vec<String>,
     pub math: Option<Math>,
+    #[serde(borrow, default)]
+    pub pad: Entries<'a, usize>,
 }
 
 #[derive(Deserialize, PartialEq)]

@@ -7,6 +7,8 @@ use super::{evaluate, ints, link, of, tensor, validate};
 use crate::{Dtype, HostTensor, LinkedWave, Rows, Scalar, TensorType};
 
 const COUNTS: [usize; 3] = [1, 2, 4];
+const ROWS: &str = r#"Shape x {"end": 1}"#;
+const COUNT: &str = "Range zero 0 one";
 
 /// A wave from `x`, which is `f32[n, 4]`, to `y`. Each step is `Op inputs.. [attributes]`, and its
 /// output is named by its position.
@@ -23,6 +25,7 @@ fn wave(steps: &[&str]) -> LinkedWave {
         "filter": of("f32", json!([[[1, 2]], [[3, 4]]])),
         "row": of("f32", json!([1, 2, 3, 4])),
         "zero": ints(&[0]), "one": ints(&[1]), "two": ints(&[2]), "back": ints(&[-1]),
+        "four": ints(&[4]),
         "least": ints(&[i64::MIN]), "twos": ints(&[2, 2]), "pairs": ints(&[-1, 2]),
         "fours": ints(&[-1, 4]), "tall": ints(&[4, -1]), "twice": ints(&[2, 1]),
     });
@@ -90,6 +93,25 @@ fn independent_rows_are_proved() {
         &["Unsqueeze x one", r#"Attention 0 0 0 {"q_num_heads": 2, "kv_num_heads": 2}"#],
         &[r#"Einsum x w x {"equation": "ni,ij,nj->n"}"#],
         &["Unsqueeze x two", "DFT 0"],
+        &["Shape x", "Slice 0 one two", "CastLike 1 x", "Sqrt 2", "Div x 3"],
+        // How exporters write `x[arange(n)]`, flat and by coordinates.
+        &[
+            ROWS,
+            COUNT,
+            "Unsqueeze 1 one",
+            "Mul 2 four",
+            "Add 3 zero",
+            "Reshape x back",
+            "Gather 5 4",
+        ],
+        &[
+            ROWS,
+            COUNT,
+            "Unsqueeze 1 one",
+            "Mul 2 zero",
+            r#"Concat 2 3 {"axis": 1}"#,
+            "GatherND x 4",
+        ],
     ];
     for steps in waves {
         for count in COUNTS {
@@ -124,6 +146,9 @@ fn rows_that_meet_or_are_counted_are_not_proved() {
         &[r#"BatchNormalization x row row row row {"training_mode": 1}"#],
         &["Unsqueeze x one", r#"Conv 0 filter"#, r#"Flatten 1 {"axis": 0}"#, "Softmax 2"],
         &["Identity row"],
+        &["DynamicQuantizeLinear x"],
+        &[ROWS, COUNT, "Reshape x back", "Gather 2 1"],
+        &[ROWS, COUNT, "Sub 0 1", "Sub 2 one", "Gather x 3"],
     ];
     for steps in waves {
         for count in COUNTS {
