@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 use wavegate_wave::Dtype::{self, F16, F32};
+use wavegate_wave::TensorType;
 
 use crate::{Case, noise};
 
@@ -109,6 +110,19 @@ pub fn matmul(dtype: Dtype, [m, n, k]: [usize; 3]) -> Case {
         .map(|(name, shape)| (name, noise(rng, dtype, &shape, -1.0, 1.0)));
     let wave = json!({"nodes": nodes("y MatMul a b"), "outputs": ["y"]});
     Case::new(wave, &inputs).unwrap().within(1e-3, if dtype.is_half() { 1e-2 } else { 0.0 })
+}
+
+/// Any wave whose inputs have fixed shapes, on noise.
+pub fn declared(wave: Value) -> Result<Case, String> {
+    let rng = &mut Rng::with_seed(6);
+    let input = |(name, ty): (&String, &Value)| {
+        let ty = serde_json::from_value(json!([ty["dtype"], ty["shape"]]));
+        let ty: TensorType = ty.map_err(|error| format!("{name}: {error}"))?;
+        Ok((name.clone(), noise(rng, ty.dtype(), ty.shape(), -0.05, 0.05)))
+    };
+    let inputs = wave["inputs"].as_object().into_iter().flatten().map(input);
+    let inputs: Vec<_> = inputs.collect::<Result<_, String>>()?;
+    Ok(Case::new(wave, &inputs)?.within(1e-4, 1e-3))
 }
 
 /// Each at a size that the interpreter can check.

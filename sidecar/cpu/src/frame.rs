@@ -13,6 +13,7 @@ use crate::memory::{Block, Resident};
 use crate::route::{Port, Prepared};
 use crate::run::{self, Run};
 use crate::span::Span;
+use crate::team::Team;
 
 pub struct CpuFrame {
     /// Away with a lane's thread while that runs it.
@@ -62,7 +63,7 @@ impl CpuFrame {
     pub fn new(prepared: Arc<Prepared>) -> Result<Self> {
         let job = Job {
             scratch: Block::new(prepared.scratch_bytes)?,
-            workspaces: Block::new(prepared.workers() * prepared.workspace_bytes)?,
+            workspaces: Block::new(prepared.threads() * prepared.workspace_bytes)?,
             operands: Tensors::new(&prepared.ports.operands)?,
             outputs: Tensors::new(&prepared.ports.outputs)?,
             prepared,
@@ -110,7 +111,7 @@ impl Job {
         Ok(())
     }
 
-    fn run(&mut self, stop: &AtomicBool) {
+    fn run(&mut self, stop: &AtomicBool, team: Option<&Arc<Team>>) {
         let run = Run {
             operands: &self.operands.spans,
             outputs: &self.outputs.spans,
@@ -118,7 +119,8 @@ impl Job {
             scratch: self.scratch.span(),
             stop,
             workspaces: self.workspaces.span(),
-            workers: self.prepared.workers(),
+            team,
+            workers: self.prepared.workers,
             profile: self.profile.then(Mutex::default),
         };
         let start = Instant::now();
@@ -155,15 +157,15 @@ impl Frame for CpuFrame {
     fn submit(&mut self, lane: usize) -> Result<()> {
         let job = self.job.as_mut().expect("no run is in flight");
         if job.prepared.inline {
-            job.run(&self.signals.stop);
+            job.run(&self.signals.stop, None);
             return Ok(());
         }
         let lanes = job.prepared.lanes.clone();
-        let pool = lanes.pool(lane).inspect_err(|_| job.bound.clear())?;
+        let lane = lanes.get(lane).inspect_err(|_| job.bound.clear())?;
         let (mut job, signals) =
             (self.job.take().expect("it was there above"), self.signals.clone());
-        pool.spawn(move || {
-            job.run(&signals.stop);
+        lane.start(move |team| {
+            team.attend(|| job.run(&signals.stop, Some(team)));
             let mut mailbox = signals.mailbox.lock();
             mailbox.returned = Some(job);
             let waker = mailbox.waker.take();

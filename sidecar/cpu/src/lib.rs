@@ -15,6 +15,7 @@ mod native;
 mod route;
 mod run;
 mod span;
+mod team;
 mod total;
 mod vectorized;
 mod workspace;
@@ -29,7 +30,7 @@ use wavegate_wave::program::{Prim, Program};
 use crate::lanes::Lanes;
 use crate::memory::{Block, Resident};
 use crate::native::{Kernels, Shapes};
-use crate::route::{CpuRoute, Draft, Ports};
+use crate::route::{CpuRoute, Crew, Draft, Ports};
 use crate::vectorized::Products;
 
 const CANDIDATES: [Candidate; 5] = [
@@ -96,7 +97,8 @@ impl Device for Cpu {
         // A filter of one channel makes a poor matrix product, and a good window.
         let mut plan =
             fuse::plan_keeping(program, true, &|weights, groups| weights[..2] != [groups, 1]);
-        let draft = |products| vectorized::draft(&plan, products, &self.kernels, cores);
+        let crew = Crew { cores, loops: ports.loops };
+        let draft = |products| vectorized::draft(&plan, products, &self.kernels, crew);
         consider(Candidate::VectorizedNativeCpu, draft(Products::Own));
         consider(
             Candidate::CpuLibrary,

@@ -15,6 +15,8 @@ use crate::run::{Outcome, Run};
 
 /// A run that one core should finish this soon is not worth handing to another thread.
 const INLINE_NS: f64 = 100_000.0;
+/// The least of a run that repays waking a thread for it.
+const WORKER_NS: f64 = 50_000.0;
 /// Waking a lane, and then the dispatch thread.
 const HAND_OVER_NS: f64 = 15_000.0;
 const STAGED_BYTES_PER_NS: f64 = 10.0;
@@ -57,6 +59,29 @@ impl Cost {
     }
 }
 
+/// Decides how many threads a program gets.
+#[derive(Clone, Copy)]
+pub struct Crew {
+    pub cores: usize,
+    /// Whether a run may take any time, whatever its cost.
+    pub loops: bool,
+}
+
+impl Crew {
+    /// Whether a run completes on the thread that submits it.
+    fn is_inline(self, cost: Cost) -> bool {
+        !self.loops && cost.alone_ns <= INLINE_NS
+    }
+
+    pub fn workers(self, cost: Cost) -> usize {
+        match self.loops {
+            _ if self.is_inline(cost) => 1,
+            true => self.cores,
+            false => self.cores.min((cost.alone_ns / WORKER_NS) as usize),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Port {
     pub bytes: usize,
@@ -67,7 +92,7 @@ pub struct Port {
 pub struct Ports {
     pub operands: Vec<Port>,
     pub outputs: Vec<Port>,
-    loops: bool,
+    pub loops: bool,
 }
 
 impl Ports {
@@ -100,10 +125,12 @@ pub struct Prepared {
     pub lanes: Arc<Lanes>,
     /// Whether a run completes on the thread that submits it.
     pub inline: bool,
+    pub workers: usize,
 }
 
 impl Prepared {
-    pub fn workers(&self) -> usize {
+    /// Those that have a workspace, since any of a lane's may help.
+    pub fn threads(&self) -> usize {
         if self.inline { 1 } else { self.lanes.cores }
     }
 }
@@ -118,9 +145,18 @@ impl CpuRoute {
     pub fn new(candidate: Candidate, draft: Draft, ports: Arc<Ports>, lanes: Arc<Lanes>) -> Self {
         let Draft { executable, literals, scratch_bytes, workspace_bytes, cost } = draft;
         let literals = Block::copy_of(&literals);
-        let inline = !ports.loops && cost.alone_ns <= INLINE_NS;
-        let prepared =
-            Prepared { executable, literals, scratch_bytes, workspace_bytes, ports, lanes, inline };
+        let crew = Crew { cores: lanes.cores, loops: ports.loops };
+        let (inline, workers) = (crew.is_inline(cost), crew.workers(cost));
+        let prepared = Prepared {
+            executable,
+            literals,
+            scratch_bytes,
+            workspace_bytes,
+            ports,
+            lanes,
+            inline,
+            workers,
+        };
         Self { candidate, cost, prepared: Arc::new(prepared) }
     }
 }
@@ -132,6 +168,7 @@ impl Route for CpuRoute {
 
     fn estimate(&self) -> Duration {
         let Cost { alone_ns, shared_ns } = self.cost;
+        let shared_ns = shared_ns.max(alone_ns / self.prepared.workers as f64);
         let run_ns = if self.prepared.inline { alone_ns } else { shared_ns + HAND_OVER_NS };
         let staging_ns = self.prepared.ports.staged_bytes() as f64 / STAGED_BYTES_PER_NS;
         Duration::from_nanos((run_ns + staging_ns) as u64)
@@ -143,7 +180,7 @@ impl Route for CpuRoute {
 
     fn frame_bytes(&self) -> u64 {
         let Prepared { literals, scratch_bytes, workspace_bytes, ports, .. } = &*self.prepared;
-        let working_bytes = scratch_bytes + self.prepared.workers() * workspace_bytes;
+        let working_bytes = scratch_bytes + self.prepared.threads() * workspace_bytes;
         (literals.span().bytes() + working_bytes + ports.staged_bytes()) as u64
     }
 

@@ -1,16 +1,17 @@
 //! What an executable is given while it runs.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use rayon::prelude::*;
 use wavegate_compiler::schedule::{Base, Place};
 use wavegate_protocol::{DeviceTime, KernelTime};
 use wavegate_wave::limits;
 
 use crate::span::Span;
+use crate::team::Team;
 
 /// The run was asked to end early.
 #[derive(Debug)]
@@ -21,6 +22,8 @@ pub type Outcome<T = ()> = Result<T, Stopped>;
 /// The time that is worth a task of its own, and about as many elements for scalar code.
 pub const TASK_NS: f64 = 25_000.0;
 pub const TASK_ELEMENTS: usize = 1 << 15;
+/// Tasks get this short where workers would otherwise have none.
+pub const LEAST_TASK_NS: f64 = 2_000.0;
 
 pub struct Run<'a> {
     pub operands: &'a [Span],
@@ -28,9 +31,11 @@ pub struct Run<'a> {
     pub literals: Span,
     pub scratch: Span,
     pub stop: &'a AtomicBool,
-    /// An equal part for each worker.
+    /// An equal part for each of the team's threads.
     pub workspaces: Span,
-    /// If there are several, they are a lane's threads, and this is one of them.
+    /// There is none unless this is one of a lane's threads.
+    pub team: Option<&'a Arc<Team>>,
+    /// How many of them the run is worth.
     pub workers: usize,
     pub profile: Option<Mutex<Vec<KernelTime>>>,
 }
@@ -53,8 +58,8 @@ impl Run<'_> {
     /// It is taken once in a task, which starts no other while it has it.
     #[expect(clippy::mut_from_ref, reason = "no other thread has this part")]
     pub unsafe fn workspace(&self) -> &mut [u8] {
-        let worker = rayon::current_thread_index().unwrap_or(0) % self.workers;
-        let bytes = self.workspaces.bytes() / self.workers;
+        let (worker, threads) = self.team.map_or((0, 1), |team| (team.seat(), team.threads()));
+        let bytes = self.workspaces.bytes() / threads;
         // SAFETY: each of a lane's threads has its own index.
         unsafe { self.workspaces.write(worker * bytes..(worker + 1) * bytes) }
     }
@@ -67,11 +72,36 @@ impl Run<'_> {
     /// Runs tasks in any order, perhaps at once.
     pub fn each(&self, tasks: usize, task: &(dyn Fn(usize) -> Outcome + Sync)) -> Outcome {
         let checked = |index| self.check().and_then(|()| task(index));
-        if self.workers > 1 && tasks > 1 {
-            (0..tasks).into_par_iter().with_max_len(1).try_for_each(checked)
-        } else {
-            (0..tasks).try_for_each(checked)
+        match self.team.filter(|_| tasks.min(self.workers) > 1) {
+            Some(team) => {
+                team.each(tasks, self.workers, &checked);
+                self.check()
+            }
+            None => (0..tasks).try_for_each(checked),
         }
+    }
+
+    /// Runs two tasks, perhaps at once, which may themselves call this.
+    pub fn both(
+        &self,
+        first: impl FnOnce() -> Outcome + Send,
+        second: impl FnOnce() -> Outcome + Send,
+    ) -> Outcome {
+        let (first, second) =
+            if self.team.is_some() { rayon::join(first, second) } else { (first(), second()) };
+        first.and(second)
+    }
+
+    /// How many of `count` equal items make a task, if one core takes `cost_ns` for them all.
+    pub fn grain(&self, count: usize, cost_ns: f64) -> usize {
+        let tasks = match self.workers {
+            1 => (cost_ns / TASK_NS) as usize,
+            workers => {
+                let enough = ((cost_ns / TASK_NS) as usize).max(2 * workers);
+                enough.min((cost_ns / LEAST_TASK_NS) as usize)
+            }
+        };
+        count.div_ceil(tasks.max(1))
     }
 
     /// Cuts `0..count` into pieces of `size`, and makes each a task.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use wavegate_conformance::workloads::{matmul, price, score, search, solve};
+use wavegate_conformance::workloads::{declared, matmul, price, score, search, solve};
 use wavegate_conformance::{Bound, Case, devices, name};
 use wavegate_device::{Device, Route};
 use wavegate_wave::Dtype::{F16, F32};
@@ -12,13 +12,16 @@ use wavegate_wave::{HostTensor, TensorType};
 /// Each route is run this often, or until `TIME` has passed.
 const RUNS: usize = 2000;
 const TIME: Duration = Duration::from_millis(150);
+/// A kernel's time is its least in so many runs.
+const PROFILES: usize = 8;
 /// The elements of each output that are held against the first route's.
 const COMPARED_ELEMENTS: usize = 1 << 14;
 
 /// Times waves on each route of each device. WAVEGATE_TEST_DEVICES=cuda,opencl chooses devices.
 #[derive(Parser)]
 struct Arguments {
-    /// score:ROWS, search:QUERIES:ROWS, price:OPTIONS, solve:EXTENT, f16:M:N:K or f32:M:N:K.
+    /// score:ROWS, search:QUERIES:ROWS, price:OPTIONS, solve:EXTENT, f16:M:N:K, f32:M:N:K, or a
+    /// FILE.json with a wave whose inputs have fixed shapes.
     #[arg(default_values = [
         "score:1", "score:64", "search:1:1000000", "search:64:1000000", "price:67108864",
         "solve:1024", "f16:4096:4096:4096", "f32:4096:4096:4096",
@@ -38,7 +41,10 @@ fn main() -> Result<(), String> {
     let devices: Vec<_> = devices().collect();
     println!("devices opened in {:.2?}", started.elapsed());
     for wave in &arguments.waves {
-        let case = workload(wave).ok_or_else(|| format!("{wave} is not a wave: see --help"))?;
+        let case = match workload(wave) {
+            Some(case) => case,
+            None => from_file(wave).map_err(|error| format!("{wave}: {error}: see --help"))?,
+        };
         let mut reference = None;
         for &device in &devices {
             println!("{wave} on {}", device.info().id);
@@ -46,6 +52,10 @@ fn main() -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+fn from_file(path: &str) -> Result<Case, Box<dyn std::error::Error>> {
+    Ok(declared(serde_json::from_slice(&std::fs::read(path)?)?)?)
 }
 
 fn workload(text: &str) -> Option<Case> {
@@ -120,13 +130,11 @@ fn time_route(
     }
     println!();
     if kernels {
-        bound.run(&mut *frame, true);
-        for kernel in bound.run(&mut *frame, true).kernels {
-            println!(
-                "      {:32} {:>9.1?}",
-                kernel.kernel,
-                Duration::from_nanos(kernel.device_ns.ns)
-            );
+        let profiles = [(); PROFILES].map(|()| bound.run(&mut *frame, true).kernels);
+        for (at, kernel) in profiles[0].iter().enumerate() {
+            let times = profiles.iter().filter_map(|kernels| kernels.get(at));
+            let least = times.map(|time| time.device_ns.ns).min().unwrap_or_default();
+            println!("      {:32} {:>9.1?}", kernel.kernel, Duration::from_nanos(least));
         }
     }
     Ok(bound.outputs(&*frame).iter().map(start).collect())

@@ -1,6 +1,5 @@
 //! Stable sorts, and the first part of one.
 
-use parking_lot::Mutex;
 use wavegate_compiler::plan::Lines;
 use wavegate_wave::Dtype;
 use wavegate_wave::arithmetic::Number;
@@ -173,9 +172,5 @@ fn quicksort(run: &Run, entries: &mut [Entry], keep: usize) -> Outcome {
         }
     }
     let (low, high) = entries.split_at_mut(less);
-    let halves = [Mutex::new((low, keep)), Mutex::new((high, keep.saturating_sub(less)))];
-    run.each(2, &|half| {
-        let (entries, keep) = &mut *halves[half].lock();
-        quicksort(run, entries, *keep)
-    })
+    run.both(|| quicksort(run, low, keep), || quicksort(run, high, keep.saturating_sub(less)))
 }

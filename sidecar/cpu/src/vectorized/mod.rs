@@ -1,6 +1,7 @@
 //! `vectorized-native-cpu` and `cpu-library`: a fused plan's steps on all cores, with the widest
 //! SIMD that the CPU has. The two differ in who multiplies matrices.
 
+mod absorb;
 mod kernel;
 mod nest;
 mod product;
@@ -25,15 +26,15 @@ use crate::lines::sort::{Order, Sort};
 use crate::lines::top::Top;
 use crate::lines::{scan, scatter};
 use crate::native::Kernels;
-use crate::route::{Cost, Draft, Executable};
-use crate::run::{Outcome, Run, TASK_NS};
+use crate::route::{Cost, Crew, Draft, Executable};
+use crate::run::{LEAST_TASK_NS, Outcome, Run, TASK_NS};
 use crate::span::Span;
 
 pub fn draft(
     plan: &Plan,
     products: Products,
     kernels: &Arc<Kernels>,
-    cores: usize,
+    crew: Crew,
 ) -> Result<Draft, String> {
     let mut layout = Layout::default();
     for Buffer { role, dtype, elements } in &plan.buffers {
@@ -50,12 +51,13 @@ pub fn draft(
         reads: plan.reads(),
         products,
         kernels,
-        cores,
+        cores: crew.cores,
         layout,
         cost: Cost::default(),
         compiled: Vec::new(),
     };
-    let steps = drafter.steps(&plan.steps)?;
+    let mut steps = drafter.steps(&plan.steps)?;
+    drafter.share(&mut steps, crew.workers(drafter.cost));
     let laid = drafter.layout.finish();
     let executable = Box::new(Vectorized {
         steps,
@@ -146,12 +148,25 @@ impl Drafter<'_> {
                 (plan::Step::MatMul(matmul), [plan::Step::Sort(sort), rest @ ..])
                     if self.only_feeds(&matmul.epilogue, sort) =>
                 {
-                    let mut product =
-                        Product::of_matrices(matmul, self.buffers, self.products, self.cores);
+                    let mut product = Product::of_matrices(matmul, self.buffers, self.products);
                     product.divert();
                     let (order, results) = (self.order(sort), [sort.values, sort.origins]);
                     let step = Step::Best { product: product.into(), order, results };
                     steps.push(self.account(step, first.reads().into_iter().chain(results)));
+                    planned = rest;
+                }
+                (plan::Step::Conv(conv), [map @ plan::Step::Nest(nest), rest @ ..])
+                    if let Some((epilogue, others)) =
+                        absorb::map_after(conv, nest, self.buffers, &self.reads) =>
+                {
+                    let product =
+                        Product::of_patches(conv, Some(epilogue), self.buffers, self.products);
+                    let used = [first.reads(), map.reads(), map.writes()].concat();
+                    let used = used.into_iter().filter(|&buffer| buffer != conv.output.0);
+                    steps.push(self.account(Step::Product(product.into()), used));
+                    for region in others.into_iter().map(plan::Step::Nest) {
+                        steps.push(self.step(&region, &region)?);
+                    }
                     planned = rest;
                 }
                 _ => steps.push(self.step(first, first)?),
@@ -165,7 +180,7 @@ impl Drafter<'_> {
         let [plan::Store { to, .. }] = &epilogue.stores[..] else { return false };
         let axes = epilogue.rows.iter().copied().zip(to.index.strides.iter().copied());
         to.buffer == sort.source
-            && Walk::new(to.index.offset, axes).dense(&(0..epilogue.row_count())) == Some(0)
+            && Walk::new(to.index.offset, axes).dense((0..epilogue.row_count()).into()) == Some(0)
             && self.reads[sort.source.0] == 1
             && matches!(self.buffers[sort.source.0].role, Role::Temporary)
             && self.order(sort).is_selection()
@@ -182,7 +197,7 @@ impl Drafter<'_> {
             plan::Step::Nest(nest) if let Some(window) = Window::new(nest) => {
                 Step::Window(window.into())
             }
-            plan::Step::Nest(nest) if let Some(turn) = Product::of_transpose(nest, self.cores) => {
+            plan::Step::Nest(nest) if let Some(turn) = Product::of_transpose(nest) => {
                 Step::Product(turn.into())
             }
             plan::Step::Nest(nest) => {
@@ -190,12 +205,12 @@ impl Drafter<'_> {
                 let parts = *extra.insert(BufferId(self.layout.temporary(nest.parts_bytes())));
                 Step::Nest { nest, parts }
             }
-            plan::Step::MatMul(matmul) => Step::Product(
-                Product::of_matrices(matmul, self.buffers, self.products, self.cores).into(),
-            ),
-            plan::Step::Conv(conv) => Step::Product(
-                Product::of_patches(conv, self.buffers, self.products, self.cores).into(),
-            ),
+            plan::Step::MatMul(matmul) => {
+                Step::Product(Product::of_matrices(matmul, self.buffers, self.products).into())
+            }
+            plan::Step::Conv(conv) => {
+                Step::Product(Product::of_patches(conv, None, self.buffers, self.products).into())
+            }
             plan::Step::Scan(scan) => Step::Scan(scan.clone()),
             plan::Step::Scatter(scatter) => Step::Scatter(scatter.clone()),
             plan::Step::Sort(sort) => {
@@ -224,22 +239,33 @@ impl Drafter<'_> {
     /// Counts the memory and the time that a step needs.
     fn account(&mut self, step: Step, used: impl Iterator<Item = BufferId>) -> Step {
         self.layout.placer.step(used.map(|buffer| buffer.0));
-        self.layout.workspace(step.workspace_bytes());
         let (cost_ns, tasks) = self.cost(&step);
-        self.cost.add(cost_ns, tasks.min(self.cores));
+        self.cost.add(cost_ns, tasks.min(self.cores).min((cost_ns / LEAST_TASK_NS) as usize));
         step
+    }
+
+    /// Fits the steps to the workers that their whole cost has earned.
+    fn share(&mut self, steps: &mut [Step], workers: usize) {
+        for step in steps {
+            match step {
+                Step::Product(product) | Step::Best { product, .. } => product.share(workers),
+                Step::Repeat { body, .. } => self.share(body, workers),
+                _ => {}
+            }
+            self.layout.workspace(step.workspace_bytes());
+        }
     }
 
     /// The time on one core, and how many can share it.
     fn cost(&self, step: &Step) -> (f64, usize) {
         let elements = |buffer: BufferId| self.buffers[buffer.0].elements as f64;
         match step {
-            Step::Nest { nest, .. } => (nest.cost_ns, nest.tasks()),
-            Step::Window(window) => (window.cost_ns, window.tasks()),
+            Step::Nest { nest, .. } => (nest.cost_ns, nest.pieces()),
+            Step::Window(window) => (window.cost_ns, window.pieces()),
             Step::Best { product, order, .. } => {
-                (product.cost_ns + order.cost_ns(), product.tasks())
+                (product.cost_ns + order.cost_ns(), product.pieces())
             }
-            Step::Product(product) => (product.cost_ns, product.tasks()),
+            Step::Product(product) => (product.cost_ns, product.pieces()),
             Step::Scan(scan) => (scan::ELEMENT_NS * elements(scan.source), 1),
             Step::Sort { order, .. } => (order.cost_ns(), (order.cost_ns() / TASK_NS) as usize),
             Step::Scatter(scatter) => (scatter::UPDATE_NS * elements(scatter.updates), 1),

@@ -13,7 +13,7 @@ use super::Buffers;
 use super::nest::{TiledNest, Walk};
 use super::strided::{every, overlapping};
 use crate::loops::widest;
-use crate::run::{Outcome, TASK_NS, cut, split};
+use crate::run::{Outcome, cut, split};
 use crate::span::Span;
 use crate::workspace::{carve, room};
 
@@ -98,13 +98,9 @@ impl Window {
         if self.line < ROWS { ROWS - ROWS % self.line } else { ROWS }
     }
 
-    fn rows_in_task(&self) -> usize {
-        let rows = (self.rows as f64 * TASK_NS / self.cost_ns).ceil() as usize;
-        rows.next_multiple_of(self.rows_together())
-    }
-
-    pub fn tasks(&self) -> usize {
-        self.rows.div_ceil(self.rows_in_task())
+    /// The most workers that can share it.
+    pub fn pieces(&self) -> usize {
+        self.rows.div_ceil(self.rows_together())
     }
 
     pub fn workspace_bytes(&self) -> usize {
@@ -112,7 +108,8 @@ impl Window {
     }
 
     pub(super) fn run(&self, buffers: Buffers) -> Outcome {
-        buffers.run.pieces(self.rows, self.rows_in_task(), &|rows| {
+        let rows_in_task = buffers.run.grain(self.pieces(), self.cost_ns) * self.rows_together();
+        buffers.run.pieces(self.rows, rows_in_task, &|rows| {
             // SAFETY: this task starts no other.
             let mut memory = unsafe { buffers.run.workspace() };
             let (totals, wide) = (carve(&mut memory, ROWS), carve(&mut memory, STRIDE * ROWS));
@@ -130,7 +127,7 @@ impl Window {
                         wide,
                     );
                 }
-                epilogue(rows, Span::of(totals));
+                epilogue(rows.into(), Span::of(totals));
             }
             Ok(())
         })

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use wavegate_wave::arithmetic::Number;
 
 use super::code::{Action, Code, Each, Instruction, Register};
-use super::{Walk, moves};
+use super::{Points, Walk, moves};
 use crate::loops::{prefetch, widest};
 use crate::span::{Span, with_width};
 use crate::vectorized::Buffers;
@@ -20,8 +20,8 @@ pub fn register_bytes(points: usize) -> usize {
 /// Some rows, and some of their points. Points are numbered in the order of the nest's walks.
 #[derive(Clone, Default)]
 pub struct Tile {
-    pub rows: Range<usize>,
-    pub points: Range<usize>,
+    pub rows: Points,
+    pub points: Points,
     /// In an epilogue, the product from the first point on.
     pub product: Span,
 }
@@ -40,7 +40,7 @@ impl<'a> Machine<'a> {
         let (memory, register_bytes) = (Span::of(memory), register_bytes(points));
         let registers = SmallVec::from_elem(Span::default(), code.registers);
         let mut machine = Self { buffers, memory, register_bytes, registers };
-        machine.run(&code.constants, &Tile { points: 0..points, ..Tile::default() });
+        machine.run(&code.constants, &Tile { points: (0..points).into(), ..Tile::default() });
         machine
     }
 
@@ -53,9 +53,9 @@ impl<'a> Machine<'a> {
         for instruction in instructions {
             let own =
                 self.memory.skip(instruction.to * self.register_bytes).take(self.register_bytes);
-            let range = if instruction.each == Each::Row { &tile.rows } else { &tile.points };
+            let points = if instruction.each == Each::Row { tile.rows } else { tile.points };
             let dense = |buffer, walk: &Walk| {
-                Some(self.buffers.span(buffer).skip(walk.dense(range)? * instruction.width))
+                Some(self.buffers.span(buffer).skip(walk.dense(points)? * instruction.width))
             };
             let mut args = [own; 3];
             args.iter_mut()
@@ -66,7 +66,7 @@ impl<'a> Machine<'a> {
                 Action::Load { buffer, walk, copy: false }
                     if let Some(span) = dense(*buffer, walk) =>
                 {
-                    upcoming.follow(span, range.len() * instruction.width);
+                    upcoming.follow(span, points.count() * instruction.width);
                     span
                 }
                 Action::Map(map, into) => {
@@ -76,7 +76,7 @@ impl<'a> Machine<'a> {
                         .unwrap_or(own);
                     // SAFETY: the result goes to this worker's register or this tile's part of a
                     // buffer, and is no argument. Nothing writes an argument meanwhile.
-                    unsafe { map.call(to, args, range.len()) };
+                    unsafe { map.call(to, args, points.count()) };
                     upcoming.fetch();
                     to
                 }
@@ -86,19 +86,14 @@ impl<'a> Machine<'a> {
                     own
                 }
                 Action::Fold(fold) => {
-                    let rows = tile.rows.len();
+                    let rows = tile.rows.count();
                     // SAFETY: as above, since totals are always in a register's own memory.
-                    unsafe { fold.call(args[0], args[1], rows, range.len() / rows) };
+                    unsafe { fold.call(args[0], args[1], rows, points.count() / rows) };
                     own
                 }
                 action => {
-                    let moving = Move {
-                        action,
-                        own,
-                        from: args[0],
-                        range: range.clone(),
-                        rows: tile.rows.len(),
-                    };
+                    let moving =
+                        Move { action, own, from: args[0], points, rows: tile.rows.count() };
                     with_width!(instruction.width, Bits => self.transfer::<Bits>(moving));
                     own
                 }
@@ -106,8 +101,8 @@ impl<'a> Machine<'a> {
         }
     }
 
-    fn transfer<B: Number>(&self, Move { action, own, from, range, rows }: Move) {
-        let all = 0..range.len();
+    fn transfer<B: Number>(&self, Move { action, own, from, points, rows }: Move) {
+        let all = 0..points.count();
         widest(
             #[inline(always)]
             // SAFETY: `own` is this worker's and differs from `from`. The plan lets no two stores
@@ -115,14 +110,18 @@ impl<'a> Machine<'a> {
             || unsafe {
                 match action {
                     Action::Fill(bits) => own.write(all).fill(B::from_word(*bits)),
-                    Action::Positions(walk) => moves::positions(walk, range, own.write(all)),
-                    Action::Load { buffer, walk, .. } => {
-                        moves::load::<B>(self.buffers.span(*buffer), walk, range, 0, own.write(all))
-                    }
+                    Action::Positions(walk) => moves::positions(walk, points, own.write(all)),
+                    Action::Load { buffer, walk, .. } => moves::load::<B>(
+                        self.buffers.span(*buffer),
+                        walk,
+                        points,
+                        0,
+                        own.write(all),
+                    ),
                     Action::LoadRows(buffer, walk) => moves::load_rows::<B>(
                         self.buffers.span(*buffer),
                         walk,
-                        range.start,
+                        points.first(),
                         from.read(0..rows),
                         own.write(all),
                     ),
@@ -133,7 +132,7 @@ impl<'a> Machine<'a> {
                     ),
                     Action::Spread => moves::spread::<B>(from.read(0..rows), own.write(all)),
                     Action::Store(buffer, walk) => {
-                        moves::store::<B>(self.buffers.span(*buffer), walk, range, from.read(all))
+                        moves::store::<B>(self.buffers.span(*buffer), walk, points, from.read(all))
                     }
                     Action::Product | Action::Map(..) | Action::Fold(_) => {
                         unreachable!("it moves nothing")
@@ -167,6 +166,6 @@ struct Move<'a> {
     action: &'a Action,
     own: Span,
     from: Span,
-    range: Range<usize>,
+    points: Points,
     rows: usize,
 }

@@ -14,7 +14,7 @@ use wavegate_compiler::plan::{Index, Nest};
 
 use self::code::{Action, Code, Instruction, Pass};
 use self::machine::{Machine, Tile};
-pub use self::walk::Walk;
+pub use self::walk::{Points, Walk};
 use super::Buffers;
 use crate::lines::top::Top;
 use crate::run::{Outcome, TASK_NS, piece, split};
@@ -123,18 +123,14 @@ impl TiledNest {
         if self.code.totals.is_empty() { "map" } else { "reduce" }
     }
 
-    /// How many tasks the nest is cut into, at most.
-    pub fn tasks(&self) -> usize {
-        self.groups().div_ceil(self.groups_in_task()) * self.parts()
+    /// The most workers that can share it.
+    pub fn pieces(&self) -> usize {
+        self.groups() * self.parts()
     }
 
     /// A group is the rows of one tile.
     fn groups(&self) -> usize {
         self.rows.div_ceil(self.tiling.rows)
-    }
-
-    fn groups_in_task(&self) -> usize {
-        (self.groups() as f64 * TASK_NS / self.cost_ns).ceil() as usize
     }
 
     /// It depends on the nest alone, so that sums round the same however many cores there are.
@@ -151,11 +147,7 @@ impl TiledNest {
 
     /// The room for the totals of all the parts of rows.
     pub fn parts_bytes(&self) -> usize {
-        if self.parts() > 1 { self.tasks_in_parts() * self.part_bytes() } else { 0 }
-    }
-
-    fn tasks_in_parts(&self) -> usize {
-        self.groups() * self.parts()
+        if self.parts() > 1 { self.pieces() * self.part_bytes() } else { 0 }
     }
 
     fn part_bytes(&self) -> usize {
@@ -173,14 +165,15 @@ impl TiledNest {
         if self.parts() > 1 {
             return self.run_in_parts(buffers, parts);
         }
-        buffers.run.pieces(self.rows, self.groups_in_task() * self.tiling.rows, &|rows| {
+        let rows_in_task = buffers.run.grain(self.groups(), self.cost_ns) * self.tiling.rows;
+        buffers.run.pieces(self.rows, rows_in_task, &|rows| {
             // SAFETY: this task starts no other.
             let mut machine = unsafe { self.machine(buffers) };
             for rows in split(rows, self.tiling.rows) {
                 for pass in &self.code.passes {
                     self.pass(buffers, &mut machine, pass, &rows, 0..self.columns)?;
                 }
-                machine.run(&self.code.after, &Tile { rows, ..Tile::default() });
+                machine.run(&self.code.after, &Tile { rows: rows.into(), ..Tile::default() });
             }
             Ok(())
         })
@@ -194,7 +187,7 @@ impl TiledNest {
         rows: &Range<usize>,
         columns: Range<usize>,
     ) -> Outcome {
-        let mut tile = Tile { rows: rows.clone(), ..Tile::default() };
+        let mut tile = Tile { rows: rows.clone().into(), ..Tile::default() };
         machine.run(&pass.before, &tile);
         for columns in split(columns, self.tiling.columns) {
             buffers.run.check()?;
@@ -202,7 +195,7 @@ impl TiledNest {
                 1 => columns.start * self.rows + rows.start,
                 _ => rows.start * self.columns + columns.start,
             };
-            tile.points = first..first + rows.len() * columns.len();
+            tile.points = (first..first + rows.len() * columns.len()).into();
             machine.run(&pass.tile, &tile);
         }
         Ok(())
@@ -222,7 +215,7 @@ impl TiledNest {
                 .enumerate()
                 .map(move |(at, total)| (total, part.skip(at * pitch)))
         };
-        buffers.run.each(self.tasks_in_parts(), &|task| {
+        buffers.run.each(self.pieces(), &|task| {
             // SAFETY: this task starts no other.
             let (mut machine, rows) = (unsafe { self.machine(buffers) }, group_rows(task / parts));
             let columns = piece(self.columns, part_columns, task % parts);
@@ -237,12 +230,12 @@ impl TiledNest {
         // SAFETY: the tasks have ended.
         let mut machine = unsafe { self.machine(buffers) };
         for group in 0..self.groups() {
-            let tile = Tile { rows: group_rows(group), ..Tile::default() };
+            let tile = Tile { rows: group_rows(group).into(), ..Tile::default() };
             machine.run(&pass.before, &tile);
             for (total, saved) in (group * parts..(group + 1) * parts).flat_map(saved) {
                 // SAFETY: the register is this worker's, and the tasks have ended.
                 unsafe {
-                    total.merge.call(machine.register(total.register), saved, tile.rows.len(), 1)
+                    total.merge.call(machine.register(total.register), saved, tile.rows.count(), 1)
                 };
             }
             machine.run(&self.code.after, &tile);
@@ -266,17 +259,21 @@ impl TiledNest {
         memory: &'a mut [u8],
         width: usize,
         top: Option<&'a Top>,
-    ) -> impl FnMut(Range<usize>, Span) {
+    ) -> impl FnMut(Points, Span) {
         let mut machine = Machine::new(buffers, memory, &self.code, self.tiling.points());
         let (code, store) =
             self.code.after.split_at(self.code.after.len() - usize::from(top.is_some()));
-        move |points: Range<usize>, product: Span| {
-            for rows in split(points.clone(), self.tiling.rows) {
-                let product = product.skip((rows.start - points.start) * width);
-                machine.run(code, &Tile { rows: rows.clone(), points: 0..0, product });
-                if let Some(top) = top {
+        move |points: Points, mut product: Span| {
+            for rows in points.tiles(self.tiling.rows) {
+                machine.run(code, &Tile { rows, product, ..Tile::default() });
+                product = product.skip(rows.count() * width);
+                let Some(top) = top else { continue };
+                let mut values = machine.register(store[0].args[0]);
+                for line in rows.each_line() {
+                    let bytes = line.len() * store[0].width;
                     // SAFETY: a register is this worker's, or lies in a buffer that is only read.
-                    unsafe { top.offer(rows, machine.register(store[0].args[0])) };
+                    unsafe { top.offer(line, values) };
+                    values = values.skip(bytes);
                 }
             }
         }

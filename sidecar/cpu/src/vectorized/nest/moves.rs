@@ -1,10 +1,8 @@
 //! Moves elements between buffers and tiles. Callers inline these where SIMD is enabled.
 
-use std::ops::Range;
-
 use wavegate_wave::arithmetic::Number;
 
-use super::walk::Walk;
+use super::walk::{Points, Walk};
 use crate::span::Span;
 use crate::vectorized::strided::every;
 
@@ -14,7 +12,7 @@ use crate::vectorized::strided::every;
 pub unsafe fn load<B: Number>(
     buffer: Span,
     walk: &Walk,
-    points: Range<usize>,
+    points: Points,
     shift: i64,
     tile: &mut [B],
 ) {
@@ -59,7 +57,7 @@ pub unsafe fn load_rows<B: Number>(
         tile.chunks_exact_mut(columns).zip(shifts).zip((first..).step_by(columns))
     {
         // SAFETY: the caller rules out writers.
-        unsafe { load(buffer, walk, first..first + columns, shift, row) };
+        unsafe { load(buffer, walk, (first..first + columns).into(), shift, row) };
     }
 }
 
@@ -74,7 +72,7 @@ unsafe fn load_strided<B: Number>(first: *mut B, stride: i64, to: &mut [B]) {
 /// # Safety
 /// Nothing else uses the elements at these points.
 #[inline(always)]
-pub unsafe fn store<B: Number>(buffer: Span, walk: &Walk, points: Range<usize>, tile: &[B]) {
+pub unsafe fn store<B: Number>(buffer: Span, walk: &Walk, points: Points, tile: &[B]) {
     let stride = walk.stride();
     walk.runs(points, |run, start| {
         let from = &tile[run];
@@ -104,7 +102,7 @@ pub unsafe fn gather<B: Number>(buffer: Span, positions: &[usize], tile: &mut [B
 }
 
 #[inline(always)]
-pub fn positions(walk: &Walk, points: Range<usize>, tile: &mut [i64]) {
+pub fn positions(walk: &Walk, points: Points, tile: &mut [i64]) {
     let stride = walk.stride();
     walk.runs(
         points,

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use crate::run::split;
+
 /// Starting a run, and moving an element of one that is neither dense nor constant.
 const RUN_NS: f64 = 4.0;
 const STRIDED_NS: f64 = 0.5;
@@ -13,6 +15,59 @@ const DENSE_NS: f64 = 0.08;
 struct Axis {
     extent: usize,
     stride: i64,
+}
+
+/// Lines of neighbouring points, each `pitch` after the last.
+#[derive(Clone, Copy, Default)]
+pub struct Points {
+    first: usize,
+    length: usize,
+    lines: usize,
+    pitch: usize,
+}
+
+impl From<Range<usize>> for Points {
+    fn from(range: Range<usize>) -> Self {
+        Self { first: range.start, length: range.len(), lines: 1, pitch: 0 }
+    }
+}
+
+impl Points {
+    pub fn lines(first: usize, length: usize, lines: usize, pitch: usize) -> Self {
+        if length == pitch {
+            (first..first + lines * length).into()
+        } else {
+            Self { first, length, lines, pitch }
+        }
+    }
+
+    pub fn first(self) -> usize {
+        self.first
+    }
+
+    pub fn count(self) -> usize {
+        self.lines * self.length
+    }
+
+    pub fn each_line(self) -> impl Iterator<Item = Range<usize>> {
+        let starts = (0..self.lines).map(move |line| self.first + line * self.pitch);
+        starts.map(move |start| start..start + self.length)
+    }
+
+    /// Cuts them into tiles of so many at most. Short lines go together, though they must then be
+    /// copied, to share the cost of each instruction.
+    pub fn tiles(self, most: usize) -> impl Iterator<Item = Self> {
+        let together = if 3 * self.length <= most { most / self.length } else { 1 };
+        split(0..self.lines, together).flat_map(move |lines| {
+            let first = self.first + lines.start * self.pitch;
+            split(first..first + self.length, most).map(move |line| Self {
+                first: line.start,
+                length: line.len(),
+                lines: lines.len(),
+                pitch: self.pitch,
+            })
+        })
+    }
 }
 
 #[derive(Clone)]
@@ -41,6 +96,10 @@ impl Walk {
         self.inner.stride
     }
 
+    pub fn is_constant(&self) -> bool {
+        self.outer.is_empty() && (self.inner.stride == 0 || self.inner.extent == 1)
+    }
+
     /// A guess at the time to move one element.
     pub fn cost_ns(&self) -> f64 {
         let each = if matches!(self.stride(), 0 | 1) { DENSE_NS } else { STRIDED_NS };
@@ -61,17 +120,55 @@ impl Walk {
 
     /// Where these points lie, if they lie one after another.
     #[inline]
-    pub fn dense(&self, points: &Range<usize>) -> Option<usize> {
+    pub fn dense(&self, points: Points) -> Option<usize> {
         let in_one_run = || {
             self.outer.is_empty()
-                || points.start % self.inner.extent + points.len() <= self.inner.extent
+                || points.first % self.inner.extent + points.length <= self.inner.extent
         };
-        (self.stride() == 1 && in_one_run()).then(|| self.position(points.start) as usize)
+        let is_dense = self.stride() == 1 && points.lines == 1 && in_one_run();
+        is_dense.then(|| self.position(points.first) as usize)
+    }
+
+    /// How far apart the lines lie, if each is one run and they are evenly spaced.
+    #[inline]
+    fn line_stride(&self, points: Points) -> Option<i64> {
+        let (mut first, mut pitch, mut reach) = (points.first, points.pitch, points.length - 1);
+        for &Axis { extent, stride } in std::iter::once(&self.inner).chain(&self.outer) {
+            let room = (extent - first % extent).checked_sub(reach + 1)?;
+            if pitch % extent != 0 {
+                return (pitch * (points.lines - 1) <= room).then_some(pitch as i64 * stride);
+            }
+            (first, pitch, reach) = (first / extent, pitch / extent, 0);
+        }
+        None
     }
 
     /// Calls `visit` with each run: its points, counted from the first, and its first position.
     #[inline(always)]
-    pub fn runs(&self, points: Range<usize>, mut visit: impl FnMut(Range<usize>, i64)) {
+    pub fn runs(&self, points: Points, mut visit: impl FnMut(Range<usize>, i64)) {
+        if points.lines > 1
+            && let Some(line_stride) = self.line_stride(points)
+        {
+            let start = self.position(points.first);
+            for line in 0..points.lines {
+                let done = line * points.length;
+                visit(done..done + points.length, start + line as i64 * line_stride);
+            }
+            return;
+        }
+        for (line, along) in points.each_line().enumerate() {
+            self.runs_along(along, line * points.length, &mut visit);
+        }
+    }
+
+    /// `before` is the count of the points that came earlier.
+    #[inline(always)]
+    fn runs_along(
+        &self,
+        points: Range<usize>,
+        before: usize,
+        visit: &mut impl FnMut(Range<usize>, i64),
+    ) {
         let Axis { extent, stride } = self.inner;
         let (mut skipped, mut rest) = (points.start % extent, points.start / extent);
         let mut start = self.offset;
@@ -84,7 +181,7 @@ impl Walk {
         let mut done = 0;
         while done < points.len() {
             let end = points.len().min(done + extent - skipped);
-            visit(done..end, start + skipped as i64 * stride);
+            visit(before + done..before + end, start + skipped as i64 * stride);
             (done, skipped) = (end, 0);
             for (coordinate, axis) in coordinates.iter_mut().zip(&self.outer) {
                 *coordinate += 1;

@@ -209,6 +209,7 @@ mod tests {
             scratch: none,
             stop,
             workspaces: none,
+            team: None,
             workers: 1,
             profile: None,
         };

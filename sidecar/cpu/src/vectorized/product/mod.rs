@@ -1,6 +1,7 @@
 //! Matrix products and convolutions. The result is cut into blocks; a worker sums one in its own
 //! memory, and runs the epilogue on it while it is still in the cache.
 
+mod blocks;
 mod dots;
 mod library;
 mod method;
@@ -18,24 +19,21 @@ use wavegate_compiler::plan::{
 };
 use wavegate_wave::{Dtype, Shape};
 
+use self::blocks::{Blocking, Load};
 use self::method::{DenseLines, Method, Multiply};
 use self::operand::{Area, Matrix, Operand};
 use self::patches::Patches;
 use super::Buffers;
-use super::nest::{TiledNest, Walk};
+use super::nest::{Points, TiledNest, Walk};
 use crate::lines::top::Top;
-use crate::run::{Outcome, Run, TASK_NS, piece};
+use crate::run::{LEAST_TASK_NS, Outcome, Run, piece};
 use crate::span::Span;
 use crate::workspace::{carve, room};
 
-/// The most columns that are packed together. A block's columns are a multiple of it.
+/// The most columns that are packed together.
 const PANEL: usize = 64;
-/// The bounds of a block, whose sums should stay in the second cache.
+/// The most rows in a block.
 const BLOCK_ROWS: usize = 384;
-const BLOCK_COLUMNS: usize = 1024;
-const BLOCK_SUMS: usize = 96 << 10;
-/// Blocks are made smaller until each core has this many, so that none is left with the last one.
-const BLOCKS_PER_CORE: usize = 2;
 
 /// Who multiplies floats.
 #[derive(Clone, Copy)]
@@ -111,34 +109,22 @@ pub struct Product {
     method: Method,
     multiply: Multiply,
     epilogue: TiledNest,
-    /// The rows and columns of a block.
-    block: [usize; 2],
-    /// The most images in a block.
-    stack: usize,
+    blocking: Blocking,
     /// A guess at the time on one core.
     pub cost_ns: f64,
 }
 
 impl Product {
-    pub fn of_matrices(
-        matmul: &MatMul,
-        buffers: &[Buffer],
-        products: Products,
-        cores: usize,
-    ) -> Self {
+    pub fn of_matrices(matmul: &MatMul, buffers: &[Buffer], products: Products) -> Self {
         let dtype = buffers[matmul.left.buffer.0].dtype;
-        Self::new(
-            matmul,
-            None,
-            dtype,
-            |extents, dense, _| Method::choose(products, dtype, extents, dense, None),
-            cores,
-        )
+        Self::new(matmul, None, dtype, |extents, dense, _| {
+            Method::choose(products, dtype, extents, dense, None)
+        })
     }
 
     /// A map that loads a matrix across its lines: that load is the product, turned in registers,
     /// and the rest is the epilogue.
-    pub fn of_transpose(nest: &Nest, cores: usize) -> Option<Self> {
+    pub fn of_transpose(nest: &Nest) -> Option<Self> {
         let (&[ref batch @ .., m, n], []) = (&nest.rows[..], &nest.columns[..]) else {
             return None;
         };
@@ -156,11 +142,17 @@ impl Product {
         let (mut epilogue, left, right) = (nest.clone(), load.clone(), load.clone());
         epilogue.terms[at].kind = TermKind::Product;
         let matmul = MatMul { batch: batch.into(), m, n, k: 1, left, right, epilogue };
-        Some(Self::new(&matmul, None, Dtype::F32, |_, _, _| Method::Turn, cores))
+        Some(Self::new(&matmul, None, Dtype::F32, |_, _, _| Method::Turn))
     }
 
-    /// For each image and group, the filters times the patches.
-    pub fn of_patches(conv: &Conv, buffers: &[Buffer], products: Products, cores: usize) -> Self {
+    /// For each image and group, the filters times the patches. An epilogue's points are the
+    /// output's, in order; without one, the sums are stored.
+    pub fn of_patches(
+        conv: &Conv,
+        epilogue: Option<Nest>,
+        buffers: &[Buffer],
+        products: Products,
+    ) -> Self {
         let (patches, dtype) = (Patches::new(conv), buffers[conv.input.0.0].dtype);
         let (images, groups, channels) = (conv.input.1[0], conv.window.groups, conv.weights.1[1]);
         let (m, n, k) = (
@@ -173,7 +165,7 @@ impl Product {
             Access { buffer, index: Index { strides, ..Index::default() } }
         };
         let group = channels * patches.channel;
-        let epilogue = Nest {
+        let epilogue = epilogue.unwrap_or_else(|| Nest {
             rows: smallvec![images, groups, m, n],
             columns: Shape::new(),
             terms: vec![Term { kind: TermKind::Product, dtype: dtype.widened() }],
@@ -181,7 +173,7 @@ impl Product {
                 to: access(conv.output.0, [groups * m * n, m * n, n, 1]),
                 value: TermId(0),
             }],
-        };
+        });
         let left = access(conv.weights.0, [0, m * k, k, 1]);
         let right = access(conv.input.0, [groups * group, group, patches.channel, 1]);
         let matmul = MatMul { batch: smallvec![images, groups], m, n, k, left, right, epilogue };
@@ -190,7 +182,6 @@ impl Product {
             Some(patches).filter(|patches| !patches.is_input()),
             dtype,
             |extents, dense, patches| Method::choose(products, dtype, extents, dense, patches),
-            cores,
         )
     }
 
@@ -199,7 +190,6 @@ impl Product {
         patches: Option<Patches>,
         dtype: Dtype,
         choose: impl FnOnce(Extents, DenseLines, Option<&Patches>) -> Method,
-        cores: usize,
     ) -> Self {
         let MatMul { ref batch, m, n, k, .. } = *matmul;
         let (extents, batches) = (Extents { m, n, k }, batch.iter().product::<usize>());
@@ -215,23 +205,6 @@ impl Product {
         let patching_ns = if packs_patches { 0.2 * n as f64 * k as f64 } else { 0.0 };
         let cost_ns = batches as f64 * (method.cost_ns(dtype, extents, dense) + patching_ns)
             + epilogue.cost_ns;
-        let worthwhile = if cores > 1 { (cost_ns / TASK_NS) as usize } else { 1 };
-        let (block, stack) = match (method, &patches) {
-            // Smaller blocks would each transform the weights again.
-            (Method::Winograd, Some(patches)) => {
-                let (wanted, groups) = (worthwhile.clamp(1, cores), batch[1]);
-                let stack = if groups == 1 {
-                    winograd::stack(patches, extents, batches, wanted)
-                } else {
-                    1
-                };
-                (winograd::block_extents(patches, extents, wanted.div_ceil(batches)), stack)
-            }
-            _ => {
-                let wanted = worthwhile.min(cores * BLOCKS_PER_CORE);
-                (block_extents(extents, wanted.div_ceil(batches)), 1)
-            }
-        };
         Self {
             dtype,
             batches,
@@ -242,10 +215,21 @@ impl Product {
             method,
             multiply: method.compile(dtype, method::arch()),
             epilogue,
-            block,
-            stack,
+            blocking: Blocking { rows: m, columns: n, stack: 1 },
             cost_ns,
         }
+    }
+
+    /// Cuts it into blocks, which it must be before it runs.
+    pub fn share(&mut self, workers: usize) {
+        let workers = workers.min((self.cost_ns / LEAST_TASK_NS) as usize).max(1);
+        let load = Load { extents: self.extents, batches: self.batches, workers };
+        self.blocking = match (self.method, &self.patches) {
+            (Method::Winograd, Some(patches)) => {
+                winograd::blocking(patches, load, self.left.firsts.is_constant())
+            }
+            (_, patches) => load.blocking(patches.is_some()),
+        };
     }
 
     pub fn label(&self) -> &'static str {
@@ -259,21 +243,10 @@ impl Product {
         }
     }
 
-    /// The blocks down and across one matrix.
-    fn grid(&self) -> [usize; 2] {
-        [self.extents.m.div_ceil(self.block[0]), self.extents.n.div_ceil(self.block[1])]
-    }
-
-    fn blocks(&self) -> usize {
-        self.batches.div_ceil(self.stack) * self.grid().iter().product::<usize>()
-    }
-
-    fn blocks_in_task(&self) -> usize {
-        ((self.blocks() as f64 * TASK_NS / self.cost_ns) as usize).max(1)
-    }
-
-    pub fn tasks(&self) -> usize {
-        self.blocks().div_ceil(self.blocks_in_task())
+    /// The most workers that can share it.
+    pub fn pieces(&self) -> usize {
+        let least = Blocking { rows: tiles::TILE_ROWS, columns: tiles::MOST_LANES, stack: 1 };
+        least.count(self.extents, self.batches)
     }
 
     /// Makes it ready to be run with a [`Top`], which then takes the place of its one store.
@@ -286,38 +259,36 @@ impl Product {
     }
 
     fn sums_bytes(&self) -> usize {
-        room::<u8>(
-            self.stack
-                * self.block[0]
-                * self.block[1].next_multiple_of(tiles::MOST_LANES)
-                * self.width(),
-        )
+        let Blocking { rows, columns, stack } = self.blocking;
+        room::<u8>(stack * rows * columns.next_multiple_of(tiles::MOST_LANES) * self.width())
     }
 
     pub fn workspace_bytes(&self) -> usize {
-        let block = Extents { m: self.block[0], n: self.block[1], ..self.extents };
-        let numbers = self.method.workspace_numbers(block, self.patches.as_ref(), self.stack);
+        let Blocking { rows: m, columns: n, stack } = self.blocking;
+        let block = Extents { m, n, ..self.extents };
+        let numbers = self.method.workspace_numbers(block, self.patches.as_ref(), stack);
         let packing = room::<u8>(numbers * self.width());
         self.sums_bytes() + self.epilogue.workspace_bytes() + packing
     }
 
     pub(super) fn run(&self, buffers: Buffers, top: Option<&Top>) -> Outcome {
         let task = |blocks| self.task(buffers, blocks, top);
-        buffers.run.pieces(self.blocks(), self.blocks_in_task(), &task)
+        let blocks = self.blocking.count(self.extents, self.batches);
+        buffers.run.pieces(blocks, buffers.run.grain(blocks, self.cost_ns), &task)
     }
 
     fn task(&self, buffers: Buffers, blocks: Range<usize>, top: Option<&Top>) -> Outcome {
         let (Extents { m, n, .. }, [down, across], width) =
-            (self.extents, self.grid(), self.width());
+            (self.extents, self.blocking.grid(self.extents), self.width());
         // SAFETY: this task starts no other.
         let mut memory = unsafe { buffers.run.workspace() };
         let sums = carve(&mut memory, self.sums_bytes());
         let registers = carve(&mut memory, self.epilogue.workspace_bytes());
         let mut epilogue = self.epilogue.epilogue(buffers, registers, width, top);
         for index in blocks {
-            let batch = index / (down * across) * self.stack;
-            let rows = piece(m, self.block[0], index / across % down);
-            let columns = piece(n, self.block[1], index % across);
+            let batch = index / (down * across) * self.blocking.stack;
+            let rows = piece(m, self.blocking.rows, index / across % down);
+            let columns = piece(n, self.blocking.columns, index % across);
             let block = self.block(buffers, batch, Area::new(&rows, &columns));
             (self.multiply)(&block, sums, memory)?;
             let parts = sums.chunks_mut(rows.len() * block.pitch * width);
@@ -334,20 +305,14 @@ impl Product {
         block: &Block,
         batch: usize,
         sums: &mut [u8],
-        mut epilogue: impl FnMut(Range<usize>, Span),
+        mut epilogue: impl FnMut(Points, Span),
     ) {
         let (Extents { m, n, .. }, Area { rows, columns }) = (self.extents, &block.area);
-        let pitch = block.pitch * self.width();
-        let first = |row: usize| (batch * m + row) * n + columns.start;
-        if columns.len() == n {
-            if block.pitch > n {
-                close_up(sums, rows.len(), pitch, n * self.width());
-            }
-            return epilogue(first(rows.start)..first(rows.end), Span::of(sums));
+        if block.pitch > columns.len() {
+            close_up(sums, rows.len(), block.pitch * self.width(), columns.len() * self.width());
         }
-        for (row, sums) in rows.clone().zip(sums.chunks_mut(pitch)) {
-            epilogue(first(row)..first(row) + columns.len(), Span::of(sums));
-        }
+        let first = (batch * m + rows.start) * n + columns.start;
+        epilogue(Points::lines(first, columns.len(), rows.len(), n), Span::of(sums));
     }
 
     fn block<'a>(&'a self, buffers: Buffers<'a>, batch: usize, area: Area) -> Block<'a> {
@@ -372,29 +337,9 @@ impl Product {
             depth: self.extents.k,
             area,
             pitch,
-            stack: self.stack.min(self.batches - batch),
+            stack: self.blocking.stack.min(self.batches - batch),
         }
     }
-}
-
-/// The rows and columns of blocks that are as large and as even as they can be, if one matrix is
-/// to have at least `wanted`.
-fn block_extents(Extents { m, n, .. }: Extents, wanted: usize) -> [usize; 2] {
-    let rows = |down: usize| m.div_ceil(down).next_multiple_of(tiles::TILE_ROWS).min(m);
-    let columns = |across: usize| n.div_ceil(across).next_multiple_of(PANEL).min(n);
-    let mut down = m.div_ceil(BLOCK_ROWS);
-    let mut across = n.div_ceil((BLOCK_SUMS / rows(down)).min(BLOCK_COLUMNS));
-    while down * across < wanted {
-        // Packing the left operand again costs less than packing the right one again.
-        if columns(across) > PANEL && 2 * columns(across) >= rows(down) {
-            across += 1;
-        } else if rows(down) > 2 * tiles::TILE_ROWS {
-            down += 1;
-        } else {
-            break;
-        }
-    }
-    [rows(down), columns(across)]
 }
 
 /// Moves rows of so many bytes together, so that one run of the epilogue can take them all.

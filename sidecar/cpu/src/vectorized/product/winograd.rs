@@ -8,6 +8,7 @@ use std::ops::Range;
 use bytemuck::Zeroable;
 use wavegate_wave::arithmetic::Number;
 
+use super::blocks::{Blocking, Load, tile_cost};
 use super::operand::{Area, Matrix, Operand};
 use super::patches::{Axis, Patches};
 use super::simd::{self, Stored, Vectors};
@@ -23,6 +24,9 @@ const PLANES: usize = 16;
 const TILES: usize = 64;
 /// Transforming the weights costs about as much as six tiles' products.
 const LEAST_TILES: usize = 12;
+/// For one channel, in multiplications: transforming a filter, and a tile of the input.
+const FILTER_COST: usize = 280;
+const TILE_COST: usize = 200;
 /// A block has at least one whole line of tiles.
 const WIDTH: usize = 512;
 
@@ -33,28 +37,21 @@ pub fn suits(patches: &Patches, Extents { m, n, k }: Extents) -> bool {
         && n >= 4 * LEAST_TILES
 }
 
-/// The filters and the outputs of a block, if one image is to have about `wanted`.
-pub fn block_extents(
-    patches: &Patches,
-    Extents { m, n, .. }: Extents,
-    wanted: usize,
-) -> [usize; 2] {
-    let width = patches.axes[0].output;
+/// A block has whole lines of tiles, or whole images if they share their filters.
+pub fn blocking(patches: &Patches, load: Load, shares_filters: bool) -> Blocking {
+    let (Extents { m, n, .. }, width) = (load.extents, patches.axes[0].output);
     let (across, down) = (width.div_ceil(2), (n / width).div_ceil(2));
-    let most = down.div_ceil(wanted.div_ceil(m.div_ceil(PANEL)).max(1));
-    let lines = most.max(LEAST_TILES.div_ceil(across)).min(TILES / across).max(1);
-    [m.min(PANEL), n.min(2 * width * down.div_ceil(down.div_ceil(lines)))]
-}
-
-/// How many of the images share a block, if there are to be `wanted` blocks.
-pub fn stack(
-    patches: &Patches,
-    Extents { m, n, .. }: Extents,
-    images: usize,
-    wanted: usize,
-) -> usize {
-    let fitting = TILES / Grid::new(patches, &(0..n)).tiles();
-    fitting.min(images / wanted.div_ceil(m.div_ceil(PANEL))).max(1)
+    let fitting = (TILES / across).max(1);
+    let parts = (1..=fitting.min(down)).rev().map(|lines| (lines, 1));
+    let images = if shares_filters { load.batches.min(fitting / down) } else { 1 };
+    let shapes = (2..=images).rev().map(|stack| (down, stack)).chain(parts);
+    load.soonest(shapes.flat_map(|(lines, stack)| {
+        (MOST_LANES..=m.min(PANEL)).rev().step_by(MOST_LANES).map(move |rows| {
+            let tiles = stack * lines * across;
+            let cost = tiles * (PLANES * tile_cost(rows) + TILE_COST) + rows * FILTER_COST;
+            (Blocking { rows, columns: n.min(2 * lines * width), stack }, cost)
+        })
+    }))
 }
 
 pub fn workspace_numbers(patches: &Patches, block: Extents, stack: usize) -> usize {
