@@ -18,6 +18,10 @@ pub enum Role {
     Translate,
     #[command(hide = true)]
     Nvrtc,
+    #[command(hide = true)]
+    Opencl,
+    #[command(hide = true)]
+    Cranelift,
 }
 
 impl Role {
@@ -31,6 +35,8 @@ impl Role {
                 Ok(socket::send(&parent, &wavegate_sidecar::describe(kind), &[])?)
             }
             Self::Nvrtc => Ok(wavegate_sidecar::serve_nvrtc(&parent)?),
+            Self::Opencl => Ok(wavegate_sidecar::serve_opencl(&parent)?),
+            Self::Cranelift => Ok(wavegate_sidecar::serve_cranelift(&parent)?),
             Self::Compile => wavegate_gateway::serve_compiler(parent),
             Self::Translate => {
                 wavegate_gateway::serve_translator(&parent, wavegate_wgsl::translate)

@@ -24,8 +24,10 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
+pub use wavegate_cpu::serve_compiler as serve_cranelift;
 pub use wavegate_cuda::serve_nvrtc;
 use wavegate_device::{Device, DeviceError};
+pub use wavegate_opencl::serve_compiler as serve_opencl;
 use wavegate_protocol::{DeviceInfo, DeviceKind, Doorbell, Setup, socket};
 use wavegate_wave::{Code, Error};
 

@@ -38,6 +38,13 @@ impl Process {
         fs::read_to_string(format!("/proc/{}/maps", self.0)).unwrap()
     }
 
+    /// The cap on its memory, if it has one and is running.
+    pub fn data_limit(self) -> Option<u64> {
+        let limits = fs::read_to_string(format!("/proc/{}/limits", self.0)).ok()?;
+        let limit = limits.split_once("Max data size")?.1.split_whitespace().next()?;
+        limit.parse().ok().filter(|_| self.is_running())
+    }
+
     pub fn kill(self) {
         self.signal(Signal::KILL);
     }

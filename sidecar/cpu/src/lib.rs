@@ -29,6 +29,7 @@ use wavegate_wave::program::{Prim, Program};
 
 use crate::lanes::Lanes;
 use crate::memory::{Block, Resident};
+pub use crate::native::serve_compiler;
 use crate::native::{Kernels, Shapes};
 use crate::route::{CpuRoute, Crew, Draft, Ports};
 use crate::vectorized::Products;

@@ -6,11 +6,7 @@ use std::sync::OnceLock;
 
 use cudarc::nvrtc::result::{self as nvrtc, NvrtcError};
 use cudarc::nvrtc::sys;
-use wavegate_device::DeviceError;
-use wavegate_protocol::child::Caps;
-use wavegate_wave::limits;
-
-const CAPS: Caps = Caps { time: limits::NVRTC_TIME, memory_bytes: limits::NVRTC_MEMORY_BYTES };
+use wavegate_device::{DeviceError, apart};
 
 #[derive(Clone, Debug)]
 pub struct Nvrtc {
@@ -51,13 +47,7 @@ impl Nvrtc {
 
     /// Compiles a tenant's kernel, in a capped child process that runs [`serve_nvrtc`].
     pub(crate) fn compile_apart(&self, source: &str) -> Result<Vec<u8>, DeviceError> {
-        match CAPS.ask::<Result<_, String>>("nvrtc", &(&self.options, source)) {
-            Ok(Ok(cubin)) => cubin.map_err(DeviceError::NotSubmitted),
-            Ok(Err(caps)) => {
-                Err(DeviceError::TooComplex(format!("NVRTC cannot compile a kernel {caps}")))
-            }
-            Err(error) => Err(DeviceError::NotSubmitted(format!("cannot start NVRTC: {error}"))),
-        }
+        apart::compile("NVRTC", &(&self.options, source))
     }
 
     /// A cubin, or the compiler's log.
@@ -86,7 +76,7 @@ impl Nvrtc {
 
 /// The child's side of one compilation.
 pub fn serve_nvrtc(sidecar: &UnixStream) -> std::io::Result<()> {
-    CAPS.answer(sidecar, |(options, source): &(Vec<String>, String)| {
+    apart::serve(sidecar, |(options, source): &(Vec<String>, String)| {
         Nvrtc::find().and_then(|()| Nvrtc { options: options.clone() }.compile(source))
     })
 }

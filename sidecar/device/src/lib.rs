@@ -4,6 +4,8 @@
 //! The sidecar decides everything else: which route, which lane, what is batched, and whether
 //! there is memory for it.
 
+pub mod apart;
+
 use std::any::Any;
 use std::sync::Arc;
 use std::task::{Poll, Waker};

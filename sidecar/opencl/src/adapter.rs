@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ocl::core::{self as cl, DeviceId as Handle, PlatformId};
+use ocl::core::{self as cl, Context, ContextProperties, DeviceId as Handle, PlatformId};
 use ocl::ffi::*;
 use wavegate_compiler::target::Target;
 use wavegate_protocol::{DeviceId, DeviceInfo, DeviceKind, Enqueue, NativeEnqueue};
@@ -37,6 +37,15 @@ impl Adapter {
             return Err("no OpenCL driver has a device with OpenCL 1.2 and a compiler".into());
         }
         Ok(adapters)
+    }
+
+    pub fn numbered(ordinal: usize) -> Result<Self, String> {
+        Self::all()?.get(ordinal).copied().ok_or_else(|| format!("there is no opencl:{ordinal}"))
+    }
+
+    pub fn context(self) -> cl::Result<Context> {
+        let properties = ContextProperties::new().platform(self.platform);
+        cl::create_context(Some(&properties), &[self.handle], None, None)
     }
 
     fn is_usable(self) -> bool {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ocl::core::{self as cl, CommandQueue, CommandQueueProperties, ContextProperties};
+use ocl::core::{self as cl, CommandQueue, CommandQueueProperties};
 use wavegate_compiler::ir::Kernel;
 use wavegate_compiler::schedule::{Command, LibraryMatMul};
 use wavegate_device::{DeviceError, Result};
@@ -39,9 +39,7 @@ pub struct Shared {
 
 impl OpenCl {
     pub fn open(ordinal: usize, adapter: Adapter, cache: &Path) -> Result<Self> {
-        let properties = ContextProperties::new().platform(adapter.platform);
-        let context = cl::create_context(Some(&properties), &[adapter.handle], None, None);
-        let context = &*Box::leak(Box::new(context.map_err(failed)?));
+        let context = &*Box::leak(Box::new(adapter.context().map_err(failed)?));
         let timed = Some(CommandQueueProperties::PROFILING_ENABLE);
         let queue = || cl::create_command_queue(context, adapter.handle, timed).map_err(failed);
         // One kernel keeps all of a CPU's cores busy, and PoCL up to 5.0 aborts if two queues run
@@ -66,7 +64,7 @@ impl OpenCl {
         Ok(Self {
             info: adapter.info(ordinal, &features),
             features,
-            compiler: Compiler::new(context, adapter, cache),
+            compiler: Compiler::new(context, ordinal, adapter, cache),
             rehearsals: kernel_queue()?,
             shared: Box::leak(Box::new(shared)),
         })

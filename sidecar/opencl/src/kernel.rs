@@ -1,6 +1,7 @@
 //! Building kernels through the disk cache, and giving them their arguments.
 
 use std::ffi::CString;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use ocl::core::{self as cl, CommandQueue, Context, Program, ProgramInfo, ProgramInfoResult};
@@ -9,7 +10,7 @@ use parking_lot::Mutex;
 use wavegate_compiler::ir::Kernel;
 use wavegate_compiler::schedule::{Launch, Place};
 use wavegate_compiler::write;
-use wavegate_device::Result;
+use wavegate_device::{Result, apart};
 use wavegate_provider::DiskCache;
 
 use crate::adapter::Adapter;
@@ -22,8 +23,8 @@ pub type Addresses<'a> = &'a dyn Fn(Place) -> (cl_mem, usize);
 
 pub struct Compiler {
     context: &'static Context,
+    ordinal: usize,
     adapter: Adapter,
-    options: CString,
     disk: DiskCache,
 }
 
@@ -44,9 +45,8 @@ pub struct Invocation<'a> {
 }
 
 impl Compiler {
-    pub fn new(context: &'static Context, adapter: Adapter, cache: &Path) -> Self {
-        let options = CString::new(adapter.build_options()).expect("options are plain text");
-        Self { context, adapter, options, disk: DiskCache::new(cache, &adapter.identity()) }
+    pub fn new(context: &'static Context, ordinal: usize, adapter: Adapter, cache: &Path) -> Self {
+        Self { context, ordinal, adapter, disk: DiskCache::new(cache, &adapter.identity()) }
     }
 
     pub fn compile(&self, kernel: &Kernel) -> Result<Function> {
@@ -57,30 +57,57 @@ impl Compiler {
             Some(Some(source)) => (source, 1),
             _ => (write::source(kernel, write::Dialect::OpenCl), kernel.workgroup as usize),
         };
-        let cached = self.disk.get(&source).and_then(|binary| self.load(&binary).ok());
-        let program = cached.map_or_else(|| self.build_source(&source), Ok).map_err(failed)?;
+        let load = |binary: &[u8]| load(self.context, self.adapter, binary);
+        if let Some(program) = self.disk.get(&source).and_then(|binary| load(&binary).ok()) {
+            return Function::new(program, workgroup, kernel.polls);
+        }
+        let (program, binary) = if kernel.polls {
+            let binary: Vec<u8> = apart::compile("OpenCL", &(self.ordinal, &source))?;
+            (load(&binary).map_err(failed)?, binary)
+        } else {
+            build_source(self.context, self.adapter, &source).map_err(failed)?
+        };
+        self.disk.put(&source, &binary);
         Function::new(program, workgroup, kernel.polls)
     }
+}
 
-    fn load(&self, binary: &[u8]) -> cl::Result<Program> {
-        self.build(cl::create_program_with_binary(self.context, &[self.adapter.handle], &[binary])?)
-    }
+/// The child's side of compiling a tenant's kernel. A driver may finish a binary only as it loads
+/// it, so that is tried here too: the sidecar then repeats only what has kept within the caps.
+pub fn serve_compiler(sidecar: &UnixStream) -> std::io::Result<()> {
+    apart::serve(sidecar, |(ordinal, source): &(usize, String)| {
+        let adapter = Adapter::numbered(*ordinal)?;
+        let compile = || {
+            let context = adapter.context()?;
+            let (_, binary) = build_source(&context, adapter, source)?;
+            cl::create_kernel(&load(&context, adapter, &binary)?, write::ENTRY).map(|_| binary)
+        };
+        compile().map_err(|error| failed(error).to_string())
+    })
+}
 
-    fn build_source(&self, source: &str) -> cl::Result<Program> {
-        let program = cl::create_program_with_source(self.context, &[CString::new(source)?])?;
-        let program = self.build(program)?;
-        if let ProgramInfoResult::Binaries(binaries) =
-            cl::get_program_info(&program, ProgramInfo::Binaries)?
-        {
-            binaries.iter().for_each(|binary| self.disk.put(source, binary));
-        }
-        Ok(program)
-    }
+fn load(context: &Context, adapter: Adapter, binary: &[u8]) -> cl::Result<Program> {
+    build(adapter, cl::create_program_with_binary(context, &[adapter.handle], &[binary])?)
+}
 
-    fn build(&self, program: Program) -> cl::Result<Program> {
-        cl::build_program(&program, Some(&[self.adapter.handle]), &self.options, None, None)?;
-        Ok(program)
+/// A program, and its binary.
+fn build_source(
+    context: &Context,
+    adapter: Adapter,
+    source: &str,
+) -> cl::Result<(Program, Vec<u8>)> {
+    let program = cl::create_program_with_source(context, &[CString::new(source)?])?;
+    let program = build(adapter, program)?;
+    match cl::get_program_info(&program, ProgramInfo::Binaries)? {
+        ProgramInfoResult::Binaries(binaries) => Ok((program, binaries.concat())),
+        _ => unreachable!("the answer is of the kind that was asked for"),
     }
+}
+
+fn build(adapter: Adapter, program: Program) -> cl::Result<Program> {
+    let options = CString::new(adapter.build_options())?;
+    cl::build_program(&program, Some(&[adapter.handle]), &options, None, None)?;
+    Ok(program)
 }
 
 impl Function {

@@ -21,6 +21,7 @@ use wavegate_protocol::DeviceInfo;
 use wavegate_provider::Provider;
 
 use adapter::Adapter;
+pub use kernel::serve_compiler;
 pub use memory::allocated_bytes;
 
 /// The devices present, or why there are none and what to install. Makes no context.
@@ -31,8 +32,7 @@ pub fn describe() -> Result<Vec<DeviceInfo>, String> {
 
 /// Opens one of the described devices. Compiled kernels are kept under `cache`.
 pub fn open(ordinal: usize, cache: &Path) -> Result<Arc<dyn Device>, String> {
-    let adapter = Adapter::all()?.get(ordinal).copied();
-    let adapter = adapter.ok_or_else(|| format!("there is no opencl:{ordinal}"))?;
+    let adapter = Adapter::numbered(ordinal)?;
     let opencl = backend::OpenCl::open(ordinal, adapter, &cache.join("opencl"));
     let provider = Provider::new(opencl.map_err(|error| error.to_string())?);
     // A CPU device would compile on the cores that run waves, so it builds what it comes to need.

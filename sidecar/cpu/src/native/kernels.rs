@@ -1,5 +1,6 @@
 //! Compiled kernels. Each is freed once it has left the cache and no route has it.
 
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -9,6 +10,7 @@ use cranelift_module::{Module, default_libcall_names};
 use hashlink::LruCache;
 use parking_lot::Mutex;
 use wavegate_compiler::ir::Kernel;
+use wavegate_device::{DeviceError, apart};
 use wavegate_wave::Scalar;
 use wavegate_wave::limits::CACHED_KERNELS;
 
@@ -41,15 +43,31 @@ impl Kernels {
         self.0.lock().contains_key(source)
     }
 
-    pub fn get(&self, source: Source) -> Result<Arc<Compiled>, String> {
+    pub fn get(&self, source: Source) -> Result<Arc<Compiled>, DeviceError> {
         if let Some(compiled) = self.0.lock().get(&source) {
             return Ok(compiled.clone());
         }
-        let compiled =
-            Arc::new(Compiled::new(&source).map_err(|error| format!("Cranelift failed: {error}"))?);
+        if source.kernel.polls {
+            // Code holds this process's addresses, so the child's is of no use. But Cranelift is
+            // deterministic: here it only repeats what has kept within the caps there.
+            apart::compile::<()>("Cranelift", &(&*source.kernel, &source.constants))?;
+        }
+        let compiled = Arc::new(compile(&source).map_err(DeviceError::NotSubmitted)?);
         self.0.lock().insert(source, compiled.clone());
         Ok(compiled)
     }
+}
+
+/// The child's side of trying a tenant's kernel.
+pub fn serve_compiler(sidecar: &UnixStream) -> std::io::Result<()> {
+    apart::serve(sidecar, |(kernel, constants): &(Kernel, Option<Vec<Scalar>>)| {
+        compile(&Source { kernel: Arc::new(kernel.clone()), constants: constants.clone() })
+            .map(drop)
+    })
+}
+
+fn compile(source: &Source) -> Result<Compiled, String> {
+    Compiled::new(source).map_err(|error| format!("Cranelift failed: {error}"))
 }
 
 /// Takes the buffers' addresses, the arguments' bits, the stop flag, the work-items' frames and

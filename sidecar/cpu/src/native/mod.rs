@@ -16,13 +16,13 @@ use smallvec::SmallVec;
 use wavegate_compiler::plan::{Buffer, MatMul, Nest, Plan, Step, Term, TermKind};
 use wavegate_compiler::schedule::{self, Command, Launch, Schedule, Tier};
 use wavegate_compiler::target::Target;
-use wavegate_device::{DeviceError, Result};
+use wavegate_device::Result;
 use wavegate_wave::limits::COMPILED_STEPS;
 use wavegate_wave::program::Op;
 
 use self::items::Frames;
-pub use self::kernels::Kernels;
 use self::kernels::{Compiled, Source};
+pub use self::kernels::{Kernels, serve_compiler};
 use crate::loops;
 use crate::route::{Cost, Draft, Executable};
 use crate::run::{Outcome, Run};
@@ -144,7 +144,7 @@ impl Native {
         }
     }
 
-    fn compile(&self, commands: &[Command]) -> Result<Vec<Call>, String> {
+    fn compile(&self, commands: &[Command]) -> Result<Vec<Call>> {
         let compile = |command: &Command| match command {
             Command::Launch(launch) => Ok(Call::Launch {
                 code: self.kernels.get(self.source(launch))?,
@@ -199,7 +199,7 @@ impl Executable for Native {
 
     fn build(&self) -> Result<()> {
         if self.calls.get().is_none() {
-            let calls = self.compile(&self.schedule.commands).map_err(DeviceError::NotSubmitted)?;
+            let calls = self.compile(&self.schedule.commands)?;
             self.calls.get_or_init(|| calls);
         }
         Ok(())

@@ -133,6 +133,32 @@ fn a_launch_that_cannot_be_made_fails_the_job() {
 }
 
 #[test]
+fn the_bounds_hold_for_all_entry_points_together() {
+    let source = format!(
+        "{BINDINGS} @compute @workgroup_size(10) fn main() {{
+            enqueue_even(NO_WAIT, vec3(1), vec4(0));
+            enqueue_odd(NO_WAIT, vec3(x[0], 1, 1), vec4(0));
+            enqueue_odd(NO_WAIT, vec3(0), vec4(0));
+        }}
+        @compute @workgroup_size(1) fn even() {{ atomicAdd(&y[0], 1u); }}
+        @compute @workgroup_size(1) fn odd() {{ atomicSub(&y[1], 1u); atomicAdd(&y[2], 1u); }}"
+    );
+    let tenant = Server::shared().tenant();
+    for device in devices() {
+        let run = |groups: u32, capacity: u32| {
+            let enqueue = json!({"entries": ["even", "odd"], "capacity": capacity});
+            device.pin(&job(&source, &[groups], 2, json!({"enqueue": enqueue})))
+        };
+        assert_eq!(y(&tenant, &run(5000, 30)), vector(&[10, 50_000u32.wrapping_neg()]));
+        tenant.job(&run(1, 29)).refused(422, "enqueue-overflow").naming("capacity");
+        tenant
+            .job(&run((1 << 26) / 10 + 1, 30))
+            .refused(422, "enqueue-overflow")
+            .naming("workgroups");
+    }
+}
+
+#[test]
 fn the_queue_is_part_of_the_reservation() {
     let tenant = Server::shared().tenant_with(json!({"memory_bytes": 8 << 20}));
     for device in devices() {

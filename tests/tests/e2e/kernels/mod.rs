@@ -1,5 +1,7 @@
 //! Tenants' own kernels, in WGSL.
 
+mod blank;
+mod compilers;
 mod contract;
 mod differential;
 mod enqueue;
