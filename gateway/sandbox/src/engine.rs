@@ -7,8 +7,8 @@ use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig, WasmBacktraceDe
 use crate::bounds;
 
 /// Dirty pages up to this size are reset by hand. Giving pages back to the kernel would interrupt
-/// every other worker to flush its TLB.
-const KEEP_RESIDENT_BYTES: usize = 1 << 20;
+/// every other worker to flush its TLB. A short Python job dirties a little over half of it.
+const KEEP_RESIDENT_BYTES: usize = 2 << 20;
 /// Before Linux 6.7 nothing says which pages are dirty, so all that are kept must be cleared.
 const BLIND_KEEP_RESIDENT_BYTES: usize = 64 << 10;
 /// Room for the host's frames, which run on the guest's stack.

@@ -10,6 +10,7 @@ use wavegate_wave::{Code, Error, Result};
 
 use crate::calls::{self, GuestPre};
 use crate::failure::quote;
+use crate::standby::StartTime;
 use crate::state::State;
 use crate::{bounds, engine};
 
@@ -27,6 +28,13 @@ pub(crate) struct Linked {
     /// How many of the pool's slots one instance fills.
     pub slots: u32,
     pub origin: Origin,
+    pub start_time: StartTime,
+}
+
+impl PartialEq for Guest {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -61,7 +69,8 @@ impl Guest {
             .resources_required()
             .ok_or_else(|| wasmtime::format_err!("it imports a core module"))?;
         let slots = needs.num_memories.max(needs.num_tables.div_ceil(bounds::TABLES_PER_SLOT));
-        Ok(Self(Arc::new(Linked { instance, slots: slots.max(1), origin })))
+        let (slots, start_time) = (slots.max(1), StartTime::default());
+        Ok(Self(Arc::new(Linked { instance, slots, origin, start_time })))
     }
 }
 

@@ -33,9 +33,10 @@ impl Instance {
         });
     }
 
-    /// Instantiates the guest ahead of its job. Only for the runner: another guest could call its
-    /// host or grow its memory as it starts, and there is neither a host nor a limit yet.
-    pub async fn prepare(&mut self, guest: &Guest) -> wasmtime::Result<()> {
+    /// Instantiates the guest ahead of its job. There is no host or deadline yet, so its start
+    /// must be known to call nothing, and to end.
+    pub async fn prepare(&mut self, guest: &Guest, memory_bytes: usize) -> wasmtime::Result<()> {
+        self.store.data_mut().memory.limit_bytes = memory_bytes;
         self.exports = Some(guest.0.instance.instantiate_async(&mut self.store).await?);
         Ok(())
     }
@@ -52,8 +53,8 @@ impl Instance {
         self.store.data_mut().begin(host, limits.memory_bytes);
         let call = async {
             let exports = match self.exports.take() {
-                Some(exports) => exports,
-                None => Box::pin(guest.0.instance.instantiate_async(&mut self.store)).await?,
+                Some(exports) => self.store.data_mut().memory.adopt().await.map(|()| exports)?,
+                None => Box::pin(start(guest, &mut self.store)).await?,
             };
             exports.call_run(&mut self.store).await
         };
@@ -68,4 +69,13 @@ impl Instance {
         };
         Outcome { host, result, guest_ns: 0, log }
     }
+}
+
+async fn start(guest: &Guest, store: &mut Store<State>) -> wasmtime::Result<calls::Guest> {
+    let started = Instant::now();
+    let exports = guest.0.instance.instantiate_async(&mut *store).await?;
+    if !store.data().has_called {
+        guest.0.start_time.record(started.elapsed());
+    }
+    Ok(exports)
 }

@@ -11,6 +11,7 @@ mod log;
 mod memory;
 mod runner;
 mod sandbox;
+mod standby;
 mod state;
 mod threads;
 mod ticker;

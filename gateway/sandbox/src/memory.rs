@@ -42,6 +42,12 @@ impl MemoryBudget {
         Ok(true)
     }
 
+    /// Has the job answer for what its instance took before it had one.
+    pub async fn adopt(&mut self) -> wasmtime::Result<()> {
+        let bytes = std::mem::take(&mut self.used_bytes);
+        self.grow(bytes).await.map(drop)
+    }
+
     async fn leave_worker_for(&self, bytes: usize) {
         if bytes > bounds::WORKER_MEMORY_BYTES
             && let Some(departure) = &self.departure
@@ -70,6 +76,12 @@ impl ResourceLimiterAsync for MemoryBudget {
             return Ok(false);
         }
         self.grow(desired - current).await
+    }
+
+    /// Traps, so that a guest never goes another way because the machine is short of memory.
+    fn memory_grow_failed(&mut self, cause: wasmtime::Error) -> wasmtime::Result<()> {
+        Err(Error::new(Code::GuestMemory, format!("the guest's memory cannot grow: {cause}"))
+            .into())
     }
 
     async fn table_growing(

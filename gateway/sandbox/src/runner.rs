@@ -13,8 +13,8 @@ use wasmtime::Engine;
 use crate::instance::Instance;
 use crate::{Guest, Host, Limits, Outcome};
 
-/// The pool's slots that no job holds: those of a [`Standby`].
-pub const STANDBY_SLOTS: u32 = 2;
+/// The pool's slots that its [`Standby`] has, and no job holds.
+pub const RUNNER_SLOTS: u32 = 2;
 
 pub struct Runner {
     pub guest: Guest,
@@ -53,7 +53,7 @@ impl Runner {
             let progress = run.as_mut().poll(context);
             busy += started.elapsed();
             if progress.is_pending() {
-                self.refill();
+                self.refill(limits.memory_bytes);
             }
             progress
         })
@@ -63,13 +63,13 @@ impl Runner {
         (outcome, busy)
     }
 
-    fn refill(&self) {
+    fn refill(&self, memory_bytes: usize) {
         let mut standby = self.standby.lock();
         standby.spent = None;
         if standby.fresh.is_none() {
             let mut instance = Instance::new(&self.engine);
             // If this fails, the next job makes its own instance and reports the cause.
-            if let Some(Ok(())) = instance.prepare(&self.guest).now_or_never() {
+            if let Some(Ok(())) = instance.prepare(&self.guest, memory_bytes).now_or_never() {
                 standby.fresh = Some(instance);
             }
         }

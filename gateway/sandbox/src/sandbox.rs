@@ -10,8 +10,8 @@ use wasmtime::component::Linker;
 use wavegate_wave::{Code, Error, Result};
 
 use crate::guest::{self, Guest, Origin};
-use crate::instance::Instance;
-use crate::runner::{Runner, STANDBY_SLOTS};
+use crate::runner::{RUNNER_SLOTS, Runner};
+use crate::standby::{self, Standby};
 use crate::state::State;
 use crate::threads::{Departure, Run};
 use crate::ticker::Ticker;
@@ -44,6 +44,7 @@ pub struct Sandbox {
     seats: Arc<Semaphore>,
     ticker: Arc<Ticker>,
     runner: Runner,
+    standby: Arc<Standby>,
     /// Has all of WASI in it, so it is built when the first tenant's guest is loaded.
     linker: OnceLock<Linker<State>>,
 }
@@ -62,12 +63,14 @@ impl Sandbox {
     fn start(slots: usize) -> wasmtime::Result<Self> {
         // A component fills a slot for each of its memories, and the largest must fit.
         let slots = u32::try_from(slots)?.max(bounds::MEMORIES);
-        let engine = Engine::new(&engine::config(slots.saturating_add(STANDBY_SLOTS)))?;
+        let all_slots = slots.saturating_add(RUNNER_SLOTS + bounds::STANDBY_SLOTS);
+        let engine = Engine::new(&engine::config(all_slots))?;
         Ok(Self {
             slots: Arc::new(Semaphore::new(slots as usize)),
             seats: Arc::new(Semaphore::new(bounds::WORKER_SEATS)),
             ticker: Arc::new(Ticker::start(engine.clone())?),
             runner: Runner::new(&engine)?,
+            standby: Standby::new(&engine),
             linker: OnceLock::new(),
             engine,
         })
@@ -140,16 +143,18 @@ impl Sandbox {
         slots: OwnedSemaphorePermit,
     ) -> (Outcome<Box<dyn Host>>, Duration) {
         let departure = Departure::default();
-        let mut instance = Instance::new(&self.engine);
+        let (mut instance, making_time) = self.standby.take(&guest, limits.memory_bytes);
         instance.interrupt(limits.deadline, departure.clone());
         let run = async move {
             // Dropped in this order: the slots are free only when the instance is gone.
             let mut held = (instance, slots);
             let outcome = held.0.run(&guest, host, limits).await;
             // Resetting its memory can wait until the reply has been sent.
-            tokio::spawn(async move { drop(held) });
+            standby::spawn_for(&guest, async move { drop(held) });
             outcome
         };
-        Run::new(run, self.ticker.clone(), self.seats.clone()).finish(&departure).await
+        let run = Run::new(run, self.ticker.clone(), self.seats.clone());
+        let (outcome, busy) = run.finish(&departure).await;
+        (outcome, making_time + busy)
     }
 }

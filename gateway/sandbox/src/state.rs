@@ -14,6 +14,8 @@ pub struct State {
     host: Option<Box<dyn Host>>,
     pub memory: MemoryBudget,
     pub errors: IssuedErrors,
+    /// Whether the guest has called any import.
+    pub has_called: bool,
     // Made at first use, so that a guest pays only for what it calls.
     log: Option<Log>,
     wasi: Option<Box<Wasi>>,
@@ -32,16 +34,19 @@ impl State {
     }
 
     pub fn host(&mut self) -> &mut dyn Host {
+        self.has_called = true;
         self.host.as_deref_mut().expect("the job has begun")
     }
 
     pub fn log(&mut self) -> &Log {
+        self.has_called = true;
         self.log.get_or_insert_default()
     }
 }
 
 impl WasiView for State {
     fn ctx(&mut self) -> WasiCtxView<'_> {
+        self.has_called = true;
         let wasi = self.wasi.get_or_insert_with(|| Wasi::new(self.log.get_or_insert_default()));
         WasiCtxView { ctx: &mut wasi.context, table: &mut wasi.resources }
     }

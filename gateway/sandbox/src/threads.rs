@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::{JoinSet, yield_now};
 
@@ -28,6 +28,10 @@ static GUEST_THREADS: LazyLock<Option<Runtime>> = LazyLock::new(|| {
     // One poll can take a whole tick, so look at timers more often than tokio would.
     builder.event_interval(2).build().ok()
 });
+
+pub fn handle() -> Option<&'static Handle> {
+    GUEST_THREADS.as_ref().map(Runtime::handle)
+}
 
 /// Lets a guest's run ask to leave the worker, ahead of work that cannot be interrupted.
 #[derive(Clone, Default)]
@@ -89,7 +93,7 @@ impl<T: Send + 'static> Run<T> {
                 return (value, self.busy);
             }
             self.seat = None;
-            let Some(threads) = &*GUEST_THREADS else {
+            let Some(threads) = handle() else {
                 let value = poll_fn(|context| self.poll(context)).await;
                 return (value, self.busy);
             };
@@ -97,7 +101,7 @@ impl<T: Send + 'static> Run<T> {
             let (mut task, departure) = (JoinSet::new(), departure.clone());
             let away =
                 async move { (self.advance_until(|run| run.may_return(&departure)).await, self) };
-            task.spawn_on(away, threads.handle());
+            task.spawn_on(away, threads);
             match task.join_all().await.remove(0) {
                 (Some(value), run) => return (value, run.busy),
                 (None, run) => self = run,

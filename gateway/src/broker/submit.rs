@@ -188,15 +188,19 @@ impl Order<'_> {
         signature: &Signature,
         is_resident: impl Fn(usize) -> bool,
     ) -> (Vec<InPlace>, Option<Arc<Sidecar>>) {
-        let mut home = None;
-        let is_possible = |pair: &&InPlace| {
+        let (mut pairs, mut home) = (Vec::new(), None);
+        let mut is_possible = |pair: &InPlace| {
             let input = self.inputs.get(pair.operand).filter(|_| is_resident(pair.output));
             let input = input.filter(|input| self.given_up.iter().any(|it| Arc::ptr_eq(it, input)));
             input.and_then(|input| input.birthplace()).is_some_and(|sidecar| {
                 home.get_or_insert_with(|| sidecar.clone()).serial == sidecar.serial
             })
         };
-        let pairs = signature.updates.iter().filter(is_possible).copied().collect();
+        for pair in &signature.updates {
+            if pair.joins(&pairs) && is_possible(pair) {
+                pairs.push(*pair);
+            }
+        }
         (pairs, home)
     }
 

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::bind::bind;
 use crate::builder::{Builder, Built};
 use crate::dimension::Symbols;
-use crate::program::{InPlace, Prim, Program, Value};
+use crate::program::{InPlace, Program, Value};
+use crate::updates;
 use crate::{Code, Error, HostTensor, LinkedWave, Result, TensorType, lower};
 
 /// What symbols start from when a wave is tried with no job. Extent 1 broadcasts, and a slice
@@ -60,29 +61,19 @@ impl Contract {
         &self.outputs
     }
 
-    /// The outputs that could take over an operand's memory.
+    /// The outputs that could take over an operand's memory. Pairs may share either.
     pub fn updates(&self) -> Vec<InPlace> {
-        let program = self.program();
-        let operand = |value: Value| match program.node(value).prim {
-            Prim::Operand(operand) => Some(operand),
-            _ => None,
-        };
-        let mut readers = vec![0usize; program.operands.len()];
-        let read = program.nodes.iter().flat_map(|node| node.prim.sources());
-        read.chain(program.outputs.clone()).filter_map(operand).for_each(|at| readers[at] += 1);
-        let update = |(output, &value): (usize, &Value)| {
-            let Prim::Scatter { base, .. } = program.node(value).prim else { return None };
-            let operand = operand(base)?;
-            (std::mem::take(&mut readers[operand]) == 1).then_some(InPlace { operand, output })
-        };
-        program.outputs.iter().enumerate().filter_map(update).collect()
+        updates::find(self.program())
     }
 
-    /// Promises that each pair will be bound to one memory. `None` unless all are [`Self::updates`].
+    /// Promises that each pair will be bound to one memory. `None` unless all are
+    /// [`Self::updates`], and no two clash.
     pub fn in_place(mut self, pairs: &[InPlace]) -> Option<Self> {
         let possible = if pairs.is_empty() { Vec::new() } else { self.updates() };
         self.built.program.in_place = pairs.to_vec();
-        pairs.iter().all(|pair| possible.contains(pair)).then_some(self)
+        let fits =
+            |(at, pair): (usize, &InPlace)| possible.contains(pair) && pair.joins(&pairs[..at]);
+        pairs.iter().enumerate().all(fits).then_some(self)
     }
 
     /// Whether the program has one more output: its fault word, a `u32` that is 0 if all is well.

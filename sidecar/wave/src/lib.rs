@@ -25,6 +25,7 @@ pub mod program;
 mod rows;
 mod scalar;
 mod tensor;
+mod updates;
 
 pub use contract::{Contract, Input, Refusal};
 pub use dtype::Dtype;

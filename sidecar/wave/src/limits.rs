@@ -226,6 +226,13 @@ pub mod sandbox {
     pub const WASI_RESOURCES: usize = 1024;
     pub const RANDOM_BYTES: u64 = MIB as u64;
 
+    // Instances that are made ahead of their jobs.
+    /// The slots that one worker has for them.
+    pub const STANDBY_SLOTS: u32 = 8;
+    /// The longest start that is made ahead, and the longest that the worker itself makes.
+    pub const STANDBY_START_TIME: Duration = Duration::from_millis(10);
+    pub const QUICK_START_TIME: Duration = Duration::from_micros(40);
+
     // What a guest may leave behind.
     pub const RESULT_BYTES: usize = 16 * MIB;
     pub const LOG_BYTES: usize = 64 * KIB;

@@ -39,8 +39,8 @@ pub struct Program {
     pub in_place: Vec<InPlace>,
 }
 
-/// An output that is a scatter into an operand which nothing else reads. If the two are bound to
-/// the same memory, the scatter's base need not be copied.
+/// An output that is bound to the same memory as an operand. It is either a scatter into an operand
+/// which nothing else reads, whose base then need not be copied, or a map of the operand's type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct InPlace {
     pub operand: usize,

@@ -10,6 +10,7 @@ mod expression;
 mod graph;
 mod lower;
 mod merge;
+mod overwrites;
 mod regions;
 mod storage;
 pub(crate) mod terms;
@@ -46,7 +47,9 @@ pub fn plan_keeping(
 ) -> Plan {
     let graph = graph::Graph::new(program, keeps);
     let storage = storage::Storage::new(&graph, fused);
-    let (mut buffers, mut steps) = lower::lower(buffers::Buffers::new(&graph, storage));
+    let overwrites = overwrites::find(&graph, fused);
+    let buffers = buffers::Buffers::new(&graph, storage, &overwrites);
+    let (mut buffers, mut steps) = lower::lower(buffers);
     if fused {
         steps = merge::merge(&buffers, steps);
     }

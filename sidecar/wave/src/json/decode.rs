@@ -1,6 +1,7 @@
 //! Reads a tensor's elements from text straight into their bytes. The text has passed serde_json,
 //! so it is well-formed; what is checked here is its nesting, its count and each value's range.
 
+use super::decimal::short_decimal;
 use crate::{Code, Dtype, Error, Result, Scalar, Shape, TensorType, limits};
 
 /// The shape that nested arrays have, going by the first array at each depth.
@@ -149,9 +150,14 @@ impl Reader<'_> {
 /// Parses straight to `f32`, which rounds once. Gives the length of the number.
 #[inline]
 fn single(text: &[u8], into: &mut [u8]) -> Option<usize> {
-    let (value, length) = fast_float2::parse_partial::<f32, _>(text).ok()?;
+    let (value, length) = short_decimal(text).or_else(|| any_single(text))?;
     into.copy_from_slice(&value.to_le_bytes());
-    value.is_finite().then_some(length)
+    Some(length)
+}
+
+#[inline(never)]
+fn any_single(text: &[u8]) -> Option<(f32, usize)> {
+    fast_float2::parse_partial::<f32, _>(text).ok().filter(|(value, _)| value.is_finite())
 }
 
 fn scalar(dtype: Dtype, word: &str) -> Option<Scalar> {

@@ -1,5 +1,6 @@
 //! JSON as users write it: strict documents with pointed errors, and tensors both ways.
 
+mod decimal;
 mod decode;
 mod descriptor;
 mod document;
