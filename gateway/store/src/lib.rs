@@ -94,7 +94,12 @@ impl Store {
 
     /// The records whose keys start with `prefix`, in order, by the rest of their keys.
     pub fn list(&self, prefix: &str) -> Result<Vec<(String, Record)>> {
-        let rows = self.records.list(prefix)?.into_iter().map(|row| {
+        self.page(prefix, "", u32::MAX)
+    }
+
+    /// The first `limit` of those, from the one whose key goes on with `from` or follows that.
+    pub fn page(&self, prefix: &str, from: &str, limit: u32) -> Result<Vec<(String, Record)>> {
+        let rows = self.records.list(prefix, from, limit)?.into_iter().map(|row| {
             let blob = row.blob.map(|digest| self.blobs.handle(digest));
             (row.key[prefix.len()..].to_owned(), Record { value: row.value, blob })
         });

@@ -62,12 +62,12 @@ impl Records {
         Ok(connection)
     }
 
-    pub fn list(&self, prefix: &str) -> Result<Vec<Row>> {
+    pub fn list(&self, prefix: &str, from: &str, limit: u32) -> Result<Vec<Row>> {
         let connection = self.connection.lock();
         let mut query = connection.prepare_cached(
-            "SELECT key, value, blob FROM records WHERE key >= ?1 AND key < ?1 || char(0x10ffff) ORDER BY key",
+            "SELECT key, value, blob FROM records WHERE key >= ?1 || ?2 AND key < ?1 || char(0x10ffff) ORDER BY key LIMIT ?3",
         )?;
-        let rows = query.query_map([prefix], |row| {
+        let rows = query.query_map(params![prefix, from, limit], |row| {
             Ok(Row { key: row.get(0)?, value: row.get(1)?, blob: row.get(2)? })
         })?;
         Ok(rows.collect::<Result<_, _>>()?)

@@ -34,6 +34,8 @@ pub enum Code {
     BodyTooLarge,
     UnsupportedMediaType,
     QuotaExceeded,
+    Overloaded,
+    ShuttingDown,
     // The descriptor and its tensors.
     UnknownField,
     DuplicateField,

@@ -45,6 +45,16 @@ pub const REPLY_TENSOR_BYTES: usize = 64 * MIB;
 pub const INLINE_WORK_BYTES: usize = 32 * KIB;
 pub const NPY_HEADER_BYTES: usize = 4 * KIB;
 pub const PAGE_ITEMS: usize = 1000;
+/// A request's line and headers.
+pub const HEADER_BYTES: usize = 32 * KIB;
+/// Connections, and requests in progress, unless the configuration says otherwise.
+pub const CONNECTIONS: usize = 16_384;
+pub const CONCURRENT_REQUESTS: usize = 8192;
+/// The average that a body must arrive at, unless the configuration says otherwise.
+pub const BODY_BYTES_PER_SECOND: usize = 4 * KIB;
+pub const TLS_HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// Failed requests that one worker logs in a second. It counts the rest.
+pub const LOGGED_FAILURES: u32 = 100;
 /// How long a client may be silent in the middle of a request, or between requests.
 pub const CLIENT_SILENCE: Duration = Duration::from_secs(75);
 /// A job's timeout where it gives none.
@@ -55,6 +65,13 @@ pub const WORKERS: usize = 24;
 pub const DRAIN_TIME: Duration = Duration::from_secs(30);
 
 // Tenants.
+/// One tenant's tokens that have not expired, and the name prefixes of each.
+pub const TENANT_TOKENS: usize = 256;
+pub const TOKEN_PREFIXES: usize = 16;
+/// How often metered use is saved, which bounds what a crash loses.
+pub const USAGE_INTERVAL: Duration = Duration::from_secs(5);
+/// How often the waves that no job has used meanwhile are forgotten.
+pub const WAVE_IDLE_TIME: Duration = Duration::from_secs(600);
 /// Tensors, waves and modules that one tenant can store.
 pub const STORED_NAMES: usize = 100_000;
 /// Linked waves kept for one tenant, and the JSON that they may add up to.
