@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 use wavegate_device::{Armed, Bindings, Finished, Memory, Source};
-use wavegate_protocol::{GraphUpdate, HostStages, Report, Trace};
+use wavegate_protocol::{Dispatch, GraphUpdate, HostStages, Report, Trace};
 use wavegate_wave::{Code, Error, Result, limits};
 
 use crate::job::{Job, JobInput, JobOutput};
@@ -206,7 +206,9 @@ impl Run {
             let run_ns = self.jobs[0].prepared.plan.planner.run_ns();
             let trace =
                 |job: &Job| job.explain.then(|| Box::new(self.trace(state, job, &finished)));
-            self.jobs.iter().map(|job| Report { run_ns, trace: trace(job) }).collect()
+            let mut dispatch = Some(self.dispatch(&self.jobs[0]));
+            let report = |job| Report { run_ns, dispatch: dispatch.take(), trace: trace(job) };
+            self.jobs.iter().map(report).collect()
         });
         state.ledger.park(&self.plan, self.route, self.frame);
         (self.jobs, reports)
@@ -245,15 +247,25 @@ impl Run {
         }
     }
 
-    fn trace(&self, state: &State, job: &Job, finished: &Finished) -> Trace {
+    fn dispatch(&self, job: &Job) -> Dispatch {
         let mut host_ns = self.stages;
         host_ns.contract_validate_and_reserve += job.check_time.as_nanos() as u64;
-        Trace {
-            candidates: self.plan.planner.route(self.route).candidates(),
-            considered: self.plan.planner.considered(state.device.info().candidates),
-            graph_update: self.graph_update,
+        Dispatch {
             host_ns,
             queued_ns: (self.started - job.queued_at).as_nanos() as u64,
+            candidates: self.plan.planner.route(self.route).candidates(),
+            graph_update: self.graph_update,
+        }
+    }
+
+    fn trace(&self, state: &State, job: &Job, finished: &Finished) -> Trace {
+        let Dispatch { host_ns, queued_ns, candidates, graph_update } = self.dispatch(job);
+        Trace {
+            candidates,
+            considered: self.plan.planner.considered(state.device.info().candidates),
+            graph_update,
+            host_ns,
+            queued_ns,
             device_time: finished.device_time,
             kernels: finished.kernels.iter().take(limits::TRACED_KERNELS).cloned().collect(),
             reserved_bytes: self.reserved_bytes(),

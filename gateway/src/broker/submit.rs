@@ -6,7 +6,9 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 use tokio::time::timeout_at;
-use wavegate_protocol::{Completion, DeviceId, DeviceTime, PlanSpec, Slot, Submission, Trace};
+use wavegate_protocol::{
+    Completion, DeviceId, DeviceTime, Dispatch, PlanSpec, Report, Slot, Submission, Trace,
+};
 use wavegate_wave::program::InPlace;
 use wavegate_wave::{Result, TensorType};
 
@@ -49,7 +51,7 @@ pub struct Pending {
 
 struct Reply {
     device_time: DeviceTime,
-    outcome: Result<(Tensors, Option<Box<Trace>>)>,
+    outcome: Result<(Tensors, Report)>,
 }
 
 impl Pending {
@@ -57,7 +59,7 @@ impl Pending {
         self.reserved.end(device_time);
         let outcome = outcome.map(|report| {
             self.plan.record(report.run_ns);
-            (self.outputs, report.trace)
+            (self.outputs, report)
         });
         _ = self.reply.send(Reply { device_time, outcome });
     }
@@ -82,6 +84,7 @@ pub struct Finished {
     pub device: DeviceId,
     pub device_time: DeviceTime,
     pub bids: Vec<Bid>,
+    pub dispatch: Option<Dispatch>,
     pub trace: Option<Box<Trace>>,
 }
 
@@ -102,8 +105,15 @@ impl InFlight {
         let reply = self.reply().await;
         self.ticket = None;
         let Reply { device_time, outcome } = reply.map_err(|_| lost(device))?;
-        let (outputs, trace) = outcome?;
-        Ok(Finished { outputs, device, device_time, bids: std::mem::take(&mut self.bids), trace })
+        let (outputs, Report { dispatch, trace, .. }) = outcome?;
+        Ok(Finished {
+            outputs,
+            device,
+            device_time,
+            bids: std::mem::take(&mut self.bids),
+            dispatch,
+            trace,
+        })
     }
 }
 

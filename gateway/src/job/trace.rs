@@ -51,7 +51,8 @@ impl WaveTrace {
     /// `None` if the wave was not traced.
     pub fn take(finished: &mut Finished) -> Option<Self> {
         let trace = finished.trace.take()?;
-        let (graph_update, graph_update_reason) = trace.graph_update.map(name_and_reason).unzip();
+        let (graph_update, graph_update_reason) =
+            trace.graph_update.map(GraphUpdate::name_and_reason).unzip();
         let candidate_cost = |Considered { candidate, cost, measured }| CandidateCost {
             candidate,
             cost: cost.map_or_else(Cost::Refused, Cost::CostNs),
@@ -76,13 +77,5 @@ impl WaveTrace {
             considered: trace.considered.into_iter().map(candidate_cost).collect(),
             placement: finished.bids.drain(..).map(device_cost).collect(),
         })
-    }
-}
-
-fn name_and_reason(update: GraphUpdate) -> (&'static str, u32) {
-    match update {
-        GraphUpdate::Success => ("success", 0),
-        GraphUpdate::TopologyChanged => ("topology-changed", 2),
-        GraphUpdate::Other(reason) => ("other", reason),
     }
 }

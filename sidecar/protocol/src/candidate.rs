@@ -24,6 +24,11 @@ pub enum Candidate {
 #[serde(from = "Vec<Candidate>", into = "Vec<Candidate>")]
 pub struct Candidates(u16);
 
+/// A set as its bits, which unlike a list takes no allocation.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Candidates")]
+pub(crate) struct Bits(u16);
+
 impl Candidates {
     #[must_use]
     pub fn with(self, candidate: Candidate) -> Self {

@@ -26,4 +26,4 @@ pub use message::{
     Setup, Share, Slot, Submission, TensorId,
 };
 pub use region::{Frozen, Region};
-pub use trace::{Considered, DeviceTime, GraphUpdate, HostStages, KernelTime, Trace};
+pub use trace::{Considered, DeviceTime, Dispatch, GraphUpdate, HostStages, KernelTime, Trace};

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use wavegate_wave::program::InPlace;
 use wavegate_wave::{Input, LinkedWave, Result};
 
-use crate::{Candidate, DeviceId, DeviceTime, Trace};
+use crate::{Candidate, DeviceId, DeviceTime, Dispatch, Trace};
 
 /// A resident tensor. The gateway numbers these and plans, and never reuses a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -153,5 +153,7 @@ pub struct Completion {
 pub struct Report {
     /// The plan's cost for one run, measured where the planner has settled.
     pub run_ns: u64,
+    /// In the report of a batch's first job.
+    pub dispatch: Option<Dispatch>,
     pub trace: Option<Box<Trace>>,
 }

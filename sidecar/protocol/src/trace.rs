@@ -27,6 +27,17 @@ pub enum GraphUpdate {
     Other(u32),
 }
 
+impl GraphUpdate {
+    /// Its name for users, and the driver's `CUgraphExecUpdateResult`.
+    pub fn name_and_reason(self) -> (&'static str, u32) {
+        match self {
+            Self::Success => ("success", 0),
+            Self::TopologyChanged => ("topology-changed", 2),
+            Self::Other(reason) => ("other", reason),
+        }
+    }
+}
+
 /// The seven stages of a dispatch, in nanoseconds of host wall time.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -39,6 +50,16 @@ pub struct HostStages {
     pub completion_arm: u64,
     /// Encloses the three above.
     pub lane_reserve_submit_and_arm: u64,
+}
+
+/// What every dispatch reports, for the metrics.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Dispatch {
+    pub host_ns: HostStages,
+    pub queued_ns: u64,
+    #[serde(with = "crate::candidate::Bits")]
+    pub candidates: Candidates,
+    pub graph_update: Option<GraphUpdate>,
 }
 
 /// What the planner makes of one of the device's candidates.
