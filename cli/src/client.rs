@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use ureq::http::{Method, Request, request};
 use ureq::tls::TlsConfig;
 use ureq::{Agent, AsSendBody, Body, Proxy, SendBody};
 
-use crate::progress;
+use crate::{model, progress};
 
 pub struct Client {
     agent: Agent,
@@ -100,16 +101,30 @@ impl Client {
 
     /// Streams a file to the service, and gives what that says of it.
     pub fn put_file(&self, path: &str, media_type: &str, file: &Path) -> anyhow::Result<Value> {
+        self.send_file(self.request(Method::PUT, path), media_type, file)
+    }
+
+    pub fn send_file(
+        &self,
+        request: request::Builder,
+        media_type: &str,
+        file: &Path,
+    ) -> anyhow::Result<Value> {
         let name = file.display();
-        let opened = File::open(file).with_context(|| format!("cannot read {name}"))?;
-        let metadata = opened.metadata()?;
-        let mut request = self.request(Method::PUT, path).header("Content-Type", media_type);
-        // A pipe has no length.
-        if metadata.is_file() {
-            request = request.header("Content-Length", metadata.len());
+        let (opened, length): (Box<dyn Read>, _) = if media_type == wavegate_onnx::MEDIA_TYPE {
+            model::body(file).map(|(body, length)| (body, Some(length)))?
+        } else {
+            let opened = File::open(file).with_context(|| format!("cannot read {name}"))?;
+            let metadata = opened.metadata()?;
+            // A pipe has no length.
+            (Box::new(opened), metadata.is_file().then_some(metadata.len()))
+        };
+        let mut request = request.header("Content-Type", media_type);
+        if let Some(length) = length {
+            request = request.header("Content-Length", length);
         }
         let doing = if media_type == "application/wasm" { "compiling" } else { "sending" };
-        let bar = progress::transfer(&format!("{doing} {name}"), metadata.len());
+        let bar = progress::transfer(&format!("{doing} {name}"), length.unwrap_or(0));
         let sent = self.send(request, SendBody::from_reader(&mut bar.wrap_read(opened)));
         json(sent.with_context(|| format!("cannot send {name}"))?)
     }

@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 use wavegate_wave::json::Entries;
 
 use crate::client::Client;
+use crate::model::{self, is_model};
 use crate::settings::read_text;
 
 /// Deeper than a wave's nested graphs can go.
@@ -50,6 +51,8 @@ impl<'a> Uploads<'a> {
                 ("module", Some(file)) => {
                     edits.push((value.get(), self.store("modules", "application/wasm", &file)?))
                 }
+                ("wave", Some(file)) if is_model(&file) => edits
+                    .push((value.get(), self.store("waves", wavegate_onnx::MEDIA_TYPE, &file)?)),
                 ("wave", Some(file)) => edits.push((value.get(), self.wave(&file)?)),
                 ("wave" | "inputs", None) => {
                     self.find_tensors(value, folder, SEARCH_DEPTH, &mut edits)?
@@ -132,8 +135,11 @@ impl Drop for Uploads<'_> {
 }
 
 fn digest(file: &Path) -> anyhow::Result<blake3::Hash> {
-    let digest =
-        || std::io::Result::Ok(blake3::Hasher::new().update_reader(File::open(file)?)?.finalize());
+    let digest = || {
+        let opened =
+            if is_model(file) { model::body(file)?.0 } else { Box::new(File::open(file)?) };
+        anyhow::Ok(blake3::Hasher::new().update_reader(opened)?.finalize())
+    };
     digest().with_context(|| format!("cannot read {}", file.display()))
 }
 

@@ -1,12 +1,14 @@
 //! The one binary: the commands that users run, and the roles that the gateway starts it in.
 #![forbid(unsafe_code)]
 
+mod backup;
 mod client;
 mod devices;
 mod events;
 mod guests;
 mod job_file;
 mod jobs;
+mod model;
 mod output;
 mod place;
 mod progress;
@@ -48,8 +50,8 @@ enum Command {
     New(guests::New),
     /// Build a guest's project into DIR/guest.wasm.
     Build(guests::Build),
-    /// Put, get, list and delete stored tensors.
-    Tensors(things::Arguments),
+    /// Put, append to, get, list and delete stored tensors.
+    Tensors(things::TensorArguments),
     /// Put, get, list and delete stored waves.
     Waves(things::Arguments),
     /// Put, get, list and delete stored modules.
@@ -60,6 +62,10 @@ enum Command {
     Tenants(tenants::Arguments),
     /// Show a tenant's use and quota.
     Usage(Place),
+    /// Write a data folder to an archive, whether or not a service is using it.
+    Backup(backup::Arguments),
+    /// Make a data folder from a backup.
+    Restore(backup::Arguments),
     /// Print a shell's completion script.
     Completions { shell: clap_complete::Shell },
     #[command(flatten)]
@@ -75,12 +81,14 @@ fn main() -> ExitCode {
         Command::Devices(place) => devices::list(&place, output),
         Command::New(arguments) => guests::new(arguments),
         Command::Build(arguments) => guests::build(arguments),
-        Command::Tensors(arguments) => things::manage(Kind::Tensors, arguments, output),
+        Command::Tensors(arguments) => things::manage_tensors(arguments, output),
         Command::Waves(arguments) => things::manage(Kind::Waves, arguments, output),
         Command::Modules(arguments) => things::manage(Kind::Modules, arguments, output),
         Command::Jobs(arguments) => jobs::manage(arguments, output),
         Command::Tenants(arguments) => tenants::manage(arguments, output),
         Command::Usage(place) => tenants::usage(place, output),
+        Command::Backup(arguments) => backup::back_up(arguments, output),
+        Command::Restore(arguments) => backup::restore(arguments, output),
         Command::Completions { shell } => print_completions(shell),
         Command::Role(role) => role.play(),
     };

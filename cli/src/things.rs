@@ -8,6 +8,7 @@ use serde_json::Value;
 use ureq::http::Method;
 
 use crate::client::{Client, escape};
+use crate::model::is_model;
 use crate::output::{self, Output, cell, table};
 use crate::place::Placed;
 use crate::progress;
@@ -24,9 +25,18 @@ pub type Arguments = Placed<Action>;
 
 #[derive(clap::Subcommand)]
 pub enum Action {
-    /// Store a file: a tensor as .npy or JSON, a wave as JSON, a module as a component.
-    Put { name: String, file: PathBuf },
-    /// Fetch one, to a file or to standard output. A tensor is JSON unless the file is a .npy.
+    /// Store a file: a tensor as .npy or JSON, a wave as .onnx or JSON, a module as a component.
+    Put {
+        name: String,
+        file: PathBuf,
+        /// Let a model's inputs be padded with zeros along this dimension, so that lengths batch.
+        #[arg(long, value_name = "SYMBOL[:MULTIPLE]")]
+        pad: Option<String>,
+        /// Whether a model may use TF32 and approximate functions.
+        #[arg(long, value_parser = ["exact", "fast"])]
+        math: Option<String>,
+    },
+    /// Fetch one, to a file or to standard output. It is JSON unless the file is a .npy or an .onnx.
     Get { name: String, file: Option<PathBuf> },
     /// List them, in order of name.
     List {
@@ -41,11 +51,49 @@ pub enum Action {
     },
 }
 
+pub type TensorArguments = Placed<TensorAction>;
+
+#[derive(clap::Subcommand)]
+pub enum TensorAction {
+    #[command(flatten)]
+    Any(Action),
+    /// Add the rows of a .npy or JSON file to the end of one.
+    Append {
+        name: String,
+        file: PathBuf,
+        /// Only if this is still its ETag, so that a second try cannot add them twice.
+        #[arg(long, value_name = "ETAG")]
+        if_match: Option<String>,
+    },
+}
+
+pub fn manage_tensors(arguments: TensorArguments, output: Output) -> anyhow::Result<()> {
+    let (kind, TensorArguments { action, place }) = (Kind::Tensors, arguments);
+    match action {
+        TensorAction::Any(action) => manage(kind, Arguments { action, place }, output),
+        TensorAction::Append { name, file, if_match } => place.enter_lasting(move |client| {
+            let mut request = client.request(Method::POST, &(kind.path(&name) + "/rows"));
+            if let Some(tag) = if_match {
+                request = request.header("If-Match", format!("\"{}\"", tag.trim_matches('"')));
+            }
+            let longer = client.send_file(request, kind.media_type(&file), &file)?;
+            Ok(output.print(&longer, |it| format!("{name} has {} rows", it["shape"][0]))?)
+        }),
+    }
+}
+
 pub fn manage(kind: Kind, arguments: Arguments, output: Output) -> anyhow::Result<()> {
     let Arguments { action, place } = arguments;
     place.enter_lasting(move |client| match action {
-        Action::Put { name, file } => {
-            let stored = client.put_file(&kind.path(&name), kind.media_type(&file), &file)?;
+        Action::Put { name, file, pad, math } => {
+            let settings = [("pad", pad), ("math", math)].into_iter();
+            let settings =
+                settings.filter_map(|(key, value)| Some(format!("{key}={}", escape(&value?))));
+            let query = Vec::from_iter(settings).join("&");
+            ensure!(query.is_empty() || is_model(&file), "--pad and --math are for ONNX models");
+            let path = format!("{}?{query}", kind.path(&name));
+            let stored =
+                client.put_file(path.trim_end_matches('?'), kind.media_type(&file), &file)?;
             let say = |it: &Value| format!("stored {name} ({})", cell("bytes", &it["bytes"]));
             Ok(output.print(&stored, say)?)
         }
@@ -76,6 +124,7 @@ impl Kind {
         match self {
             Self::Modules => "application/wasm",
             Self::Tensors if is_npy => "application/x-npy",
+            Self::Waves if is_model(file) => wavegate_onnx::MEDIA_TYPE,
             Self::Tensors | Self::Waves => "application/json",
         }
     }

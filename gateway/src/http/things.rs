@@ -43,7 +43,9 @@ pub struct Named {
     precondition: Precondition,
     /// In lower case, without its parameters.
     pub media_type: String,
+    pub uri: Uri,
     wants_npy: bool,
+    wants_json: bool,
 }
 
 impl<S: Send + Sync> FromRequestParts<S> for Named {
@@ -62,6 +64,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
             lines.reduce(|all, line| all + "," + &line)
         };
         let content_type = text(header::CONTENT_TYPE).unwrap_or_default();
+        let accepted = text(header::ACCEPT).unwrap_or_default().to_lowercase();
         Ok(Self {
             name,
             precondition: Precondition {
@@ -69,8 +72,9 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
                 matches_none: text(header::IF_NONE_MATCH),
             },
             media_type: content_type.split(';').next().unwrap_or_default().trim().to_lowercase(),
-            wants_npy: text(header::ACCEPT)
-                .is_some_and(|accepted| accepted.to_lowercase().contains(NPY)),
+            uri: request.uri.clone(),
+            wants_npy: accepted.contains(NPY),
+            wants_json: accepted.contains("application/json"),
         })
     }
 }
@@ -124,6 +128,13 @@ async fn read(kind: Kind, caller: Caller, named: Named) -> Reply {
         Content::Tensor(tensor) => {
             return Ok((etag, tensor_as_json(&caller, tensor).await?).into_response());
         }
+        Content::Model(_) if named.wants_json => {
+            return Ok((etag, model_as_json(&caller, thing).await?).into_response());
+        }
+        Content::Model(model) => {
+            let pages = map(model.file.clone()).await?;
+            return Ok((etag, typed(wavegate_onnx::MEDIA_TYPE, pages)).into_response());
+        }
         Content::Wave(json) => (json.clone(), "application/json"),
         Content::Module(Module { component, .. }) => (component.clone(), "application/wasm"),
         Content::Job(..) => unreachable!("jobs have routes of their own"),
@@ -173,6 +184,17 @@ async fn tensor_as_json(caller: &Caller, tensor: &Tensor) -> Result<Response> {
     Ok(blocking::run_sized(tensor.ty().bytes(), write).await)
 }
 
+/// The wave that a model has become, which errors and traces point into.
+async fn model_as_json(caller: &Caller, thing: Arc<Thing>) -> Result<Response> {
+    let turn = caller.tenant.admit_upload().await;
+    let import = move || match &thing.content {
+        Content::Model(model) => (model.open().map(|open| open.imported.wave.clone()), turn),
+        _ => unreachable!("it was found to be a model"),
+    };
+    let json = blocking::run(import).await.0?.into_bytes();
+    Ok(typed("application/json", Held::attach(caller.tenant.hold_reply(json.len())?, json)))
+}
+
 async fn list(kind: Kind, caller: Caller, uri: Uri) -> Reply {
     page::of_things(kind, &caller, &uri, describe)
 }
@@ -183,6 +205,8 @@ fn describe(name: &str, thing: &Thing) -> Value {
         described["dtype"] = json!(tensor.ty().dtype());
         described["shape"] = json!(tensor.ty().shape());
         described["kept"] = json!(!tensor.is_saved());
+    } else if let Content::Model(_) = &thing.content {
+        described["onnx"] = json!(true);
     }
     described
 }

@@ -1,19 +1,24 @@
 //! From the body of a request to a thing that has been checked and is on disk.
 
+use std::io::{Read, Write};
 use std::sync::Arc;
 
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use bytes::Bytes;
+use wavegate_onnx::Settings;
 use wavegate_store::Store;
 use wavegate_wave::json::{self, TensorJson, TensorSource};
 use wavegate_wave::{Code, Error, Result, TensorType};
 
 use super::things::{NPY, Named};
-use super::{Caller, body};
+use super::{Caller, body, page};
 use crate::broker::Tensor;
 use crate::compiler::Compiler;
-use crate::tenants::{Content, Kind, Module, Tenant, Thing, View, joined_type};
+use crate::tenants::{Content, Kind, Model, Module, Tenant, Thing, View, joined_type};
 use crate::{blocking, decode_text, npy};
+
+/// A model is written, and held against the quota, this much at a time.
+const MODEL_CHUNK_BYTES: u64 = 1 << 20;
 
 pub async fn receive(kind: Kind, caller: &Caller, named: &Named, body: Body) -> Result<Arc<Thing>> {
     accept(kind, None, caller, named, body).await
@@ -39,6 +44,10 @@ async fn accept(
     let upload = Upload { store, compiler, tenant, view: caller.view(), kind, name, extended };
     let read: fn(Upload, Bytes) -> _ = match (kind, &*named.media_type) {
         (Kind::Tensor, NPY) => return blocking::run(move || (upload.npy(body), turn)).await.0,
+        (Kind::Wave, wavegate_onnx::MEDIA_TYPE) => {
+            let settings = page::query(&named.uri)?;
+            return blocking::run(move || (upload.model(body, settings), turn)).await.0;
+        }
         (Kind::Module, _) => Upload::module,
         // Many clients label a body as a form or as text unless they are told otherwise.
         (_, "application/json" | "application/x-www-form-urlencoded" | "text/plain" | "") => {
@@ -48,7 +57,7 @@ async fn accept(
             let known = if kind == Kind::Tensor {
                 "application/json or application/x-npy"
             } else {
-                "application/json"
+                "application/json or application/onnx"
             };
             let detail = format!("a {kind} is sent as {known}, not {:?}", Error::excerpt(other));
             return Err(Error::new(Code::UnsupportedMediaType, detail));
@@ -121,6 +130,27 @@ impl Upload {
         let json = decode_text(&body)?;
         self.view.check_wave(&self.name, &json)?;
         Ok(Thing::new(Content::Wave(self.save(json.as_bytes())?), json.len()))
+    }
+
+    fn model(self, body: Body, settings: Settings) -> Result<Arc<Thing>> {
+        self.check_room(body.size_hint().lower() as usize)?;
+        let trailer = settings.trailer();
+        let mut file = body::Stream::new(body).chain(&*trailer);
+        let mut blob = self.store.create_blob().map_err(blocking::failed)?;
+        let (mut chunk, mut bytes) = (Vec::new(), 0);
+        loop {
+            chunk.clear();
+            let read = file.by_ref().take(MODEL_CHUNK_BYTES).read_to_end(&mut chunk);
+            if read.map_err(|error| Error::new(Code::BadRequest, error.to_string()))? == 0 {
+                break;
+            }
+            bytes += chunk.len();
+            self.check_room(bytes)?;
+            blob.write_all(&chunk).map_err(blocking::failed)?;
+        }
+        let model = Model::new(blob.finish().map_err(blocking::failed)?);
+        self.view.check_model(&model)?;
+        Ok(Thing::new(Content::Model(model), bytes))
     }
 
     fn module(self, body: Bytes) -> Result<Arc<Thing>> {

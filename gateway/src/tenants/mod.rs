@@ -3,6 +3,7 @@
 mod catalog;
 mod commit;
 mod meter;
+mod model;
 mod name;
 mod quota;
 mod registry;
@@ -22,6 +23,7 @@ use self::catalog::Catalog;
 pub use self::catalog::View;
 pub use self::commit::{Change, Precondition, check_keep};
 pub use self::meter::{Meter, Reserved};
+pub use self::model::Model;
 pub use self::name::{SHARED, check_name};
 pub use self::quota::QuotaFields;
 pub use self::registry::Amendment;

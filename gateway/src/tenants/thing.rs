@@ -8,6 +8,7 @@ use tokio::sync::OnceCell;
 use wavegate_store::{Blob, Piece, Pieces, Record};
 use wavegate_wave::{Dtype, Shape, TensorType};
 
+use super::Model;
 use crate::broker::Tensor;
 use crate::queue::JobState;
 
@@ -35,6 +36,8 @@ pub enum Content {
     Tensor(Arc<Tensor>),
     /// Its JSON.
     Wave(Arc<Blob>),
+    /// A wave that was given as ONNX.
+    Model(Model),
     Module(Module),
     /// With its descriptor until it ends, and then its result or problem, if it has one.
     Job(JobState, Option<Arc<Blob>>),
@@ -55,6 +58,8 @@ struct Saved {
     tensor: Option<(Dtype, Shape)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     job: Option<JobState>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    onnx: bool,
 }
 
 impl Thing {
@@ -105,7 +110,9 @@ impl Thing {
     pub fn blob(&self) -> Option<&Arc<Blob>> {
         match &self.content {
             Content::Tensor(tensor) => Some(&tensor.pieces()?.first().blob),
-            Content::Wave(blob) | Content::Module(Module { component: blob, .. }) => Some(blob),
+            Content::Wave(blob)
+            | Content::Model(Model { file: blob, .. })
+            | Content::Module(Module { component: blob, .. }) => Some(blob),
             Content::Job(_, blob) => blob.as_ref(),
         }
     }
@@ -114,10 +121,16 @@ impl Thing {
         let (tensor, job) = match &self.content {
             Content::Tensor(tensor) => (Some(tensor.ty().clone().into()), None),
             Content::Job(state, _) => (None, Some(state.clone())),
-            Content::Wave(_) | Content::Module(_) => (None, None),
+            Content::Wave(_) | Content::Model(_) | Content::Module(_) => (None, None),
         };
-        let saved =
-            Saved { version: format!("{:032x}", self.version), bytes: self.bytes, tensor, job };
+        let onnx = matches!(self.content, Content::Model(_));
+        let saved = Saved {
+            version: format!("{:032x}", self.version),
+            bytes: self.bytes,
+            tensor,
+            job,
+            onnx,
+        };
         let value = serde_json::to_string(&saved).expect("it is plain data");
         self.is_saved().then(|| Record { value, blob: self.blob().cloned() })
     }
@@ -137,7 +150,7 @@ impl Thing {
         code: Option<Record>,
         later_pieces: Vec<(usize, Arc<Blob>)>,
     ) -> anyhow::Result<Self> {
-        let Saved { version, bytes, tensor, job } = serde_json::from_str(&record.value)?;
+        let Saved { version, bytes, tensor, job, onnx } = serde_json::from_str(&record.value)?;
         let blob = record.blob.context("it has no blob");
         let content = match kind {
             Kind::Tensor | Kind::Checkpoint => {
@@ -147,6 +160,7 @@ impl Thing {
                     Pieces::from_starts(starts, ty.bytes()).context("it has stray rows")?;
                 Content::Tensor(Arc::new(Tensor::of_pieces(ty, pieces)))
             }
+            Kind::Wave if onnx => Content::Model(Model::new(blob?)),
             Kind::Wave => Content::Wave(blob?),
             Kind::Job => Content::Job(job.context("it has no state")?, blob.ok()),
             Kind::Module => {

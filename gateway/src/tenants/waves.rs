@@ -9,7 +9,8 @@ use wavegate_wave::json::NameOr;
 use wavegate_wave::kernel::{Source, Translation};
 use wavegate_wave::{Code, Error, HostTensor, Input, Library, Resident, Result, Wave, limits};
 
-use super::thing::{Kind, Thing};
+use super::model::{Model, OpenModel};
+use super::thing::{Content, Kind, Thing};
 use super::{SHARED, Tenant, View};
 use crate::broker::{ReadyWave, Tensor};
 use crate::{blocking, translator};
@@ -32,6 +33,8 @@ struct Entry {
     wave: Arc<ReadyWave>,
     /// The stored things that it was linked against, and their versions.
     uses: Vec<(Kind, String, u128)>,
+    /// Those of them that are models, whose weights other waves may share while this lasts.
+    _models: Vec<Arc<OpenModel>>,
     /// The generations of a view that is known to show those.
     checked_at: (u64, u64),
     /// Since the cache was last swept.
@@ -121,7 +124,9 @@ impl Tenant {
             };
             let (linked, residents) = wave.link(&mut library)?;
             let constant = |resident| match resident {
-                Resident::Stored(name) => view.tensor(&name),
+                Resident::Stored(name) => {
+                    library.weight(&name).map_or_else(|| view.tensor(&name), Ok)
+                }
                 Resident::Inline(tensor) => Ok(Arc::new(Tensor::on_heap(
                     tensor.ty().clone(),
                     Bytes::from_owner(Owner(tensor)),
@@ -131,12 +136,13 @@ impl Tenant {
                 linked,
                 residents.into_iter().map(constant).collect::<Result<_>>()?,
             ));
-            let Stored { uses, text_bytes, .. } = library;
+            let Stored { uses, models, text_bytes, .. } = library;
             tenant.waves.insert(
                 key,
                 Entry {
                     wave: wave.clone(),
                     uses,
+                    _models: models,
                     checked_at: view.generations(),
                     is_used: true,
                     text_bytes,
@@ -162,6 +168,13 @@ impl View {
         let mut library = Stored { storing: Some(name), ..Stored::new(self) };
         library.parse(json)?.link(&mut library)?.0.check()
     }
+
+    /// Checks a model that is to be stored. This blocks.
+    pub fn check_model(&self, model: &Model) -> Result<()> {
+        let (mut library, open) = (Stored::new(self), model.open()?);
+        let linked = library.import(open.clone()).and_then(|wave| wave.link(&mut library));
+        linked.and_then(|(wave, _)| wave.check()).map_err(|error| open.imported.locate(error))
+    }
 }
 
 /// A view as a wave's library. Its calls block.
@@ -170,12 +183,13 @@ struct Stored<'a> {
     /// The name that the wave being linked is about to get.
     storing: Option<&'a str>,
     uses: Vec<(Kind, String, u128)>,
+    models: Vec<Arc<OpenModel>>,
     text_bytes: usize,
 }
 
 impl<'a> Stored<'a> {
     fn new(view: &'a View) -> Self {
-        Self { view, storing: None, uses: Vec::new(), text_bytes: 0 }
+        Self { view, storing: None, uses: Vec::new(), models: Vec::new(), text_bytes: 0 }
     }
 
     fn parse(&mut self, json: &str) -> Result<Arc<Wave>> {
@@ -188,6 +202,15 @@ impl<'a> Stored<'a> {
             return Err(Error::new(Code::LimitExceeded, detail));
         }
         Wave::parse(json).map(Arc::new)
+    }
+
+    fn import(&mut self, model: Arc<OpenModel>) -> Result<Arc<Wave>> {
+        self.models.push(model.clone());
+        self.parse(&model.imported.wave)
+    }
+
+    fn weight(&self, name: &str) -> Option<Arc<Tensor>> {
+        self.models.iter().rev().find_map(|model| model.weight(name)).cloned()
     }
 
     fn get(&mut self, kind: Kind, name: &str) -> Result<&'a Thing> {
@@ -208,6 +231,9 @@ impl<'a> Stored<'a> {
 
 impl Library for Stored<'_> {
     fn tensor(&mut self, name: &str) -> Result<Input> {
+        if let Some(weight) = self.weight(name) {
+            return Ok(Input { ty: weight.ty().clone(), value: None });
+        }
         self.get(Kind::Tensor, name)?;
         let tensor = self.view.tensor(name)?;
         Ok(Input { ty: tensor.ty().clone(), value: blocking::wait(tensor.value())? })
@@ -218,7 +244,11 @@ impl Library for Stored<'_> {
     }
 
     fn wave(&mut self, name: &str) -> Result<Arc<Wave>> {
-        let blob = self.get(Kind::Wave, name)?.blob().expect("a wave is always saved");
+        let thing = self.get(Kind::Wave, name)?;
+        if let Content::Model(model) = &thing.content {
+            return self.import(model.open()?);
+        }
+        let blob = thing.blob().expect("a wave is always saved");
         let json = std::fs::read(blob.path()).map_err(blocking::failed)?;
         self.parse(&crate::decode_text(&json)?)
     }
