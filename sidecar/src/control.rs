@@ -5,7 +5,6 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use wavegate_protocol::{
     Answer, Envelope, Frozen, PlanId, PlanSpec, Region, Request, TensorId, socket,
 };
@@ -18,15 +17,14 @@ use crate::{growth, survive};
 
 pub fn spawn(state: Arc<State>, socket: UnixStream) -> anyhow::Result<()> {
     let pool = thread_pool("control", limits::CONTROL_THREADS)?;
-    let replies = Arc::new(Mutex::new(socket.try_clone()?));
     std::thread::Builder::new().name("socket".into()).spawn(move || {
         while let Ok((Envelope { serial, body }, files)) = socket::receive(&socket) {
-            let (state, replies) = (state.clone(), replies.clone());
+            let state = state.clone();
             let compiles = matches!(body, Request::Quote(_) | Request::Prepare { .. });
             let work = move || {
                 let reply = Envelope { serial, body: answer(&state, body, files) };
                 // If the gateway has gone, the loop around this sees it too.
-                _ = socket::send(&replies.lock(), &reply, &[]);
+                _ = socket::send(&state.replies.lock(), &reply, &[]);
             };
             // No tenant waits behind another's compiling. The gateway bounds each one's threads.
             if compiles {
@@ -64,6 +62,11 @@ fn answer(state: &State, request: Request, files: Vec<OwnedFd>) -> Result<Answer
         Request::ReleaseTensor(id) => {
             let tensor = state.tensors.lock().remove(&id);
             drop(tensor);
+        }
+        Request::Withhold(bytes) => {
+            if let Answer::NoRoom = state.ledger.withhold(bytes) {
+                return Ok(Answer::NoRoom);
+            }
         }
         Request::ReleasePlan(id) => {
             let plan = state.plans.lock().remove(&id);

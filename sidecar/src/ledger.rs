@@ -9,11 +9,13 @@ use parking_lot::Mutex;
 use wavegate_device::{Device, Frame};
 use wavegate_wave::limits;
 
+use crate::loan::Loans;
 use crate::plan::Plan;
 
 pub struct Ledger {
     device: Arc<dyn Device>,
     budget_bytes: u64,
+    pub loans: Loans,
     charged_bytes: Arc<AtomicU64>,
     /// Frames between runs, by wave. They stay charged, and are freed when room is needed.
     idle: Mutex<HashMap<u64, Vec<IdleFrame>>>,
@@ -29,6 +31,14 @@ pub struct Charge {
 impl Charge {
     pub fn bytes(&self) -> u64 {
         self.bytes
+    }
+
+    pub fn shrink_to(&mut self, bytes: u64) {
+        self.charged_bytes.fetch_sub(std::mem::replace(&mut self.bytes, bytes) - bytes, Relaxed);
+    }
+
+    pub fn absorb(&mut self, mut other: Self) {
+        self.bytes += std::mem::take(&mut other.bytes);
     }
 }
 
@@ -51,8 +61,8 @@ struct IdleFrame {
 }
 
 impl Ledger {
-    pub fn new(device: Arc<dyn Device>, budget_bytes: u64) -> Self {
-        Self { device, budget_bytes, charged_bytes: Arc::default(), idle: Mutex::default() }
+    pub fn new(device: Arc<dyn Device>, budget_bytes: u64, loans: Loans) -> Self {
+        Self { device, budget_bytes, loans, charged_bytes: Arc::default(), idle: Mutex::default() }
     }
 
     pub fn budget_bytes(&self) -> u64 {
@@ -62,7 +72,8 @@ impl Ledger {
     /// Counts `bytes` if they fit, freeing the longest-idle frames to make room.
     pub fn charge(&self, bytes: u64) -> Option<Charge> {
         let add = |charged: u64| charged.checked_add(bytes).filter(|&sum| sum <= self.budget_bytes);
-        while self.charged_bytes.fetch_update(Relaxed, Relaxed, add).is_err() {
+        while let Err(charged) = self.charged_bytes.fetch_update(Relaxed, Relaxed, add) {
+            self.loans.note_shortage(charged.saturating_add(bytes));
             let mut idle = self.idle.lock();
             // Each wave's frames are in the order in which they became idle.
             let waves = idle.values_mut().filter(|frames| !frames.is_empty());

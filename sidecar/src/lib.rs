@@ -14,6 +14,7 @@ mod lanes;
 mod ledger;
 #[expect(unsafe_code, reason = "slices of the gateway's shared memory")]
 mod link;
+mod loan;
 mod plan;
 mod planner;
 mod queue;
@@ -58,7 +59,8 @@ pub fn serve(socket: UnixStream) -> anyhow::Result<()> {
     let doorbell = Arc::new(Doorbell::from(files.pop().context("the set-up has no doorbell")?));
     let device = open(&setup);
     socket::send(&socket, &device.as_ref().map(drop), &[])?;
-    let state = Arc::new(State::new(device.map_err(|cause| anyhow!(cause))?, &setup, doorbell)?);
+    let state =
+        Arc::new(State::new(device.map_err(|cause| anyhow!(cause))?, &setup, doorbell, &socket)?);
     control::spawn(state.clone(), socket)?;
     dispatch::run(&state)
 }

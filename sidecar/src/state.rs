@@ -1,15 +1,17 @@
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use wavegate_device::{Device, Memory};
-use wavegate_protocol::{Doorbell, PlanId, Setup, TensorId};
+use wavegate_protocol::{Doorbell, Duty, PlanId, Setup, TensorId};
 use wavegate_wave::{Code, Error, Result, limits};
 
 use crate::batch::{Families, Prepared};
 use crate::ledger::{Charge, Ledger};
 use crate::link::Link;
+use crate::loan::Loans;
 
 /// Drivers' compilers recurse as deeply as they would on a main thread.
 pub const STACK_BYTES: usize = 8 << 20;
@@ -17,6 +19,9 @@ pub const STACK_BYTES: usize = 8 << 20;
 /// What the control threads and the dispatch thread share. Each lock is held only briefly.
 pub struct State {
     pub device: Arc<dyn Device>,
+    pub duty: Duty,
+    /// The gateway's socket, for writing.
+    pub replies: Arc<Mutex<UnixStream>>,
     pub ledger: Ledger,
     pub tensors: Mutex<HashMap<TensorId, Arc<Resident>>>,
     pub plans: Mutex<HashMap<PlanId, Arc<Prepared>>>,
@@ -39,9 +44,16 @@ impl State {
         device: Arc<dyn Device>,
         setup: &Setup,
         doorbell: Arc<Doorbell>,
+        socket: &UnixStream,
     ) -> anyhow::Result<Self> {
+        let replies = Arc::new(Mutex::new(socket.try_clone()?));
+        let loans = Loans::new((setup.duty != Duty::Main).then(|| replies.clone()));
+        let ledger = Ledger::new(device.clone(), setup.budget_bytes, loans);
+        ledger.withhold(setup.withheld_bytes);
         Ok(Self {
-            ledger: Ledger::new(device.clone(), setup.budget_bytes),
+            duty: setup.duty,
+            replies,
+            ledger,
             device,
             tensors: Mutex::default(),
             plans: Mutex::default(),

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use wavegate_protocol::{DeviceInfo, Setup};
 use wavegate_wave::{Code, Error, Result};
 
+use super::annex::Annexes;
 use super::port::Port;
 use super::sidecar::Sidecar;
 
@@ -17,8 +18,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct Device {
     pub info: DeviceInfo,
-    setup: Setup,
-    ports: Arc<[Port]>,
+    pub(super) setup: Setup,
+    pub(super) ports: Arc<[Port]>,
+    pub(super) annexes: Annexes,
     supervised: Once,
     running: ArcSwapOption<Sidecar>,
     /// Why the last start failed, if it did. It is sent again after every start.
@@ -27,8 +29,8 @@ pub struct Device {
 
 impl Device {
     pub(super) fn new(info: DeviceInfo, setup: Setup, ports: Arc<[Port]>) -> Self {
-        let (running, failure) = Default::default();
-        Self { info, setup, ports, supervised: Once::new(), running, failure }
+        let (annexes, running, failure) = Default::default();
+        Self { info, setup, ports, annexes, supervised: Once::new(), running, failure }
     }
 
     pub fn budget_bytes(&self) -> u64 {
@@ -71,12 +73,13 @@ impl Device {
     fn supervise(&self) -> ! {
         let (device, mut pause) = (self.info.id, SHORTEST_PAUSE);
         loop {
-            match Sidecar::start(&self.setup, &self.ports) {
+            let setup = Setup { withheld_bytes: self.annexes.lent_bytes(), ..self.setup.clone() };
+            match Sidecar::start(&setup, &self.ports) {
                 Ok((sidecar, mut child)) => {
                     let started = Instant::now();
                     self.running.store(Some(sidecar.clone()));
                     self.failure.send_replace(None);
-                    sidecar.take_replies();
+                    sidecar.take_replies(drop);
                     self.running.store(None);
                     // Only its exit proves that the device has stopped using what it was given.
                     let status = child.end();

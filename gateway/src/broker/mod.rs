@@ -2,6 +2,7 @@
 //! budget, and which sidecar gets a wave.
 
 mod allowance;
+mod annex;
 mod device;
 mod growth;
 mod link;
@@ -22,7 +23,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use wavegate_protocol::Setup;
+use wavegate_protocol::{Duty, Setup};
 
 pub use self::allowance::PlanAllowance;
 pub use self::device::Device;
@@ -49,7 +50,13 @@ impl Broker {
         let inventory = Inventory::probe(config);
         let devices = inventory.devices.iter().map(|info| {
             let budget_bytes = inventory.budget_bytes(info, config);
-            let setup = Setup { device: info.id, budget_bytes, cache: cache.to_owned() };
+            let setup = Setup {
+                device: info.id,
+                budget_bytes,
+                withheld_bytes: 0,
+                duty: Duty::Main,
+                cache: cache.to_owned(),
+            };
             Arc::new(Device::new(info.clone(), setup, ports.clone()))
         });
         Ok(Self { devices: devices.collect(), unavailable: inventory.unavailable, ports })

@@ -1,9 +1,8 @@
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
-use wavegate_protocol::DeviceId;
 use wavegate_wave::Result;
 
 use super::sidecar::Sidecar;
@@ -15,7 +14,7 @@ use super::sidecar::Sidecar;
 pub struct PerSidecar<T>(Mutex<Vec<Entry<T>>>);
 
 struct Entry<T> {
-    device: DeviceId,
+    sidecar: Weak<Sidecar>,
     serial: u64,
     making: Shared<BoxFuture<'static, Result<Arc<T>>>>,
 }
@@ -45,7 +44,7 @@ impl<T: Send + Sync + 'static> PerSidecar<T> {
     /// A failure is not remembered. The future must not own this, or neither would ever be freed.
     pub async fn get_or_make<F>(
         &self,
-        sidecar: &Sidecar,
+        sidecar: &Arc<Sidecar>,
         make: impl FnOnce() -> F,
     ) -> Result<Arc<T>>
     where
@@ -59,11 +58,12 @@ impl<T: Send + Sync + 'static> PerSidecar<T> {
                 Some((making, None)) => making.clone(),
                 _ => {
                     entries.retain(|entry| {
-                        entry.device != sidecar.device || entry.serial > sidecar.serial
+                        entry.serial != sidecar.serial
+                            && entry.sidecar.upgrade().is_some_and(|other| !other.has_exited())
                     });
                     let making = make().boxed().shared();
                     entries.push(Entry {
-                        device: sidecar.device,
+                        sidecar: Arc::downgrade(sidecar),
                         serial: sidecar.serial,
                         making: making.clone(),
                     });

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
+use arc_swap::ArcSwap;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
@@ -20,6 +21,8 @@ pub struct Port {
     pub doorbell: Arc<Doorbell>,
     /// Notified by submissions.
     pub submitted: Notify,
+    /// The devices' extra sidecars that have a link to this worker.
+    annexes: ArcSwap<Vec<Arc<Sidecar>>>,
 }
 
 impl Port {
@@ -28,7 +31,17 @@ impl Port {
             arena: Arena::create()?,
             doorbell: Arc::new(Doorbell::new()?),
             submitted: Notify::new(),
+            annexes: ArcSwap::default(),
         })
+    }
+
+    pub fn add_annex(&self, sidecar: &Arc<Sidecar>) {
+        self.annexes.rcu(|all| all.iter().chain([sidecar]).cloned().collect::<Vec<_>>());
+    }
+
+    pub fn remove_annex(&self, sidecar: &Sidecar) {
+        let stays = |other: &&Arc<Sidecar>| other.serial != sidecar.serial;
+        self.annexes.rcu(|all| all.iter().filter(stays).cloned().collect::<Vec<_>>());
     }
 }
 
@@ -77,6 +90,9 @@ impl Broker {
             if let Some(sidecar) = &*device.running() {
                 visit(sidecar, &sidecar.links[worker]);
             }
+        }
+        for sidecar in self.ports[worker].annexes.load().iter() {
+            visit(sidecar, &sidecar.links[worker]);
         }
     }
 }

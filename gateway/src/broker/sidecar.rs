@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use wavegate_protocol::child::Child;
-use wavegate_protocol::{Answer, DeviceId, Doorbell, Envelope, Request, Setup, socket};
+use wavegate_protocol::{Answer, DeviceId, Doorbell, Duty, Envelope, Request, Setup, socket};
 use wavegate_wave::{Code, Error, Result, limits};
 
 use super::fresh_id;
@@ -20,7 +20,9 @@ pub struct Sidecar {
     /// Tells this process from earlier and later ones for the same device.
     pub serial: u64,
     pub device: DeviceId,
-    /// One for each worker.
+    pub duty: Duty,
+    pub budget_bytes: u64,
+    /// One for each worker, but none if its duty is native.
     pub links: Vec<Link>,
     socket: UnixStream,
     outbox: mpsc::Sender<(Envelope<Request>, Option<OwnedFd>)>,
@@ -68,6 +70,8 @@ impl Sidecar {
             Arc::new(Self {
                 serial: fresh_id(),
                 device: setup.device,
+                duty: setup.duty,
+                budget_bytes: setup.budget_bytes,
                 links,
                 socket,
                 outbox,
@@ -77,9 +81,19 @@ impl Sidecar {
         ))
     }
 
-    /// Hands replies to their waiters until the socket fails.
-    pub fn take_replies(&self) {
-        while let Ok((Envelope { serial, body }, _)) = socket::receive(&self.socket) {
+    /// Hands replies to their waiters until the socket fails. `wants` hears of requests for memory.
+    pub fn take_replies(&self, mut wants: impl FnMut(u64)) {
+        let most_bytes = match self.duty {
+            Duty::Native => limits::UNTRUSTED_MESSAGE_BYTES,
+            Duty::Main | Duty::LongWork => limits::MESSAGE_BYTES,
+        };
+        while let Ok((Envelope { serial, body }, _)) =
+            socket::receive_within(&self.socket, most_bytes)
+        {
+            if let Ok(Answer::Wants(bytes)) = body {
+                wants(bytes);
+                continue;
+            }
             let waiter = self.waiters.lock().as_mut().and_then(|waiters| waiters.remove(&serial));
             if let Some(waiter) = waiter {
                 _ = waiter.reply.send(body);

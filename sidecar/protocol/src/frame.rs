@@ -4,7 +4,6 @@ use std::io;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use wavegate_wave::limits;
 
 pub type Header = [u8; 4];
 
@@ -16,9 +15,9 @@ pub fn append<T: Serialize>(message: &T, stream: &mut Vec<u8>) {
     stream[start..][..size_of::<Header>()].copy_from_slice(&length.to_le_bytes());
 }
 
-pub fn length(header: Header) -> io::Result<usize> {
+pub fn length(header: Header, most_bytes: usize) -> io::Result<usize> {
     match u32::from_le_bytes(header) as usize {
-        length if length <= limits::MESSAGE_BYTES => Ok(length),
+        length if length <= most_bytes => Ok(length),
         length => Err(io::Error::other(format!("a message claims {length} bytes"))),
     }
 }

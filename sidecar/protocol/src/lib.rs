@@ -22,7 +22,7 @@ pub use candidate::{Candidate, Candidates};
 pub use device::{DeviceId, DeviceInfo, DeviceKind, Enqueue, NativeEnqueue};
 pub use doorbell::Doorbell;
 pub use message::{
-    Answer, Completion, Envelope, Extension, Order, PlanId, PlanSpec, Quote, Report, Request,
+    Answer, Completion, Duty, Envelope, Extension, Order, PlanId, PlanSpec, Quote, Report, Request,
     Setup, Share, Slot, Submission, TensorId,
 };
 pub use region::{Frozen, Region};

@@ -18,12 +18,25 @@ pub struct PlanId(pub u64);
 
 /// The first message on the socket, with the sidecar's doorbell. The reply is a
 /// `Result<(), String>`, once the device is open.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Setup {
     pub device: DeviceId,
     /// The sidecar's part of the physical device's memory.
     pub budget_bytes: u64,
+    /// How much of that it may not use until a [`Request::Withhold`] says otherwise.
+    pub withheld_bytes: u64,
+    pub duty: Duty,
     pub cache: PathBuf,
+}
+
+/// Which of a device's sidecars one is. All but the main one borrow their memory from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Duty {
+    Main,
+    LongWork,
+    /// One tenant's own, for its native kernels. Nothing that it says is trusted.
+    Native,
 }
 
 /// A request, or the `Result<Answer>` that repeats its serial number.
@@ -52,6 +65,8 @@ pub enum Request {
     ReleaseTensor(TensorId),
     /// Sent when nothing in flight uses the plan.
     ReleasePlan(PlanId),
+    /// Sets how much of the budget is left to the device's other sidecars. There may be no room.
+    Withhold(u64),
 }
 
 /// Only one for a tensor is in flight at a time.
@@ -72,6 +87,8 @@ pub enum Answer {
     Quote(Quote),
     /// The tensor would fit the device, but not just now.
     NoRoom,
+    /// Sent unasked, by a sidecar that borrows its memory and needs this much in all.
+    Wants(u64),
 }
 
 #[derive(Clone, Serialize, Deserialize)]

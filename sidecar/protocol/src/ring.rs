@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, fence};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use wavegate_wave::limits::RING_BYTES;
+use wavegate_wave::limits::{MESSAGE_BYTES, RING_BYTES};
 
 use crate::{Doorbell, Region, frame};
 
@@ -118,12 +118,18 @@ pub struct Receiver<T> {
     inbox: Vec<u8>,
     /// How much of the inbox has been decoded.
     taken: usize,
+    message_bytes: usize,
     message: PhantomData<fn() -> T>,
 }
 
 impl<T: DeserializeOwned> Receiver<T> {
     pub fn new(ring: Ring) -> Self {
-        Self { ring, read: 0, inbox: Vec::new(), taken: 0, message: PhantomData }
+        Self::within(ring, MESSAGE_BYTES)
+    }
+
+    /// One that fails at a message of more than `message_bytes`.
+    pub fn within(ring: Ring, message_bytes: usize) -> Self {
+        Self { ring, read: 0, inbox: Vec::new(), taken: 0, message_bytes, message: PhantomData }
     }
 
     /// Copies in all that has arrived. Says whether there was anything.
@@ -152,7 +158,7 @@ impl<T: DeserializeOwned> Receiver<T> {
         let Some((header, rest)) = self.inbox[self.taken..].split_first_chunk() else {
             return Ok(None);
         };
-        let Some(body) = rest.get(..frame::length(*header)?) else {
+        let Some(body) = rest.get(..frame::length(*header, self.message_bytes)?) else {
             return Ok(None);
         };
         self.taken += header.len() + body.len();

@@ -12,6 +12,7 @@ use rustix::net::{
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use wavegate_wave::limits;
 
 use crate::frame;
 
@@ -36,7 +37,15 @@ pub fn send<T: Serialize>(
 }
 
 /// Fails with `UnexpectedEof` when the peer has gone.
-pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, Vec<OwnedFd>)> {
+pub fn receive<T: DeserializeOwned>(socket: &UnixStream) -> io::Result<(T, Vec<OwnedFd>)> {
+    receive_within(socket, limits::MESSAGE_BYTES)
+}
+
+/// The same, and fails at a message of more than `most_bytes`.
+pub fn receive_within<T: DeserializeOwned>(
+    mut socket: &UnixStream,
+    most_bytes: usize,
+) -> io::Result<(T, Vec<OwnedFd>)> {
     let mut header = frame::Header::default();
     let mut space = [MaybeUninit::uninit(); ANCILLARY_BYTES];
     let mut ancillary = RecvAncillaryBuffer::new(&mut space);
@@ -52,7 +61,7 @@ pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, V
         }
     }
     socket.read_exact(&mut header[received.bytes..])?;
-    let mut body = vec![0; frame::length(header)?];
+    let mut body = vec![0; frame::length(header, most_bytes)?];
     socket.read_exact(&mut body)?;
     Ok((frame::decode(&body)?, files))
 }

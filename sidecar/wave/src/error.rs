@@ -68,6 +68,7 @@ pub enum Code {
     // The run.
     IndexOutOfRange,
     EnqueueOverflow,
+    KernelFailed,
     DeadlineExceeded,
     TensorLost,
     InvalidModule,

@@ -71,6 +71,7 @@ pub struct KernelSetting {
     pub groups: Vec<Dimension>,
     pub outputs: Vec<KernelOutput>,
     pub queue: Option<Queue>,
+    pub arguments: Vec<Dimension>,
 }
 
 /// It has a dtype and a shape, or is from an input, or both.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::program::Value;
-use crate::{Dtype, Scalar};
+use crate::{Code, Dtype, Error, Scalar};
 
 /// Everything that decides a translation.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -20,14 +20,81 @@ pub struct Source {
     pub children: Vec<String>,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+/// A `Kernel`'s code, as it was written.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Written {
+    Wgsl(Source),
+    /// The device's own compiler reads it, so it needs no translator.
+    Native(Translation),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Translation {
     /// Those that the entry points use.
     pub bindings: Vec<Binding>,
     pub code: Vec<u8>,
+    /// Set if `code` is the tenant's own text or SPIR-V, which nothing has made safe.
+    pub native: Option<Native>,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+)]
+#[strum(serialize_all = "lowercase")]
+pub enum Language {
+    Cuda,
+    Ptx,
+    Opencl,
+    Spirv,
+}
+
+impl Language {
+    /// What a tenant without the grant is told.
+    pub fn refusal(self) -> Error {
+        let detail = format!(
+            "\"{self}\" is a native language, which cannot be made safe on a shared device, and this \
+             tenant has no grant for it; write the kernel in \"wgsl\", or ask the operator for \
+             `native_kernels`"
+        );
+        Error::new(Code::Forbidden, detail)
+    }
+}
+
+/// How a native kernel is built and launched. Its parameters are a pointer for each binding, and
+/// then [`Dispatch::arguments`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Native {
+    pub language: Language,
+    /// `None` for the code's only kernel.
+    pub entry: Option<String>,
+    /// `None` for the size that the kernel requires, or else one work-item.
+    pub workgroup: Option<[u32; 3]>,
+    /// CUDA's dynamic shared memory.
+    pub workgroup_bytes: u32,
+    /// How many launches from the device can wait at once, if it makes any.
+    pub capacity: Option<u32>,
+    /// Where its node is in the wave, unless that is in a called one.
+    pub pointer: Option<String>,
+}
+
+impl Native {
+    /// Places an error at one of the node's attributes. The pointer is relative to the descriptor.
+    pub fn locate(&self, attribute: &str, error: Error) -> Error {
+        let place = self.pointer.as_ref().map(|node| format!("{node}/attrs/{attribute}"));
+        Error { pointer: place, ..error }.within("wave")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Binding {
     /// A position among the node's inputs and then its outputs.
     pub slot: usize,
@@ -59,6 +126,8 @@ pub struct Dispatch {
     /// None is 0, and their product is at most [`limits::KERNEL_GROUPS`](crate::limits).
     pub groups: [u32; 3],
     pub queue: Option<Queue>,
+    /// A native kernel's integer parameters.
+    pub arguments: Vec<u32>,
 }
 
 /// The `u32`s that a kernel counts its launches in. They start as zeros, and the first is its

@@ -225,6 +225,27 @@ pub const KERNEL_SAVED_VALUES: usize = 16_384;
 pub const KERNEL_CHILDREN: usize = 16;
 pub const ENQUEUE_CAPACITY: usize = 1 << 24;
 pub const ENQUEUE_DEPTH: usize = 1 << 24;
+/// A native compiler's log, or anything else that an error repeats from a tenant's own sidecar.
+pub const NATIVE_DETAIL_BYTES: usize = 4 * KIB;
+/// Built native kernels that such a sidecar keeps.
+pub const NATIVE_PROGRAMS: usize = 128;
+
+// A device's extra sidecars: the one for long work, and tenants' own.
+/// Those of tenants that one device has at once; more take turns.
+pub const TENANT_SIDECARS: usize = 4;
+/// How long one is kept with nothing to do.
+pub const ANNEX_IDLE_TIME: Duration = Duration::from_secs(30);
+/// What its context is counted as, on a GPU and on the host. An H100's takes 527 MiB.
+pub const GPU_CONTEXT_BYTES: usize = 640 * MIB;
+pub const HOST_CONTEXT_BYTES: usize = 128 * MIB;
+/// It borrows device memory in steps of this.
+pub const LOAN_BYTES: usize = 64 * MIB;
+/// One message from a tenant's own sidecar.
+pub const UNTRUSTED_MESSAGE_BYTES: usize = MIB;
+/// Its heap and stacks beyond the tenant's quota, which its compilers need.
+pub const NATIVE_HOST_BYTES: usize = 4096 * MIB;
+/// The files that its drivers write.
+pub const NATIVE_SCRATCH_BYTES: usize = 256 * MIB;
 
 /// The bounds on a guest that its sandbox holds it to.
 pub mod sandbox {

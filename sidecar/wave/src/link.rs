@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::graph::{Definition, Graph};
-use crate::kernel::{Source, Translation};
+use crate::kernel::{Native, Source, Translation, Written};
 use crate::parse::{Located, check_port_count};
 use crate::{Code, Dtype, Error, HostTensor, Input, Padding, Result, TensorType, Wave, limits};
 
@@ -130,7 +130,7 @@ struct Linker<'a> {
     /// Each called wave's unit and whole size; `None` while it is being linked.
     waves: HashMap<String, Option<(usize, Size)>>,
     /// The place of each source's translation.
-    sources: HashMap<Source, usize>,
+    sources: HashMap<Written, usize>,
     translations: Vec<Arc<Translation>>,
 }
 
@@ -147,7 +147,7 @@ impl Linker<'_> {
             size.add(part, *nesting).map_err(|error| call.point(error))?;
             callees.push(unit);
         }
-        let kernels = wave.kernels.iter().map(|kernel| self.kernel(kernel));
+        let kernels = wave.kernels.iter().map(|kernel| self.kernel(kernel, name.is_empty()));
         let kernels = kernels.collect::<Result<_>>()?;
         let (name, definition) = (name.to_owned(), wave.definition.clone());
         self.units.push(Unit { name, definition, constants, callees, kernels });
@@ -165,12 +165,20 @@ impl Linker<'_> {
         Ok(linked)
     }
 
-    fn kernel(&mut self, Located { item: source, pointer }: &Located<Source>) -> Result<usize> {
+    fn kernel(&mut self, kernel: &Located<Written>, is_outermost: bool) -> Result<usize> {
+        let Located { item: source, pointer } = kernel;
         if let Some(&place) = self.sources.get(source) {
             return Ok(place);
         }
         let translation = if self.translations.len() < limits::WAVE_KERNELS {
-            self.library.translate(source)
+            match source {
+                Written::Wgsl(source) => self.library.translate(source),
+                Written::Native(kernel) => {
+                    let pointer = is_outermost.then(|| pointer.clone());
+                    let native = kernel.native.clone().map(|native| Native { pointer, ..native });
+                    Ok(Translation { native, ..kernel.clone() })
+                }
+            }
         } else {
             let detail = format!("a wave has at most {} different kernels", limits::WAVE_KERNELS);
             Err(Error::new(Code::LimitExceeded, detail))
@@ -241,6 +249,11 @@ impl LinkedWave {
 
     pub fn paddings(&self) -> &[Padding] {
         &self.ports.paddings
+    }
+
+    /// The kernels that only a sidecar of the tenant's own may run.
+    pub fn native_kernels(&self) -> impl Iterator<Item = &Native> {
+        self.translations.iter().filter_map(|translation| translation.native.as_ref())
     }
 
     pub fn declared_dtype(&self, name: &str) -> Option<Dtype> {

@@ -66,5 +66,5 @@ fn shader(source: &Source) -> wavegate_wave::Result<Translation> {
         .then(|| Family { advance: queue::advance(children.len()), children });
     let (table, uses_subgroups) = (interface.table.take(), interface.uses_subgroups.get());
     let code = Shader { first, grid, family, table, uses_subgroups }.to_bytes();
-    Ok(Translation { bindings: interface.bindings.take(), code })
+    Ok(Translation { bindings: interface.bindings.take(), code, native: None })
 }

@@ -16,6 +16,7 @@ impl Builder {
         lengths: Vec<u32>,
         groups: [u32; 3],
         queue: Option<Queue>,
+        arguments: Vec<u32>,
     ) -> Result<Tensor<'_>> {
         self.kernel_bytes.update(|bytes| bytes + translation.code.len());
         if self.kernel_bytes.get() > limits::WAVE_KERNEL_BYTES {
@@ -24,8 +25,14 @@ impl Builder {
             return Err(Error::new(Code::LimitExceeded, detail));
         }
         let buffers = buffers.iter().map(|buffer| buffer.value).collect();
-        let dispatch =
-            Dispatch { translation: translation.clone(), buffers, lengths, groups, queue };
+        let dispatch = Dispatch {
+            translation: translation.clone(),
+            buffers,
+            lengths,
+            groups,
+            queue,
+            arguments,
+        };
         self.push(Prim::Kernel(Box::new(dispatch)), Dtype::U32, &[STATUS_WORDS])
     }
 }

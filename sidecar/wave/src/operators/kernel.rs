@@ -1,4 +1,4 @@
-//! A tenant's own kernel. Its code is safe for any buffers that pass the checks here.
+//! A tenant's own kernel. Translated WGSL is safe for any buffers that pass the checks here.
 
 use strum::VariantArray;
 
@@ -15,7 +15,7 @@ pub const NAME: &str = "Kernel";
 pub const OPERATORS: &[Operator] = &[operator_of_many(
     NAME,
     Any,
-    "Runs a WGSL compute shader. See [kernels](kernels.md).",
+    "Runs a WGSL compute shader, or a native kernel. See [kernels](kernels.md).",
     kernel,
 )
 .takes(&[port("inputs", Any).optional().repeated()])
@@ -28,6 +28,9 @@ pub const OPERATORS: &[Operator] = &[operator_of_many(
     required("outputs", Kind::OfKernel("types")),
     optional("overrides", Kind::OfKernel("numbers by name")),
     optional("enqueue", Kind::OfKernel("entries and bounds")),
+    optional("workgroup_size", Kind::OfKernel("integers")),
+    optional("workgroup_bytes", Kind::OfKernel("integer")),
+    optional("arguments", Kind::OfKernel("dimensions")),
 ])];
 
 fn kernel<'b>(n: &Site<'_, 'b>) -> Result<Vec<Tensor<'b>>> {
@@ -51,7 +54,8 @@ fn kernel<'b>(n: &Site<'_, 'b>) -> Result<Vec<Tensor<'b>>> {
         lengths.push(length(binding, &slots[slot].ty()).map_err(locate)?);
         buffers.push(slots[slot]);
     }
-    let status = n.builder().kernel(translation, &buffers, lengths, groups, setting.queue)?;
+    let status =
+        n.builder().kernel(translation, &buffers, lengths, groups, setting.queue, arguments(n)?)?;
     for (at, binding) in translation.bindings.iter().enumerate() {
         if binding.is_written {
             slots[binding.slot] = status.written(at, buffers[at])?;
@@ -102,6 +106,17 @@ fn grid(n: &Site) -> Result<Option<[u32; 3]>> {
             Err(locate(Error::new(Code::LimitExceeded, detail)))
         }
     }
+}
+
+fn arguments(n: &Site) -> Result<Vec<u32>> {
+    let narrow = |(at, &value): (usize, &usize)| {
+        u32::try_from(value).map_err(|_| {
+            Error::new(Code::LimitExceeded, format!("{value} does not fit 32 bits")).within(at)
+        })
+    };
+    let values = n.extents(&n.kernel().0.arguments);
+    let values = values.and_then(|values| values.iter().enumerate().map(narrow).collect());
+    values.map_err(|error| error.within("arguments").within("attrs"))
 }
 
 fn check_direction(binding: &Binding, inputs: usize, slots: usize) -> Result<()> {

@@ -1,17 +1,18 @@
 //! Reads the attributes of a `Kernel`, which refer to each other and to the node's inputs.
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value as Json;
 
-use super::Parser;
 use super::written::{NodeJson, dimensions};
+use super::{Parser, native};
 use crate::graph::{KernelOutput, KernelSetting};
 use crate::json::{self, Entries};
-use crate::kernel::{Queue, Source};
+use crate::kernel::{Language, Queue, Source, Written};
 use crate::{Code, Dtype, Error, Result, Scalar, limits};
 
 const LANGUAGES: [&str; 5] = ["wgsl", "cuda", "ptx", "opencl", "spirv"];
-const DEFAULT_CAPACITY: u64 = 4096;
+pub(super) const DEFAULT_CAPACITY: u64 = 4096;
 const DEFAULT_DEPTH: u64 = 8;
 
 #[derive(Deserialize)]
@@ -30,48 +31,73 @@ struct EnqueueJson {
     depth: Option<u64>,
 }
 
-/// Comes before all else, since a native kernel has other attributes.
-pub fn check_language(node: &NodeJson) -> Result<()> {
-    let check = |language: String| match language.as_str() {
-        "wgsl" => Ok(()),
-        native if LANGUAGES.contains(&native) => {
-            let detail = format!(
-                "{native:?} is a native language, which cannot be made safe on a shared device, \
-                 and this tenant has no grant for it; write the kernel in \"wgsl\""
-            );
-            Err(Error::new(Code::Forbidden, detail))
-        }
-        other => Err(Error::unknown(Code::InvalidAttribute, "language", other, LANGUAGES)),
-    };
-    attribute(node, "language", check).map(drop)
-}
-
 impl Parser {
+    /// `None` for WGSL. A tenant without the grant hears of that before any other fault.
+    pub(super) fn language(&self, node: &NodeJson) -> Result<Option<Language>> {
+        let check = |name: String| match name.parse() {
+            Ok(language) if self.is_granted => Ok(Some(language)),
+            Ok(language) => Err(Language::refusal(language)),
+            Err(_) if name == "wgsl" => Ok(None),
+            Err(_) => Err(Error::unknown(Code::InvalidAttribute, "language", &name, LANGUAGES)),
+        };
+        attribute(node, "language", check).map(Option::flatten)
+    }
+
     /// The node is known to have the required attributes.
     pub(super) fn kernel(&mut self, node: &NodeJson) -> Result<KernelSetting> {
-        let (children, queue) = attribute(node, "enqueue", enqueue)?.unzip();
-        let source = Source {
-            text: attribute(node, "source", text)?.unwrap_or_default(),
-            entry: attribute(node, "entry", Ok)?,
-            overrides: attribute(node, "overrides", overrides)?.unwrap_or_default(),
-            children: children.unwrap_or_default(),
+        let text = attribute(node, "source", text)?.unwrap_or_default();
+        let (written, queue) = match self.language(node)? {
+            Some(language) => (Written::Native(native::kernel(node, language, text)?), None),
+            None => shader(node, text)?,
         };
         let groups = attribute(node, "workgroups", |counts: Vec<Json>| match counts.len() {
             1..=3 => dimensions(&counts),
             _ => Err(invalid("workgroups has 1 to 3 counts")),
         })?;
         let outputs = attribute(node, "outputs", |written| outputs(written, node))?;
-        self.kernels.push(self.locate(source));
+        let arguments = attribute(node, "arguments", |values: Vec<Json>| match values.len() {
+            0..=limits::RANK => dimensions(&values),
+            _ => Err(invalid(format!("a kernel has at most {} arguments", limits::RANK))),
+        })?;
+        self.kernels.push(self.locate(written));
         Ok(KernelSetting {
             kernel: self.kernels.len() - 1,
             groups: groups.unwrap_or_default(),
             outputs: outputs.unwrap_or_default(),
             queue,
+            arguments: arguments.unwrap_or_default(),
         })
     }
 }
 
-fn attribute<'a, W: Deserialize<'a>, T>(
+fn shader(node: &NodeJson, text: String) -> Result<(Written, Option<Queue>)> {
+    for name in ["workgroup_size", "workgroup_bytes", "arguments"] {
+        forbid(node, name, "native kernels")?;
+    }
+    let (children, queue) = attribute(node, "enqueue", enqueue)?.unzip();
+    let source = Source {
+        text,
+        entry: attribute(node, "entry", Ok)?,
+        overrides: attribute(node, "overrides", overrides)?.unwrap_or_default(),
+        children: children.unwrap_or_default(),
+    };
+    Ok((Written::Wgsl(source), queue))
+}
+
+/// Refuses an attribute of another language.
+pub(super) fn forbid(node: &NodeJson, name: &str, owner: &str) -> Result<()> {
+    let refuse = |IgnoredAny| Err::<(), _>(invalid(format!("`{name}` is only for {owner}")));
+    attribute(node, name, refuse).map(drop)
+}
+
+pub(super) fn bounded(what: &str, count: u64, most: usize) -> Result<u32> {
+    if (1..=most as u64).contains(&count) {
+        return Ok(count as u32);
+    }
+    Err(invalid(format!("{what} must be from 1 to {most}, not {count}")))
+}
+
+pub(super) fn attribute<'a, W: Deserialize<'a>, T>(
     node: &NodeJson<'a>,
     name: &str,
     read: impl FnOnce(W) -> Result<T>,
@@ -104,12 +130,7 @@ fn overrides(Entries(entries): Entries<Json>) -> Result<Vec<(String, Scalar)>> {
 }
 
 fn enqueue(EnqueueJson { entries, capacity, depth }: EnqueueJson) -> Result<(Vec<String>, Queue)> {
-    let bounded = |field: &str, count: u64, most: usize| {
-        if (1..=most as u64).contains(&count) {
-            return Ok(count as u32);
-        }
-        Err(invalid(format!("{field} must be from 1 to {most}, not {count}")).within(field))
-    };
+    let bounded = |field, count, most| bounded(field, count, most).map_err(|e| e.within(field));
     bounded("entries", entries.len() as u64, limits::KERNEL_CHILDREN)?;
     if let Some(at) = (1..entries.len()).find(|&at| entries[..at].contains(&entries[at])) {
         return Err(invalid("this entry point is listed twice").within(at).within("entries"));
@@ -150,6 +171,6 @@ fn output(
     Ok(KernelOutput { dtype, shape: shape.transpose()?, from: from.map(position).transpose()? })
 }
 
-fn invalid(detail: impl Into<String>) -> Error {
+pub(super) fn invalid(detail: impl Into<String>) -> Error {
     Error::new(Code::InvalidAttribute, detail)
 }

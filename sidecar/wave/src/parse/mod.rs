@@ -3,6 +3,7 @@
 mod attribute;
 mod kernel;
 mod names;
+mod native;
 mod order;
 mod written;
 
@@ -13,7 +14,7 @@ use self::names::Names;
 use self::written::{GraphJson, Math, NodeJson};
 use crate::graph::{Definition, Graph, Node, Parameter, Setting, Slot};
 use crate::json::{self, TensorJson, TensorSource};
-use crate::kernel::Source;
+use crate::kernel::Written;
 use crate::link::{Ports, Resident, Size};
 use crate::{Code, Dtype, Error, Padding, Result, limits, operators};
 
@@ -25,7 +26,7 @@ pub struct Wave {
     pub(crate) constants: Vec<Located<Resident>>,
     /// The name that each `Call` gives, and how deep in nested graphs it stands.
     pub(crate) calls: Vec<Located<(String, usize)>>,
-    pub(crate) kernels: Vec<Located<Source>>,
+    pub(crate) kernels: Vec<Located<Written>>,
     pub(crate) size: Size,
     pub(crate) fast_math: bool,
 }
@@ -46,8 +47,14 @@ impl<T> Located<T> {
 impl Wave {
     /// Pointers in errors are relative to the wave.
     pub fn parse(json: &str) -> Result<Self> {
+        Self::parse_granting(json, false)
+    }
+
+    /// The same, for a tenant that may have the grant for native kernels.
+    pub fn parse_granting(json: &str, is_granted: bool) -> Result<Self> {
         let written: GraphJson = json::parse(json)?;
-        let mut parser = Parser { takes_free_names: written.inputs.is_none(), ..Parser::default() };
+        let mut parser =
+            Parser { takes_free_names: written.inputs.is_none(), is_granted, ..Parser::default() };
         let mut graph = parser.graph(&written)?;
         let ports = parser.ports(&written, &mut graph)?;
         Ok(Self {
@@ -69,6 +76,8 @@ struct Parser {
     names: Names,
     /// The wave leaves `inputs` out, so the names that nothing defines are its inputs.
     takes_free_names: bool,
+    /// Whether kernels may be native.
+    is_granted: bool,
     free_names: Vec<Located<(String, Slot)>>,
     /// What the top level defines, kept only to catch a job's input of the same name.
     defined_names: Vec<Located<String>>,
@@ -76,7 +85,7 @@ struct Parser {
     uses: Vec<Slot>,
     constants: Vec<Located<Resident>>,
     calls: Vec<Located<(String, usize)>>,
-    kernels: Vec<Located<Source>>,
+    kernels: Vec<Located<Written>>,
     size: Size,
 }
 
@@ -154,7 +163,7 @@ impl Parser {
         let entry = operators::get(operator);
         let is_kernel = entry.name == operators::KERNEL;
         if is_kernel {
-            kernel::check_language(written)?;
+            self.language(written)?;
         }
         entry.check_arity(&written.inputs, &written.outputs)?;
         let mut settings = self.settings(entry, &written.attrs)?;

@@ -1,0 +1,58 @@
+//! The part of a budget that is left to a device's other sidecars. The main sidecar withholds what
+//! it has lent them, and each of them what it has yet to borrow.
+
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use wavegate_protocol::{Answer, Envelope, socket};
+use wavegate_wave::Result;
+
+use crate::ledger::{Charge, Ledger};
+
+#[derive(Default)]
+pub struct Loans {
+    withheld: Mutex<Option<Charge>>,
+    withheld_bytes: AtomicU64,
+    /// The way to the gateway, in a sidecar that borrows.
+    lender: Option<Arc<Mutex<UnixStream>>>,
+    wanted_bytes: AtomicU64,
+}
+
+impl Loans {
+    pub fn new(lender: Option<Arc<Mutex<UnixStream>>>) -> Self {
+        Self { lender, ..Self::default() }
+    }
+
+    /// Asks for more, since the ledger has no room to have `charged_bytes` charged in all.
+    pub fn note_shortage(&self, charged_bytes: u64) {
+        let Some(lender) = &self.lender else { return };
+        let bytes = charged_bytes.saturating_sub(self.withheld_bytes.load(Relaxed));
+        if self.wanted_bytes.fetch_max(bytes, Relaxed) < bytes {
+            let body: Result<_> = Ok(Answer::Wants(bytes));
+            // If the gateway has gone, the thread that reads its requests sees that too.
+            _ = socket::send(&lender.lock(), &Envelope { serial: 0, body }, &[]);
+        }
+    }
+}
+
+impl Ledger {
+    /// Sets the bytes that are withheld, if there is room for them.
+    pub fn withhold(&self, bytes: u64) -> Answer {
+        let mut withheld = self.loans.withheld.lock();
+        match &mut *withheld {
+            Some(charge) if bytes <= charge.bytes() => charge.shrink_to(bytes),
+            // A loan only grows, so a later request has overtaken this one.
+            Some(_) if self.loans.lender.is_some() => return Answer::Done,
+            held => {
+                let held_bytes = held.as_ref().map_or(0, Charge::bytes);
+                let Some(mut more) = self.charge(bytes - held_bytes) else { return Answer::NoRoom };
+                held.take().into_iter().for_each(|held| more.absorb(held));
+                *held = Some(more);
+            }
+        }
+        self.loans.withheld_bytes.store(bytes, Relaxed);
+        Answer::Done
+    }
+}
