@@ -35,6 +35,8 @@ pub struct Arguments {
 pub async fn serve(
     Arguments { listen, data, cache, workers, settings }: Arguments,
 ) -> anyhow::Result<()> {
+    // With this handled, a write past a limit on files' size fails instead of ending the process.
+    drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
     let mut config = settings.load()?;
     config.workers = workers.or(config.workers);
     let unusable = || format!("cannot listen on {listen:?}: an address is like 127.0.0.1:8470");

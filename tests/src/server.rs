@@ -17,6 +17,8 @@ use crate::{Client, Process, eventually, wavegate};
 pub struct Setup {
     pub args: Vec<String>,
     pub env: Vec<(&'static str, String)>,
+    /// A command that is given the server's own, and becomes it.
+    pub wrapper: Vec<&'static str>,
 }
 
 impl Setup {
@@ -27,7 +29,7 @@ impl Setup {
             ("OCL_ICD_VENDORS", "/nonexistent/"),
             ("OCL_ICD_FILENAMES", "/nonexistent.so"),
         ];
-        Self { args: Vec::new(), env: env.map(|(name, value)| (name, value.to_owned())).into() }
+        Self { env: env.map(|(name, value)| (name, value.to_owned())).into(), ..Self::default() }
     }
 }
 
@@ -73,6 +75,10 @@ impl Server {
 
     pub fn data(&self) -> PathBuf {
         self.folder.path().join("data")
+    }
+
+    pub fn id(&self) -> u32 {
+        self.running.child.id()
     }
 
     pub fn process(&self) -> Process {
@@ -121,7 +127,7 @@ struct Running {
 impl Running {
     fn start(setup: &Setup, folder: &Path) -> Self {
         let log = File::options().create(true).append(true).open(folder.join("log")).unwrap();
-        let mut command = wavegate();
+        let mut command = wrapped(&setup.wrapper, wavegate());
         command.args(["serve", "--listen", "127.0.0.1:0", "--data"]).arg(folder.join("data"));
         command.args(&setup.args).envs(setup.env.clone()).stdout(Stdio::piped()).stderr(log);
         let mut child = command.spawn().unwrap();
@@ -152,6 +158,19 @@ impl Drop for Running {
         dismiss(&mut self.janitor);
         dismiss(&mut self.child);
     }
+}
+
+fn wrapped(wrapper: &[&str], inner: Command) -> Command {
+    let Some((program, args)) = wrapper.split_first() else { return inner };
+    let mut command = Command::new(program);
+    command.args(args).arg(inner.get_program()).stdin(Stdio::null());
+    for (name, value) in inner.get_envs() {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    command
 }
 
 /// A shell that waits for its input to close, then ends the server and removes its folder.

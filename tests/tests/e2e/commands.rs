@@ -180,3 +180,17 @@ fn completions_work_in_bash_and_hide_the_roles() {
     user.saves("script", format!("{script}\n{complete}"));
     assert_eq!(printed(Command::new("bash").arg("script").current_dir(&user.folder)), "serve\n");
 }
+
+#[test]
+fn rows_can_be_appended() {
+    let user = User::of(Server::shared(), Server::shared().tenant().token());
+    user.saves("a.npy", npy::file("<i4", "(1,)", &[7, 0, 0, 0]));
+    user.saves("b.json", "[8, 9]");
+    let stored = result(&mut user.types("tensors put t a.npy --json"));
+    let guarded =
+        format!("tensors append t b.json --if-match {}", stored["etag"].as_str().unwrap());
+    assert_eq!(printed(&mut user.types(&guarded)), "t has 3 rows\n");
+    assert_fails(&mut user.types(&guarded), "precondition-failed");
+    printed(&mut user.types("tensors append t a.npy"));
+    assert_eq!(result(&mut user.types("tensors get t")), ints(&[7, 8, 9, 7]));
+}

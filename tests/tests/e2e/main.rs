@@ -8,6 +8,7 @@ mod wire;
 
 mod answers;
 mod auth;
+mod backups;
 mod batching;
 mod candidates;
 mod cli;
@@ -30,6 +31,7 @@ mod queue;
 mod quotas;
 mod repeat;
 mod requests;
+mod rows;
 mod sdks;
 mod settings;
 mod stored;

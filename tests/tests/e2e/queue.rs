@@ -17,7 +17,7 @@ fn post(client: &Client, job: &Value, key: Option<&str>) -> Reply {
 }
 
 /// Gives the job's path.
-fn submit(client: &Client, job: &Value) -> String {
+pub fn submit(client: &Client, job: &Value) -> String {
     let reply = post(client, job, None).expect(202);
     assert_eq!(
         reply.header("location"),
@@ -26,7 +26,7 @@ fn submit(client: &Client, job: &Value) -> String {
     reply.header("location").to_owned()
 }
 
-fn await_status(client: &Client, path: &str, status: &str) -> Value {
+pub fn await_status(client: &Client, path: &str, status: &str) -> Value {
     eventually(status, || client.get(path).expect(200).json()["status"] == status);
     client.get(path).json()
 }

@@ -1,0 +1,59 @@
+//! `wavegate backup` and `wavegate restore`.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, IsTerminal};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use serde_json::{Value, json};
+
+use crate::output::{Output, cell};
+use crate::progress;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The tar archive, or - for a pipe.
+    file: PathBuf,
+    /// The service's data folder.
+    #[arg(long, value_name = "DIR", default_value = "wavegate-data")]
+    data: PathBuf,
+}
+
+pub fn back_up(Arguments { file, data }: Arguments, output: Output) -> anyhow::Result<()> {
+    let failed = || format!("cannot back up {}", data.display());
+    let spinner = progress::spinner("backing up");
+    if file == Path::new("-") {
+        ensure!(!io::stdout().is_terminal(), "a backup is not text: name a file for it");
+        let into = BufWriter::new(io::stdout().lock());
+        return wavegate_store::back_up(&data, &std::env::temp_dir(), into).with_context(failed);
+    }
+    // Renamed at the end, so that a failure spoils no earlier backup.
+    let write = || -> anyhow::Result<u64> {
+        let folder = std::path::absolute(&file)?.with_file_name("");
+        let mut partial = tempfile::NamedTempFile::new_in(&folder)?;
+        wavegate_store::back_up(&data, &folder, BufWriter::new(&mut partial))?;
+        partial.as_file().sync_all()?;
+        let bytes = partial.persist(&file)?.metadata()?.len();
+        File::open(folder)?.sync_all()?;
+        Ok(bytes)
+    };
+    let written = json!({"file": file.to_string_lossy(), "bytes": write().with_context(failed)?});
+    drop(spinner);
+    let say = |it: &Value| format!("wrote {} ({})", file.display(), cell("bytes", &it["bytes"]));
+    Ok(output.print(&written, say)?)
+}
+
+pub fn restore(Arguments { file, data }: Arguments, output: Output) -> anyhow::Result<()> {
+    let spinner = progress::spinner("restoring");
+    let restored = if file == Path::new("-") {
+        wavegate_store::restore(io::stdin().lock(), &data)
+    } else {
+        let archive =
+            File::open(&file).with_context(|| format!("cannot read {}", file.display()))?;
+        wavegate_store::restore(BufReader::new(archive), &data)
+    };
+    restored.with_context(|| format!("cannot restore {}", file.display()))?;
+    drop(spinner);
+    let say = |_: &Value| format!("restored {}", data.display());
+    Ok(output.print(&json!({"data": data.to_string_lossy()}), say)?)
+}

@@ -1,0 +1,122 @@
+//! Backups, and disks that fill up.
+
+use std::fs;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
+use std::thread;
+
+use serde_json::{Value, json};
+use tempfile::tempdir;
+use wavegate_tests::{Client, Reply, Server, Setup, eventually, skip, wavegate};
+
+use crate::cli::{assert_fails, printed};
+use crate::descriptor::{declared, ints, ones, stored, unary, with, y};
+use crate::npy;
+use crate::queue::{await_status, submit};
+
+#[test]
+fn a_backup_of_a_busy_service_is_restored_whole() {
+    let (mut server, folder) = (Server::start(Setup::without_drivers()), tempdir().unwrap());
+    let (admin, tenant, data) = (server.admin(), server.tenant(), server.data());
+    let types = |verb: &str, file: &str| {
+        let mut command = wavegate();
+        command.args([verb, file, "--data"]).arg(&data).current_dir(&folder);
+        command
+    };
+    tenant.put("/v1/waves/negate", &declared("Neg")).ok();
+    tenant.put("/v1/tensors/log", &ints(&[0])).ok();
+    let (acknowledged, is_done) = (AtomicI32::new(1), AtomicBool::new(false));
+    let before = thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(SeqCst) {
+                tenant.post("/v1/tensors/log/rows", &json!([acknowledged.load(SeqCst)])).ok();
+                acknowledged.fetch_add(1, SeqCst);
+            }
+        });
+        eventually("rows are added", || acknowledged.load(SeqCst) > 10);
+        let (before, backup) = (acknowledged.load(SeqCst), types("backup", "all.tar").output());
+        is_done.store(true, SeqCst);
+        assert!(backup.as_ref().unwrap().status.success(), "{backup:?}");
+        before
+    });
+    assert_fails(&mut types("restore", "all.tar"), "another server is using");
+    server.kill();
+    assert_fails(&mut types("restore", "all.tar"), "has data already");
+    fs::remove_dir_all(&data).unwrap();
+    assert_fails(&mut types("backup", "all.tar"), "is not a data folder");
+    let archive = fs::read(folder.path().join("all.tar")).unwrap();
+    fs::write(folder.path().join("half.tar"), &archive[..archive.len() / 2]).unwrap();
+    assert_fails(&mut types("restore", "half.tar"), "the backup is damaged");
+
+    printed(types("restore", "-").stdin(fs::File::open(folder.path().join("all.tar")).unwrap()));
+    server.restart();
+    assert_eq!(server.admin().token(), admin.token());
+    let job = json!({"wave": "negate", "inputs": {"x": stored("log")}});
+    let negated = y(&server.client(Some(tenant.token())), &job);
+    let count = negated["shape"][0].as_i64().unwrap() as i32;
+    assert!(count >= before, "{count} rows of {before}");
+    assert_eq!(negated, ints(&Vec::from_iter((0..count).map(|row| -row))));
+}
+
+fn put_bytes(client: &Client, name: &str, bytes: usize) -> Reply {
+    let file = npy::file("|u1", &format!("({bytes},)"), &vec![7; bytes]);
+    client.request("PUT", &format!("/v1/tensors/{name}")).body("application/x-npy", file)
+}
+
+/// A job that stores 3 MB as `large`.
+fn storing() -> Value {
+    with(&ones(750_000), json!({"store": {"y": "large"}}))
+}
+
+#[test]
+fn a_limit_on_files_refuses_writes_until_it_is_lifted() {
+    let mut server = Server::start(Setup::without_drivers());
+    let (tenant, id) = (server.tenant(), server.id());
+    let limit = |bytes: &str| {
+        printed(Command::new("prlimit").arg(format!("--pid={id}")).arg(format!("--fsize={bytes}:")))
+    };
+    tenant.put("/v1/tensors/t", &ints(&[1])).ok();
+    limit("2000000");
+    put_bytes(&tenant, "t", 3_000_000).refused(503, "storage-full").naming("disk is full");
+    tenant.job(&storing()).refused(503, "storage-full");
+    assert_eq!(y(&tenant, &unary("Neg", stored("t"))), ints(&[-1]));
+    limit("unlimited");
+    tenant.run(&storing());
+    server.kill();
+    server.restart();
+    assert_eq!(server.client(Some(tenant.token())).usage("stored_bytes"), 3_000_004);
+}
+
+#[test]
+fn a_full_disk_loses_nothing_and_can_be_cleared() {
+    // The server gets a small file system that only it can see, as its data folder.
+    let mount = r#"mkdir "$6" && mount -t tmpfs -o size=12m none "$6" && exec "$@""#;
+    let wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"];
+    if !Command::new("unshare").args(&wrapper[1..3]).arg("true").status().unwrap().success() {
+        return skip("a full disk, since this user cannot mount a file system");
+    }
+    let mut setup = Setup { wrapper: wrapper.into(), ..Setup::without_drivers() };
+    setup.env.push(("WAVEGATE_ADMIN_TOKEN", "the-operators-token-for-this-test".into()));
+    let server = Server::start(setup.clone());
+    let client = server.client(setup.env.last().map(|(_, token)| &**token));
+    put_bytes(&client, "filler", 8_000_000).ok();
+    client.put("/v1/tensors/log", &ints(&[0])).ok();
+    let waiting = submit(&client, &storing());
+    eventually("the job finds no room", || server.log().contains("No space left"));
+
+    let append = |row: &i32| client.post("/v1/tensors/log/rows", &json!(vec![row; 5000]));
+    let rows = (1..1000).take_while(|row| append(row).status == 200).count() as i32;
+    // What a failed write had taken is free again, so fill that too.
+    _ = fs::write(
+        format!("/proc/{}/root{}/last", server.id(), server.data().display()),
+        vec![1; 1 << 22],
+    );
+    append(&0).refused(503, "storage-full").naming("disk is full");
+    let expected = Vec::from_iter([0].into_iter().chain((1..=rows).flat_map(|row| [row; 5000])));
+    assert!(rows > 0 && client.get("/v1/tensors/log").json() == ints(&expected));
+    assert_eq!(y(&client, &unary("Neg", ints(&[1]))), ints(&[-1]));
+
+    client.delete("/v1/tensors/filler").expect(204);
+    await_status(&client, &waiting, "succeeded");
+    append(&0).expect(200);
+}
