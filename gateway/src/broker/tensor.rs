@@ -154,7 +154,7 @@ impl Tensor {
     }
 
     /// The sidecar that computed it and holds it, if any.
-    pub(super) fn birthplace(&self) -> Option<&Arc<Sidecar>> {
+    pub fn birthplace(&self) -> Option<&Arc<Sidecar>> {
         match &self.home {
             Home::Loadable { source: Source::Device(resident), .. } => Some(&resident.sidecar),
             _ => None,

@@ -2,10 +2,9 @@
 
 use smallvec::SmallVec;
 use wavegate_sandbox::Application;
-use wavegate_wave::json::NameOr;
 use wavegate_wave::{Error, HostTensor, Input, Result, TensorType, limits};
 
-use super::expression::{Draft, Operand, Recipe, Value};
+use super::expression::{Draft, Recipe, Value};
 use super::host::{Handle, JobHost};
 
 /// Where the tensors that are computed will be used.
@@ -20,10 +19,8 @@ impl JobHost {
         let stage = |tensor: &HostTensor| self.stage(tensor.ty().clone(), tensor.bytes());
         let recipe = Recipe::new(&application, |handle| self.value(handle).clone(), stage);
         let recipe = recipe.map_err(unplaced)?;
-        for operand in &recipe.operands {
-            if let Operand::Value(value) = operand
-                && value.is_overdue()
-            {
+        for value in recipe.values() {
+            if value.is_overdue() {
                 Box::pin(self.handle(value, Purpose::LaterWaves)).await?;
             }
         }
@@ -32,14 +29,10 @@ impl JobHost {
     }
 
     async fn output_types(&mut self, recipe: &Recipe) -> Result<Vec<TensorType>> {
-        let written = recipe.write();
-        let wave = self.job.tenant.wave(&self.job.view, &NameOr::Inline(&written.json)).await?;
-        let names: SmallVec<[&str; 4]> = written.inputs.iter().map(|(name, _)| &**name).collect();
-        let order = wave.linked.order_inputs(&names)?;
+        let (wave, operands) = self.known.find(&self.job, recipe.write()).await?;
         loop {
             let mut inputs = SmallVec::<[Input; 2]>::new();
-            for (index, &given) in order.iter().enumerate() {
-                let operand = &written.inputs[given].1;
+            for (index, operand) in operands.iter().enumerate() {
                 let mut input = Input { ty: operand.ty().clone(), value: None };
                 if wave.decides_shape(index) && input.ty.bytes() <= limits::HOST_VALUE_BYTES {
                     let handle = Box::pin(self.handle(operand, Purpose::Reading)).await?;
@@ -58,7 +51,7 @@ impl JobHost {
         if let Some(handle) = value.handle() {
             return Ok(handle);
         }
-        Box::pin(self.compute(std::slice::from_ref(value), purpose)).await?;
+        self.compute(std::slice::from_ref(value), purpose).await?;
         Ok(value.handle().expect("a wave stores what was wanted of it"))
     }
 
@@ -72,8 +65,8 @@ impl JobHost {
             ty.bytes() > limits::RETURNED_STEP_BYTES && !(is_wanted && purpose == Purpose::Reading)
         });
         let launch = async {
-            let wave = self.job.tenant.wave(&self.job.view, &NameOr::Inline(&written.json)).await?;
-            self.launch(wave, &written.inputs, &given_up, &|output| staying.contains(output)).await
+            let (wave, inputs) = self.known.find(&self.job, written).await?;
+            self.launch(wave, inputs, &given_up, &|output| staying.contains(output)).await
         };
         let completion = launch.await.map_err(unplaced)?;
         let overwrites = completion.in_flight.overwrites;

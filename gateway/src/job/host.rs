@@ -17,7 +17,7 @@ use wavegate_wave::{Code, Error, Result, TensorType, limits};
 use super::compute::Purpose;
 use super::descriptor::{Job, Program, check_count, check_port_name};
 use super::events::{Event, Listener};
-use super::expression::{Budget, Value};
+use super::expression::{Budget, KnownWaves, Value};
 use super::trace::WaveTrace;
 use crate::blocking;
 use crate::broker::{InFlight, Order, ReadyWave, Tensor};
@@ -32,6 +32,7 @@ pub struct JobHost {
     outputs: Vec<(String, Value)>,
     /// Made at first use, which the runner never comes to.
     pub(super) budget: Option<Budget>,
+    pub(super) known: KnownWaves,
     pub device_time: DeviceTime,
     pub traces: Vec<WaveTrace>,
 }
@@ -58,9 +59,20 @@ pub(super) struct Completion {
 
 impl JobHost {
     pub fn new(job: Arc<Job>, listener: Option<Arc<Listener>>) -> Self {
-        let (tensors, waves, completions, outputs, budget, device_time, traces) =
+        let (tensors, waves, completions, outputs, budget, known, device_time, traces) =
             Default::default();
-        Self { job, listener, tensors, waves, completions, outputs, budget, device_time, traces }
+        Self {
+            job,
+            listener,
+            tensors,
+            waves,
+            completions,
+            outputs,
+            budget,
+            known,
+            device_time,
+            traces,
+        }
     }
 
     /// The job's outputs, once its guest has returned. Those that still wait share one wave.
@@ -150,14 +162,14 @@ impl JobHost {
             let values: Vec<_> = given.iter().map(|(_, at)| self.value(*at).clone()).collect();
             Box::pin(self.compute(&values, Purpose::LaterWaves)).await?;
         }
-        let tensor = |at| self.value(at).handle().expect("it is computed").tensor;
-        let given: SmallVec<[_; 2]> =
-            given.into_iter().map(|(name, at)| (name, tensor(at))).collect();
+        let wave = self.waves[wave.0 as usize].wave.clone();
+        let names: SmallVec<[&str; 4]> = given.iter().map(|(name, _)| &**name).collect();
+        let tensor = |&at: &usize| self.value(given[at].1).handle().expect("it is computed").tensor;
+        let inputs = wave.linked.order_inputs(&names)?.iter().map(tensor).collect();
         let writes = &self.job.writes;
         let is_kept =
             |output: &str| writes.iter().any(|write| !write.is_saved && write.output == output);
-        let wave = self.waves[wave.0 as usize].wave.clone();
-        let completion = self.launch(wave, &given, &[], &is_kept).await?;
+        let completion = self.launch(wave, inputs, &[], &is_kept).await?;
         Ok(CompletionHandle(self.completions.insert(completion) as u32))
     }
 
@@ -165,20 +177,18 @@ impl JobHost {
     pub(super) async fn launch(
         &self,
         wave: Arc<ReadyWave>,
-        given: &[(String, Arc<Tensor>)],
+        inputs: SmallVec<[Arc<Tensor>; 2]>,
         given_up: &[Arc<Tensor>],
         stays: &(dyn Fn(&str) -> bool + Sync),
     ) -> Result<Completion> {
         let job = &*self.job;
-        let names: SmallVec<[&str; 4]> = given.iter().map(|(name, _)| &**name).collect();
-        let order = wave.linked.order_inputs(&names)?;
         let mut held = Vec::new();
         let order = Order {
             worker: job.worker.index,
             tenant: &job.tenant,
             target: &job.target,
             wave: &wave,
-            inputs: order.iter().map(|&at| given[at].1.clone()).collect(),
+            inputs,
             given_up,
             stays,
             admit: &mut |outputs| match job.program {

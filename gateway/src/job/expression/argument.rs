@@ -125,7 +125,8 @@ fn literal(numbers: &Argument, dtype: Dtype) -> Result<HostTensor> {
 }
 
 fn head(operator: &Operator, attributes: &[(String, Argument)]) -> Result<String> {
-    let mut head = format!(r#""op":"{}","attrs":{{"#, operator.name);
+    let mut head = String::with_capacity(64);
+    head.extend([r#""op":""#, operator.name, r#"","attrs":{"#]);
     for (name, value) in attributes {
         let refuse = |why: &dyn std::fmt::Display| {
             let (operator, name) = (operator.name, Error::excerpt(name));

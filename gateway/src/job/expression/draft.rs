@@ -1,16 +1,14 @@
-//! Writes waiting nodes as a wave. Names follow from the graph's form alone, so the same
-//! expression is the same text each time, and finds its wave in the tenant's cache.
+//! The waiting nodes that run together as one wave, and which of their results are stored.
 
 use std::collections::HashSet;
-use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashMap;
-use wavegate_wave::json::write_tensor;
 use wavegate_wave::{Error, Result, TensorType};
 
-use super::{Node, Operand, Recipe, Value, Waiting};
+use super::text::{Name, Text, Written};
+use super::{Node, Value, Waiting};
 use crate::broker::Tensor;
 use crate::job::host::Handle;
 
@@ -30,12 +28,6 @@ struct Step {
     feeds_new_work: bool,
     is_wanted: bool,
     is_stored: bool,
-}
-
-/// A wave's JSON, and its inputs in the order in which it first names them.
-pub struct Written<T> {
-    pub json: String,
-    pub inputs: Vec<(String, T)>,
 }
 
 impl Draft {
@@ -81,33 +73,46 @@ impl Draft {
         Ok(Some(place))
     }
 
-    /// The inputs that only one step refers to, which will have no more need of them.
+    fn place_of(&self, value: &Value) -> Option<(usize, usize)> {
+        let Value::Output(node, index) = value else { return None };
+        Some((self.place(node)?, *index))
+    }
+
+    /// The inputs on a device to which nothing refers but steps that will never run again.
     pub fn given_up(&self) -> Vec<Arc<Tensor>> {
-        let stored = self.steps.iter().filter(|step| step.is_stored);
-        let operands = stored.flat_map(|step| &step.waiting.recipe.operands);
-        let last_reference = |operand: &Operand| {
-            let Operand::Value(value) = operand else { return None };
-            let is_shared = matches!(value, Value::Output(node, _) if Arc::strong_count(node) > 1);
-            // One reference is the value's, and the other is this one.
-            Some(value.handle()?.tensor).filter(|it| !is_shared && Arc::strong_count(it) == 2)
+        let (mut may_run_again, mut last_uses) = (HashSet::new(), HashMap::<_, Vec<_>>::default());
+        for (place, step) in self.steps.iter().enumerate().rev() {
+            let lives = !step.is_stored && (step.is_held() || may_run_again.contains(&place));
+            for value in step.waiting.recipe.values() {
+                match self.place_of(value) {
+                    Some((source, _)) if lives => _ = may_run_again.insert(source),
+                    None if !lives && value.is_on_device() => {
+                        last_uses.entry(value.identity().0).or_default().push(value);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        let all_uses = last_uses.into_values().filter(|uses| uses.len() == uses[0].identity().1);
+        // A node's tensor may have been passed on. Its own reference is one, and this is another.
+        let tensor = |value: &Value| {
+            let tensor = value.handle()?.tensor;
+            (matches!(value, Value::Ready(_)) || Arc::strong_count(&tensor) == 2).then_some(tensor)
         };
-        operands.filter_map(last_reference).collect()
+        all_uses.flatten().filter_map(tensor).collect()
     }
 
     pub fn write(&self) -> Written<Arc<Tensor>> {
-        let (mut text, mut inputs, mut numbers) = (Text::default(), Vec::new(), HashMap::default());
+        let (mut text, mut inputs, mut numbers) = (Text::new(), Vec::new(), HashMap::default());
         let mut name = |value: &Value| {
-            if let Value::Output(node, index) = value
-                && let Some(place) = self.place(node)
-            {
-                return output_name(place, *index);
+            if let Some((place, index)) = self.place_of(value) {
+                return Name::Output(place, index);
             }
             let tensor = value.handle().expect("all that waits is a step").tensor;
-            let number = *numbers.entry(Arc::as_ptr(&tensor).addr()).or_insert_with(|| {
-                inputs.push((input_name(inputs.len()), tensor));
+            Name::Input(*numbers.entry(Arc::as_ptr(&tensor).addr()).or_insert_with(|| {
+                inputs.push(tensor);
                 inputs.len() - 1
-            });
-            input_name(number)
+            }))
         };
         for (place, step) in self.steps.iter().enumerate() {
             text.add(place, &step.waiting.recipe, step.is_stored, &mut name);
@@ -122,7 +127,7 @@ impl Draft {
             step.node.types.iter().enumerate().map(move |(index, ty)| (place, step, index, ty))
         });
         let chosen = outputs.filter(|(_, step, _, ty)| is_chosen(step.is_wanted, ty));
-        chosen.map(|(place, _, index, _)| output_name(place, index)).collect()
+        chosen.map(|(place, _, index, _)| Name::Output(place, index).to_string()).collect()
     }
 
     /// Takes the wave's outputs, in their order.
@@ -143,87 +148,15 @@ impl Draft {
 }
 
 impl Step {
+    fn is_held(&self) -> bool {
+        Arc::strong_count(&self.node) > self.uses + 1
+    }
+
     /// A handle alone is no reason, since many languages give theirs up late, and storing a step
     /// keeps it from being fused. But one that is needed again is not computed a third time.
     fn is_worth_storing(&self) -> bool {
-        let is_held = Arc::strong_count(&self.node) > self.uses + 1;
         self.is_wanted
             || self.node.consumers.load(Relaxed) > self.uses
-            || (is_held || self.feeds_new_work) && self.node.has_run.load(Relaxed)
+            || (self.is_held() || self.feeds_new_work) && self.node.has_run.load(Relaxed)
     }
-}
-
-impl Recipe {
-    /// A wave of this node alone, whose contract is the node's.
-    pub fn write(&self) -> Written<Value> {
-        let (mut text, mut inputs) = (Text::default(), Vec::new());
-        text.add(0, self, true, |value| {
-            inputs.push((input_name(inputs.len()), value.clone()));
-            input_name(inputs.len() - 1)
-        });
-        Written { json: text.finish(), inputs }
-    }
-}
-
-fn input_name(number: usize) -> String {
-    format!("x{number}")
-}
-
-fn output_name(place: usize, index: usize) -> String {
-    format!("y{place}.{index}")
-}
-
-/// The lists of a wave's JSON. Each item has a comma before it.
-#[derive(Default)]
-struct Text {
-    constants: Vec<u8>,
-    nodes: Vec<u8>,
-    outputs: Vec<u8>,
-}
-
-impl Text {
-    fn add(
-        &mut self,
-        place: usize,
-        recipe: &Recipe,
-        is_output: bool,
-        mut name: impl FnMut(&Value) -> String,
-    ) {
-        let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
-        for (index, operand) in recipe.operands.iter().enumerate() {
-            let name = match operand {
-                Operand::Absent => String::new(),
-                Operand::Value(value) => name(value),
-                Operand::Constant(tensor) => {
-                    let name = format!("c{place}.{index}");
-                    _ = write!(self.constants, r#","{name}":"#);
-                    write_tensor(tensor.ty(), tensor.bytes(), &mut self.constants);
-                    name
-                }
-            };
-            quote(&mut inputs, &name);
-        }
-        (0..recipe.outputs).for_each(|index| quote(&mut outputs, &output_name(place, index)));
-        let head = recipe.head.as_bytes();
-        let parts = [b",{", head, br#","in":["#, items(&inputs), br#"],"out":["#, items(&outputs)];
-        parts.into_iter().chain([&b"]}"[..]]).for_each(|part| self.nodes.extend_from_slice(part));
-        if is_output {
-            self.outputs.extend(outputs);
-        }
-    }
-
-    fn finish(&self) -> String {
-        let (constants, nodes) = (items(&self.constants), items(&self.nodes));
-        let start = [br#"{"constants":{"#, constants, br#"},"nodes":["#, nodes];
-        let json = [start, [b"]", br#","outputs":["#, items(&self.outputs), b"]}"]];
-        String::from_utf8(json.as_flattened().concat()).expect("each part is text")
-    }
-}
-
-fn quote(list: &mut Vec<u8>, name: &str) {
-    [",\"", name, "\""].iter().for_each(|part| list.extend_from_slice(part.as_bytes()));
-}
-
-fn items(list: &[u8]) -> &[u8] {
-    list.get(1..).unwrap_or_default()
 }

@@ -3,6 +3,8 @@
 
 mod argument;
 mod draft;
+mod known;
+mod text;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -11,6 +13,7 @@ use parking_lot::Mutex;
 use wavegate_wave::{Code, Error, HostTensor, Result, TensorType, limits};
 
 pub use self::draft::Draft;
+pub use self::known::KnownWaves;
 use super::host::Handle;
 
 /// What one node counts for against `EXPRESSION_BYTES`, besides its text and its operands.
@@ -85,6 +88,20 @@ impl Value {
         }
     }
 
+    fn is_on_device(&self) -> bool {
+        self.handle().is_some_and(|handle| handle.tensor.birthplace().is_some())
+    }
+
+    /// The address of what it refers to, and how many references that has.
+    fn identity(&self) -> (usize, usize) {
+        match self {
+            Self::Ready(Handle { tensor, .. }) => {
+                (Arc::as_ptr(tensor).addr(), Arc::strong_count(tensor))
+            }
+            Self::Output(node, _) => (Arc::as_ptr(node).addr(), Arc::strong_count(node)),
+        }
+    }
+
     /// Says that it will be needed, so that any wave which computes it stores it.
     pub fn promise(&self) {
         if let Self::Output(node, _) = self {
@@ -107,10 +124,17 @@ impl Value {
 }
 
 impl Recipe {
-    fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+    pub fn values(&self) -> impl Iterator<Item = &Value> {
         self.operands.iter().filter_map(|operand| match operand {
-            Operand::Value(Value::Output(node, _)) => Some(node),
+            Operand::Value(value) => Some(value),
             _ => None,
+        })
+    }
+
+    fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.values().filter_map(|value| match value {
+            Value::Output(node, _) => Some(node),
+            Value::Ready(_) => None,
         })
     }
 
