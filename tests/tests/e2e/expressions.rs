@@ -196,6 +196,55 @@ fn a_tensor_is_updated_in_place_only_once_it_is_given_up() {
     }
 }
 
+/// Steps that make `m`, a matrix of 0, 1, 2 and so on that stays on the device.
+fn new_matrix() -> Vec<Value> {
+    vec![
+        step("Range", json!([0.0, ROWS, 1]), "m"),
+        step("Reshape", json!(["m", [256, 256]]), "m"),
+        step("Mul", json!(["m", 1]), "m"),
+        json!({"evaluate": ["m"]}),
+    ]
+}
+
+fn read_corner(name: &str) -> Vec<Value> {
+    vec![step("Slice", json!([name, [0, 0], [2, 2]]), "corner"), read("corner")]
+}
+
+#[test]
+fn an_elementwise_update_is_in_place_if_nothing_can_read_the_old_tensor() {
+    let Some(tenant) = tenant() else { return };
+    let forget = |name: &str| json!({"copy": "x", "to": name});
+    let evaluate = json!({"evaluate": ["m"]});
+    let affine = [step("Mul", json!(["m", 2]), "a"), step("Add", json!(["a", 1]), "m")];
+    let symmetric = [step("Transpose", json!(["m"]), "a"), step("Add", json!(["m", "a"]), "m")];
+    let summed = [step("Add", json!(["m", "m"]), "a"), step("ReduceMax", json!(["m"]), "most")];
+    let both = [json!({"copy": "a", "to": "m"}), json!({"evaluate": ["m", "most"]}), read("most")];
+    let steps = [
+        new_matrix(),
+        [&affine[..], &[forget("a"), evaluate.clone()], &read_corner("m")].concat(),
+        // `a` is not stored, so it is computed again from the old `m`.
+        [&affine[..], &[evaluate.clone()], &read_corner("a")].concat(),
+        [&symmetric[..], &[forget("a"), evaluate], &read_corner("m")].concat(),
+        [&summed[..], &both, &read_corner("m")].concat(),
+    ];
+    let expected = json!([
+        [1.0, 3.0, 513.0, 515.0],
+        [2.0, 6.0, 1026.0, 1030.0],
+        [6.0, 1034.0, 1034.0, 2062.0],
+        [524_286.0],
+        [12.0, 2068.0, 2068.0, 4124.0]
+    ]);
+    for device in devices() {
+        for candidate in device.candidates.iter().filter(|name| !name.contains("library")) {
+            let job = device.pin(&express(&steps.concat(), 1));
+            let result = tenant.run(&with(&job, json!({"candidate": candidate})));
+            assert_eq!(result["result"], expected, "{candidate}");
+            let reserved = |at: usize| waves(&result)[at]["reserved_bytes"].as_u64().unwrap();
+            assert!(reserved(3) > reserved(1) + 3 * ROWS as u64, "{candidate}");
+        }
+    }
+}
+
 #[test]
 fn an_update_in_place_that_fails_is_not_applied_again() {
     let Some(tenant) = tenant() else { return };

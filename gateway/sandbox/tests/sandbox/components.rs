@@ -1,6 +1,8 @@
 //! What `compile` and `load` accept and refuse.
 
-use wavegate_sandbox::{Outcome, Sandbox, compile, engine_version};
+use std::time::Duration;
+
+use wavegate_sandbox::{Limits, Outcome, Sandbox, compile, engine_version};
 use wavegate_wave::{Code, Result};
 
 use crate::mock::Mock;
@@ -25,6 +27,38 @@ async fn wasi_output_reaches_the_log_from_a_fresh_instance_each_time() {
     for _ in 0..3 {
         let Outcome { result, log, .. } = sandbox.run(&guest, Mock::default(), ample()).await;
         assert_eq!((result, log.as_str()), (Ok(None), "hello\n"));
+    }
+}
+
+#[tokio::test]
+async fn an_instance_that_was_made_ahead_is_fresh_and_within_its_jobs_limit() {
+    let sandbox = Sandbox::new(1).unwrap();
+    let guest = load(&sandbox, &compile_text(WASI).unwrap());
+    for turn in 0..40 {
+        let memory_bytes = if turn % 10 == 9 { 1000 } else { 1 << 20 };
+        let limits = Limits { memory_bytes, ..ample() };
+        let Outcome { result, log, .. } = sandbox.run(&guest, Mock::default(), limits).await;
+        match memory_bytes {
+            1000 => assert_eq!(result.unwrap_err().code, Code::GuestMemory),
+            _ => assert_eq!((result, log.as_str()), (Ok(None), "hello\n")),
+        }
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_start_that_calls_out_runs_within_its_job() {
+    let sandbox = Sandbox::new(1).unwrap();
+    let run = r#"(func (export "run") (result i32)"#;
+    let start =
+        "(func $start (call $write (call $stdout) (i32.const 64) (i32.const 1) (i32.const 32)))
+        (start $start)";
+    let guest =
+        load(&sandbox, &compile_text(&WASI.replace(run, &format!("{start} {run}"))).unwrap());
+    for _ in 0..10 {
+        let Outcome { result, log, .. } = sandbox.run(&guest, Mock::default(), ample()).await;
+        assert_eq!((result, log.as_str()), (Ok(None), "hhello\n"));
+        tokio::time::sleep(Duration::from_millis(1)).await;
     }
 }
 
