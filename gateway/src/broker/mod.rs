@@ -6,6 +6,7 @@ mod annex;
 mod device;
 mod growth;
 mod link;
+mod padding;
 mod per_sidecar;
 mod placement;
 mod port;

@@ -12,6 +12,7 @@ use wavegate_protocol::{
 use wavegate_wave::program::InPlace;
 use wavegate_wave::{Result, TensorType};
 
+use super::padding::{self, Trim};
 use super::placement::Traffic;
 use super::sidecar::{Sidecar, lost};
 use super::variant::{Plan, Variant};
@@ -74,6 +75,7 @@ pub struct InFlight {
     pub overwrites: bool,
     /// `None` once the wave has ended.
     ticket: Option<u64>,
+    trim: Option<Box<Trim>>,
     bids: Vec<Bid>,
     watch: Option<Watch>,
     reply: oneshot::Receiver<Reply>,
@@ -105,7 +107,10 @@ impl InFlight {
         let reply = self.reply().await;
         self.ticket = None;
         let Reply { device_time, outcome } = reply.map_err(|_| lost(device))?;
-        let (outputs, Report { dispatch, trace, .. }) = outcome?;
+        let (mut outputs, Report { dispatch, trace, .. }) = outcome?;
+        if let Some(trim) = self.trim.take() {
+            Box::pin(trim.apply(&mut outputs)).await?;
+        }
         Ok(Finished {
             outputs,
             device,
@@ -128,8 +133,12 @@ impl Drop for InFlight {
 
 impl Broker {
     /// Validates a wave, places it, brings its tensors there and queues it.
-    pub async fn submit(self: &Arc<Self>, order: Order<'_>) -> Result<InFlight> {
+    pub async fn submit(self: &Arc<Self>, mut order: Order<'_>) -> Result<InFlight> {
         let (worker, port) = (order.worker, &self.ports[order.worker]);
+        let trim = match order.wave.linked.paddings() {
+            [] => None,
+            _ => Box::pin(padding::pad(&mut order, &port.arena)).await?,
+        };
         let signature = order.wave.signature(&order.inputs).await?;
         (order.admit)(&signature.outputs)?;
         let (mut leases, mut returned_bytes) = (SmallVec::<[_; 2]>::new(), 0);
@@ -187,7 +196,17 @@ impl Broker {
         );
         let ticket = Some(ticket.ok_or_else(|| lost(sidecar.device))?);
         port.submitted.notify_one();
-        Ok(InFlight { broker: self.clone(), worker, plan, overwrites, ticket, bids, reply, watch })
+        Ok(InFlight {
+            broker: self.clone(),
+            worker,
+            plan,
+            overwrites,
+            ticket,
+            trim,
+            bids,
+            reply,
+            watch,
+        })
     }
 }
 
