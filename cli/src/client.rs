@@ -6,11 +6,11 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use ureq::http::{Method, Request, request};
-use ureq::tls::TlsConfig;
+use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 use ureq::{Agent, AsSendBody, Body, Proxy, SendBody};
 
 use crate::{model, progress};
@@ -45,10 +45,13 @@ impl fmt::Display for Problem {
 impl std::error::Error for Problem {}
 
 impl Client {
-    pub fn new(url: &str, token: &str, proxy: Option<Proxy>) -> Self {
+    pub fn new(url: &str, token: &str, proxy: Option<Proxy>, roots: RootCerts) -> Self {
         #[expect(deprecated, reason = "the other provider needs a much larger C build")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider).build();
+        let tls = TlsConfig::builder()
+            .root_certs(roots)
+            .unversioned_rustls_crypto_provider(provider)
+            .build();
         let config = Agent::config_builder()
             .http_status_as_error(false)
             .max_redirects(0)
@@ -85,12 +88,22 @@ impl Client {
 
     /// The items under `field` in all the pages of a list.
     pub fn list(&self, path: &str, query: &str, field: &str) -> anyhow::Result<Value> {
-        let (mut all, mut after) = (Vec::new(), String::new());
+        self.list_after(path, query, field, None)
+    }
+
+    pub fn list_after(
+        &self,
+        path: &str,
+        query: &str,
+        field: &str,
+        after: Option<String>,
+    ) -> anyhow::Result<Value> {
+        let (mut all, mut after) = (Vec::new(), after.unwrap_or_default());
         loop {
-            let mut page = self.get(&format!("{path}?{query}{after}"))?;
+            let mut page = self.get(&format!("{path}?{query}&after={}", escape(&after)))?;
             all.append(page[field].as_array_mut().context("the service's answer is no list")?);
             let Some(next) = page["next"].as_str() else { return Ok(all.into()) };
-            after = format!("&after={}", escape(next));
+            after = next.to_owned();
         }
     }
 
@@ -132,6 +145,17 @@ impl Client {
     pub fn delete(&self, path: &str) -> anyhow::Result<()> {
         self.send(self.request(Method::DELETE, path), ()).map(drop)
     }
+}
+
+/// The certificates in a PEM file, as the only ones that a service's may descend from.
+pub fn roots(file: &Path) -> anyhow::Result<RootCerts> {
+    let pem = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    let certificates = Vec::from_iter(parse_pem(&pem).filter_map(|item| match item {
+        Ok(PemItem::Certificate(certificate)) => Some(certificate),
+        _ => None,
+    }));
+    ensure!(!certificates.is_empty(), "{} has no PEM certificate", file.display());
+    Ok(RootCerts::new_with_certs(&certificates))
 }
 
 pub fn json(body: Body) -> anyhow::Result<Value> {

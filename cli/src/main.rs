@@ -8,6 +8,7 @@ mod events;
 mod guests;
 mod job_file;
 mod jobs;
+mod logs;
 mod model;
 mod output;
 mod place;
@@ -18,6 +19,7 @@ mod serve;
 mod settings;
 mod tenants;
 mod things;
+mod tokens;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -60,6 +62,8 @@ enum Command {
     Jobs(jobs::Arguments),
     /// Manage tenants, with the operator's token, which can be in WAVEGATE_ADMIN_TOKEN.
     Tenants(tenants::Arguments),
+    /// Issue, list and revoke tenants' tokens, as the operator.
+    Tokens(tokens::Arguments),
     /// Show a tenant's use and quota.
     Usage(Place),
     /// Write a data folder to an archive, whether or not a service is using it.
@@ -73,8 +77,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     let CommandLine { output, command } = CommandLine::parse();
+    logs::start(matches!(command, Command::Serve(_) | Command::Role(_)));
     let outcome = match command {
         Command::Run(arguments) => run::run(arguments, output),
         Command::Serve(arguments) => serve::serve(arguments),
@@ -86,6 +90,7 @@ fn main() -> ExitCode {
         Command::Modules(arguments) => things::manage(Kind::Modules, arguments, output),
         Command::Jobs(arguments) => jobs::manage(arguments, output),
         Command::Tenants(arguments) => tenants::manage(arguments, output),
+        Command::Tokens(arguments) => tokens::manage(arguments, output),
         Command::Usage(place) => tenants::usage(place, output),
         Command::Backup(arguments) => backup::back_up(arguments, output),
         Command::Restore(arguments) => backup::restore(arguments, output),

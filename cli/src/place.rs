@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
 use tokio::signal::unix::{SignalKind, signal};
+use ureq::tls::RootCerts;
 use wavegate_gateway::{Server, Service, new_token};
 
-use crate::client::Client;
+use crate::client::{self, Client};
 use crate::settings::Settings;
 
 #[derive(clap::Args)]
@@ -22,6 +23,9 @@ pub struct Place {
     /// The token for that service [env: WAVEGATE_TOKEN].
     #[arg(long, global = true)]
     token: Option<String>,
+    /// Trust the certificates in this PEM file, in place of the public authorities.
+    #[arg(long, value_name = "FILE", env = "WAVEGATE_CA", global = true)]
+    ca: Option<PathBuf>,
     /// Use this data folder, as its operator, with no service running.
     #[arg(long, value_name = "DIR", global = true, conflicts_with = "url")]
     data: Option<PathBuf>,
@@ -67,7 +71,8 @@ impl Place {
         ensure!(has_scheme, "{url:?} is not a service's URL, which is like http://127.0.0.1:8470");
         let token = self.token.clone().or_else(|| variable("WAVEGATE_TOKEN"));
         let token = token.context("a service needs a token: give --token, or WAVEGATE_TOKEN")?;
-        Ok(Some(Client::new(&url, &token, ureq::Proxy::try_from_env())))
+        let roots = self.ca.as_deref().map_or(Ok(RootCerts::WebPki), client::roots)?;
+        Ok(Some(Client::new(&url, &token, ureq::Proxy::try_from_env(), roots)))
     }
 
     /// For work that makes no sense in a data folder that ends with the command.
@@ -99,8 +104,13 @@ impl Place {
         let outcome = runtime.block_on(async {
             let mut interrupt = signal(SignalKind::interrupt())?;
             let service = Service::open(&config, &data, &cache, || Ok(token.clone()))?;
-            let server = Server::bind(Arc::new(service), (Ipv4Addr::LOCALHOST, 0).into())?;
-            let client = Client::new(&format!("http://{}", server.address()?), &token, None);
+            let server = Server::bind(Arc::new(service), (Ipv4Addr::LOCALHOST, 0).into(), None)?;
+            let client = Client::new(
+                &format!("http://{}", server.address()?),
+                &token,
+                None,
+                RootCerts::WebPki,
+            );
             tokio::select! {
                 done = tokio::task::spawn_blocking(move || work(&client)) => done?,
                 served = server.run(std::future::pending()) => served,

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
-use tokio::signal::unix::{SignalKind, signal};
-use wavegate_gateway::{Server, Service, admin_token};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use wavegate_gateway::{Server, Service, Tls, admin_token};
 
 use crate::settings::Settings;
 
@@ -43,14 +43,23 @@ pub async fn serve(
     let address = listen.to_socket_addrs().with_context(unusable)?.next().with_context(unusable)?;
     let given =
         std::env::var_os("WAVEGATE_ADMIN_TOKEN").map(|token| token.to_string_lossy().into_owned());
+    let tls = config.tls.take().map(Tls::load).transpose()?;
+    if tls.is_none() && !address.ip().is_loopback() {
+        tracing::warn!(%address, "there is no [tls] in the configuration, so tokens travel in the clear");
+    }
     let cache = cache.unwrap_or_else(|| data.join("cache"));
     let service = Arc::new(Service::open(&config, &data, &cache, || admin_token(given, &data))?);
-    let ((), server) =
-        tokio::join!(service.start_devices(), async { Server::bind(service.clone(), address) });
+    let ((), server) = tokio::join!(service.start_devices(), async {
+        Server::bind(service.clone(), address, tls.clone())
+    });
     let server = server?;
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    writeln!(std::io::stdout(), "listening on http://{}", server.address()?)?;
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    if let Some(tls) = tls {
+        tokio::spawn(renew(tls, signal(SignalKind::hangup())?));
+    }
+    writeln!(std::io::stdout(), "listening on {scheme}://{}", server.address()?)?;
     server
         .run(async {
             tokio::select! {
@@ -59,4 +68,15 @@ pub async fn serve(
             }
         })
         .await
+}
+
+async fn renew(tls: Arc<Tls>, mut hangups: Signal) {
+    while hangups.recv().await.is_some() {
+        match tls.reload() {
+            Ok(()) => tracing::info!("the certificate has been read again"),
+            Err(error) => {
+                tracing::error!(error = format!("{error:#}"), "the old certificate stays")
+            }
+        }
+    }
 }

@@ -14,7 +14,12 @@ pub struct Settings {
 impl Settings {
     pub fn load(&self) -> anyhow::Result<Config> {
         let Some(path) = &self.config else { return Ok(Config::default()) };
-        toml::from_str(&read_text(path)?).with_context(|| format!("cannot use {}", path.display()))
+        let mut config: Config = toml::from_str(&read_text(path)?)
+            .with_context(|| format!("cannot use {}", path.display()))?;
+        if let (Some(tls), Some(folder)) = (&mut config.tls, path.parent()) {
+            (tls.certificate, tls.key) = (folder.join(&tls.certificate), folder.join(&tls.key));
+        }
+        Ok(config)
     }
 }
 

@@ -10,6 +10,9 @@ use crate::place::{Place, Placed};
 const TENANTS: &str = "/v1/admin/tenants";
 const COLUMNS: &[&str] =
     &["name", "suspended", "usage/running_jobs", "usage/jobs", "usage/stored_bytes"];
+const USAGE_COLUMNS: &[&str] =
+    &["tenant", "jobs", "device_ns", "guest_ns", "device_byte_seconds", "stored_byte_seconds"];
+const AUDIT_COLUMNS: &[&str] = &["time", "action", "tenant", "details"];
 
 pub type Arguments = Placed<Action>;
 
@@ -31,14 +34,31 @@ pub enum Action {
         #[command(flatten)]
         quota: Quota,
     },
-    /// Refuse a tenant's requests, and keep its data.
+    /// Stop a tenant's jobs and refuse its requests, but keep its data.
     Suspend { name: String },
     /// End a suspension.
     Resume { name: String },
-    /// Print a new token for a tenant. The old one stops working.
+    /// Print a new main token for a tenant. The old one stops working.
     NewToken { name: String },
     /// Delete a tenant, with all that it has stored.
     Delete { name: String },
+    /// Show metered use over a period: one tenant's, or that of all, the deleted too.
+    Usage {
+        name: Option<String>,
+        /// The start, such as 2030-01-01 or 2030-01-01T12:00:00Z [default: the beginning].
+        #[arg(long, value_name = "TIME")]
+        from: Option<String>,
+        /// The end, which is not included [default: now].
+        #[arg(long, value_name = "TIME")]
+        to: Option<String>,
+    },
+    /// Show the log of the operator's actions: on one tenant, or all of it.
+    Audit {
+        name: Option<String>,
+        /// Only the entries after this id, or from this date on.
+        #[arg(long, value_name = "ID")]
+        after: Option<String>,
+    },
 }
 
 #[derive(clap::Args)]
@@ -77,6 +97,19 @@ pub fn manage(Arguments { action, place }: Arguments, output: Output) -> anyhow:
                 client.delete(&path(&name))?;
                 return Ok(output.deleted(&[name])?);
             }
+            Action::Usage { name, from, to } => {
+                let query = query([("tenant", &name), ("from", &from), ("to", &to)]);
+                if name.is_none() {
+                    let all = client.list("/v1/admin/usage", &query, "usage")?;
+                    return Ok(output.print(&all, |all| table(all, USAGE_COLUMNS))?);
+                }
+                client.get(&format!("/v1/admin/usage?{query}"))?
+            }
+            Action::Audit { name, after } => {
+                let query = query([("tenant", &name)]);
+                let all = client.list_after("/v1/admin/audit", &query, "entries", after)?;
+                return Ok(output.print(&all, |all| table(all, AUDIT_COLUMNS))?);
+            }
             Action::Get { name } => client.get(&path(&name))?,
             Action::Set { name, quota } => {
                 amend(&name, json!({"quota": Map::from_iter(quota.fields)}))?
@@ -86,6 +119,12 @@ pub fn manage(Arguments { action, place }: Arguments, output: Output) -> anyhow:
         };
         Ok(output.print(&tenant, fields)?)
     })
+}
+
+fn query<const N: usize>(parameters: [(&str, &Option<String>); N]) -> String {
+    let given =
+        |(key, value): (_, &Option<String>)| Some(format!("{key}={}", escape(value.as_ref()?)));
+    parameters.into_iter().filter_map(given).collect::<Vec<_>>().join("&")
 }
 
 pub fn usage(place: Place, output: Output) -> anyhow::Result<()> {

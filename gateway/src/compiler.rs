@@ -15,28 +15,33 @@ use wavegate_store::{Blob, Store};
 use wavegate_wave::{Code, Error, Result, limits};
 
 use crate::blocking;
+use crate::tenants::Tenant;
 
 const CAPS: Caps = Caps { time: limits::COMPILE_TIME, memory_bytes: limits::COMPILE_MEMORY_BYTES };
-
-static TURNS: Semaphore = Semaphore::const_new(limits::CONCURRENT_COMPILES);
 
 pub struct Compiler {
     store: Arc<Store>,
     folder: PathBuf,
+    turns: Arc<Semaphore>,
     /// Opened at first use, since naming the engine takes time.
     cache: OnceLock<DiskCache>,
 }
 
 impl Compiler {
-    pub fn new(store: Arc<Store>, cache: &Path) -> Arc<Self> {
-        Arc::new(Self { store, folder: cache.join("components"), cache: OnceLock::new() })
+    pub fn new(store: Arc<Store>, cache: &Path, turns: usize) -> Arc<Self> {
+        let turns = Arc::new(Semaphore::new(turns));
+        Arc::new(Self { store, folder: cache.join("components"), turns, cache: OnceLock::new() })
     }
 
     /// The native code of a tenant's component, for `Sandbox::load`.
-    pub async fn compile(self: Arc<Self>, tenant: &str, component: Arc<Blob>) -> Result<Arc<Blob>> {
+    pub async fn compile(
+        self: Arc<Self>,
+        tenant: Arc<Tenant>,
+        component: Arc<Blob>,
+    ) -> Result<Arc<Blob>> {
         // With one entry for all tenants, a quick upload would show that another has the same.
-        let key = format!("{tenant}/{}", component.digest());
-        let turn = TURNS.acquire().await;
+        let key = format!("{}/{}", tenant.name, component.digest());
+        let turn = (tenant.admit_compile().await, self.turns.clone().acquire_owned().await);
         blocking::run(move || {
             let _turn = turn;
             let cache = self.cache.get_or_init(|| {
@@ -45,7 +50,9 @@ impl Compiler {
             });
             let code = match cache.get(&key) {
                 Some(code) => code,
-                None => compile_in_child(&component).inspect(|code| cache.put(&key, code))?,
+                None => tenant
+                    .compile(|| compile_in_child(&component))
+                    .inspect(|code| cache.put(&key, code))?,
             };
             self.store.save_blob(&code).map_err(blocking::failed)
         })

@@ -1,5 +1,7 @@
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -8,6 +10,8 @@ use wavegate_store::Store;
 use crate::Config;
 use crate::broker::Broker;
 use crate::compiler::Compiler;
+use crate::config::Limits;
+use crate::metrics::Metrics;
 use crate::tenants::Tenants;
 
 /// What all workers share.
@@ -15,6 +19,13 @@ pub struct Service {
     pub(crate) broker: Arc<Broker>,
     pub(crate) tenants: Tenants,
     pub(crate) workers: usize,
+    pub(crate) limits: Limits,
+    pub(crate) logs_requests: bool,
+    /// One for each worker.
+    pub(crate) metrics: Box<[Arc<Metrics>]>,
+    pub(crate) is_draining: AtomicBool,
+    /// When a drain began to refuse new requests.
+    pub(crate) closed_at: OnceLock<Instant>,
 }
 
 impl Service {
@@ -32,11 +43,17 @@ impl Service {
         let store = Store::open(data)
             .with_context(|| format!("cannot open the data folder {}", data.display()))?;
         let store = Arc::new(store);
-        let tenants = Tenants::load(store.clone(), Compiler::new(store, cache), config, &token()?)?;
+        let compiler = Compiler::new(store.clone(), cache, config.limits.concurrent_compiles);
+        let tenants = Tenants::load(store, compiler, config, &token()?)?;
         Ok(Self {
             broker: Arc::new(Broker::new(config, cache)?),
             tenants,
             workers: config.workers(),
+            limits: config.limits,
+            logs_requests: config.log_requests,
+            metrics: (0..config.workers()).map(|_| Arc::default()).collect(),
+            is_draining: false.into(),
+            closed_at: OnceLock::new(),
         })
     }
 

@@ -1,5 +1,8 @@
+use std::num::NonZero;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use hashlink::LruCache;
 use parking_lot::Mutex;
 use wavegate_protocol::Arena;
@@ -7,6 +10,7 @@ use wavegate_sandbox::{Guest, Sandbox};
 use wavegate_store::Blob;
 use wavegate_wave::{Result, limits};
 
+use crate::metrics::Metrics;
 use crate::{Service, blocking};
 
 /// What one thread serves its connections with. It shares no instance, arena or ring with another.
@@ -14,6 +18,9 @@ pub struct Worker {
     pub index: usize,
     pub service: Arc<Service>,
     pub sandbox: Sandbox,
+    /// Its part of the service's limit.
+    pub concurrent_requests: u64,
+    failure_lines: DefaultDirectRateLimiter,
     /// By the digest of their native code.
     guests: Mutex<LruCache<String, Guest>>,
 }
@@ -21,7 +28,26 @@ pub struct Worker {
 impl Worker {
     pub fn new(index: usize, service: Arc<Service>) -> Result<Self> {
         let guests = Mutex::new(LruCache::new(limits::WORKER_MODULES));
-        Ok(Self { index, service, sandbox: Sandbox::new(limits::WORKER_SANDBOXES)?, guests })
+        let lines = const { NonZero::new(limits::LOGGED_FAILURES).unwrap() };
+        Ok(Self {
+            index,
+            sandbox: Sandbox::new(limits::WORKER_SANDBOXES)?,
+            concurrent_requests: service.limits.concurrent_requests(service.workers) as u64,
+            failure_lines: RateLimiter::direct(Quota::per_second(lines)),
+            service,
+            guests,
+        })
+    }
+
+    pub fn metrics(&self) -> &Arc<Metrics> {
+        &self.service.metrics[self.index]
+    }
+
+    /// Strangers can cause failures at will, and must not fill the disk with them.
+    pub fn may_log_failure(&self) -> bool {
+        let may = self.failure_lines.check().is_ok();
+        self.metrics().unlogged_failures.fetch_add((!may).into(), Relaxed);
+        may
     }
 
     pub fn arena(&self) -> &Arc<Arena> {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::FromRequestParts;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, Uri};
 use axum::response::IntoResponse;
@@ -17,11 +18,11 @@ use super::page::{Page, query};
 use super::things::Named;
 use super::{Caller, Failure, Reply, body, json};
 use crate::blocking;
-use crate::tenants::{Amendment, QuotaFields, Tenant, Tenants};
+use crate::tenants::{Amendment, NewToken, QuotaFields, Tenant, Tenants};
 use crate::worker::Worker;
 
 /// A caller with the operator's token.
-pub struct Operator(Caller);
+pub struct Operator(pub Caller);
 
 impl FromRequestParts<Arc<Worker>> for Operator {
     type Rejection = Failure;
@@ -32,14 +33,14 @@ impl FromRequestParts<Arc<Worker>> for Operator {
     ) -> Result<Self, Failure> {
         match Caller::from_request_parts(request, worker).await? {
             caller if caller.tenant.is_operator() => Ok(Self(caller)),
-            _ => Err(Error::new(Code::Forbidden, "only the operator manages tenants").into()),
+            _ => Err(Error::new(Code::Forbidden, "this route needs the operator's token").into()),
         }
     }
 }
 
 impl Operator {
     /// The registry's calls block.
-    async fn manage<T: Send + 'static>(
+    pub async fn manage<T: Send + 'static>(
         self,
         work: impl FnOnce(&Tenants) -> T + Send + 'static,
     ) -> T {
@@ -55,7 +56,7 @@ struct NewTenant {
 }
 
 pub async fn create(operator: Operator, body: Body) -> Reply {
-    let NewTenant { name, quota } = parse(body).await?;
+    let NewTenant { name, quota } = parse(&operator, body).await?;
     let create = move |tenants: &Tenants| {
         tenants
             .create(&name, quota.unwrap_or_default())
@@ -66,19 +67,16 @@ pub async fn create(operator: Operator, body: Body) -> Reply {
 
 pub async fn list(operator: Operator, uri: Uri) -> Reply {
     let page: Page = query(&uri)?;
-    let tenants = operator.manage(Tenants::in_order).await;
-    let wanted = tenants
-        .iter()
-        .filter(|tenant| tenant.name.starts_with(&page.prefix) && tenant.name > page.after);
-    Ok(page.reply("tenants", wanted.map(|tenant| (&*tenant.name, describe(tenant)))))
+    let tenants = operator.0.tenants().page(&page.prefix, &page.after, page.limit() + 1);
+    Ok(page.reply("tenants", tenants.iter().map(|tenant| (&*tenant.name, describe(tenant)))))
 }
 
 pub async fn read(operator: Operator, Named { name, .. }: Named) -> Reply {
-    Ok(json(describe(&*operator.manage(move |tenants| tenants.named(&name)).await?)))
+    Ok(json(describe(&*operator.0.tenants().named(&name)?)))
 }
 
 pub async fn amend(operator: Operator, Named { name, .. }: Named, body: Body) -> Reply {
-    let amendment: Amendment = parse(body).await?;
+    let amendment: Amendment = parse(&operator, body).await?;
     Ok(json(describe(&*operator.manage(move |tenants| tenants.amend(&name, amendment)).await?)))
 }
 
@@ -89,13 +87,40 @@ pub async fn replace_token(operator: Operator, Named { name, .. }: Named) -> Rep
     Ok(json(operator.manage(replace).await?))
 }
 
-pub async fn delete(operator: Operator, Named { name, .. }: Named) -> Reply {
-    operator.manage(move |tenants| tenants.delete(&name)).await?;
+pub async fn tokens(operator: Operator, Named { name, .. }: Named) -> Reply {
+    let tokens = operator.manage(move |tenants| tenants.tokens(&name)).await?;
+    Ok(json(json!({"tokens": tokens, "next": null})))
+}
+
+pub async fn issue_token(operator: Operator, Named { name, .. }: Named, body: Body) -> Reply {
+    let wanted: NewToken = parse(&operator, body).await?;
+    let issued = operator.manage(move |tenants| tenants.issue_token(&name, wanted)).await?;
+    Ok((StatusCode::CREATED, json(issued)).into_response())
+}
+
+pub async fn revoke_token(
+    operator: Operator,
+    path: Result<Path<(String, String)>, PathRejection>,
+) -> Reply {
+    let Path((name, id)) = path.map_err(|bad| Error::new(Code::InvalidName, bad.body_text()))?;
+    operator.manage(move |tenants| tenants.revoke_token(&name, &id)).await?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
-async fn parse<T: DeserializeOwned>(body: Body) -> Result<T> {
-    parse_object(&crate::decode_text(&body::read(body).await?)?)
+pub async fn delete(operator: Operator, Named { name, .. }: Named) -> Reply {
+    operator
+        .manage(move |tenants| {
+            tenants.delete(&name)?;
+            // The deletion stands even if its last use has to be saved later.
+            _ = tenants.save_usage(|_| false);
+            Ok::<_, Error>(())
+        })
+        .await?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+async fn parse<T: DeserializeOwned>(operator: &Operator, body: Body) -> Result<T> {
+    parse_object(&crate::decode_text(&body::read(&operator.0, body).await?)?)
 }
 
 fn describe(tenant: &Tenant) -> Value {

@@ -1,21 +1,30 @@
+//! Who has sent a request, and whether it is let in. All of that is decided before its body is read.
+
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use axum::extract::FromRequestParts;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
+use axum::http::{HeaderValue, Method};
 use bytes::Bytes;
 use wavegate_store::Blob;
 use wavegate_wave::{Code, Error};
 
 use crate::blocking;
 use crate::job::Failure;
-use crate::tenants::{Held, Tenant, Tenants, View};
+use crate::metrics::Metrics;
+use crate::tenants::{Action, Held, Scope, Shard, Tenant, Tenants, TokenKey, View, has_room};
 use crate::worker::Worker;
 
-/// The tenant whose token a request carries, and the worker that serves it.
+/// The tenant whose token a request carries, and the worker that serves it. The request is in
+/// progress for as long as this lives.
 pub struct Caller {
     pub worker: Arc<Worker>,
     pub tenant: Arc<Tenant>,
+    pub scope: Scope,
+    token: TokenKey,
+    _place: Place,
 }
 
 impl Caller {
@@ -30,7 +39,24 @@ impl Caller {
     }
 
     pub fn view(&self) -> View {
-        self.tenants().view(&self.tenant)
+        self.tenants().view(&self.tenant).within(&self.scope)
+    }
+
+    /// Ready once the token has stopped being good, with the reason.
+    pub fn dismissal(&self) -> impl Future<Output = Error> {
+        self.tenants().dismissal(&self.tenant, self.token, self.worker.index)
+    }
+
+    /// For whatever a client can make last. `work` is pinned outside, or it would be held twice.
+    pub async fn unless_dismissed<T, E: From<Error>>(
+        &self,
+        work: impl Future<Output = Result<T, E>> + Unpin,
+    ) -> Result<T, E> {
+        tokio::select! {
+            biased;
+            reason = self.dismissal() => Err(reason.into()),
+            outcome = work => outcome,
+        }
     }
 }
 
@@ -41,20 +67,60 @@ impl FromRequestParts<Arc<Worker>> for Caller {
         request: &mut Parts,
         worker: &Arc<Worker>,
     ) -> Result<Self, Failure> {
-        let refuse = |detail| Error::new(Code::Unauthorized, detail);
-        let credentials = request
-            .headers
-            .get(AUTHORIZATION)
-            .and_then(|value| value.as_bytes().split_at_checked(7));
-        let (_, token) = credentials
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
-            .ok_or_else(|| refuse("the request needs the header `Authorization: Bearer TOKEN`"))?;
-        let tenant = worker
-            .service
-            .tenants
-            .authenticate(token.trim_ascii())
-            .ok_or_else(|| refuse("the token is not valid"))?;
-        tenant.check_active()?;
-        Ok(Self { worker: worker.clone(), tenant })
+        let missing = "the request needs the header `Authorization: Bearer TOKEN`";
+        let secret = request.headers.get(AUTHORIZATION).and_then(bearer_token);
+        let secret = secret.ok_or_else(|| Error::new(Code::Unauthorized, missing))?;
+        let (tenant, scope, token) = worker.service.tenants.authenticate(secret)?;
+        let place = Place::take(worker, &tenant)?;
+        if !scope.is_whole() {
+            action(request).map_or(Ok(()), |action| scope.check_action(action))?;
+        }
+        if worker.service.is_closed() && request.uri.path() != "/metrics" {
+            return Err(super::status::shutting_down().into());
+        }
+        Ok(Self { worker: worker.clone(), tenant, scope, token, _place: place })
+    }
+}
+
+pub fn bearer_token(authorization: &HeaderValue) -> Option<&[u8]> {
+    let (scheme, token) = authorization.as_bytes().split_at_checked(7)?;
+    scheme.eq_ignore_ascii_case(b"Bearer ").then(|| token.trim_ascii())
+}
+
+/// Decided here, so that a new route cannot forget to. The names are checked where they are used.
+fn action(request: &Parts) -> Option<Action> {
+    match (super::route(request.uri.path()), &request.method) {
+        ("/v1/devices", _) => None,
+        ("/v1/jobs" | "/v2", _) => Some(Action::Run),
+        (_, &Method::GET | &Method::HEAD) => Some(Action::Read),
+        (_, &Method::DELETE) => Some(Action::Delete),
+        _ => Some(Action::Write),
+    }
+}
+
+/// One of a worker's requests in progress.
+struct Place {
+    metrics: Arc<Metrics>,
+    shard: Arc<Shard>,
+}
+
+impl Place {
+    fn take(worker: &Worker, tenant: &Tenant) -> Result<Self, Error> {
+        let (metrics, shard) = (worker.metrics().clone(), tenant.shard(worker.index).clone());
+        tenant.take_permit(&shard)?;
+        let used = metrics.requests.fetch_add(1, Relaxed) + 1;
+        let own = shard.requests.fetch_add(1, Relaxed) + 1;
+        let place = Self { metrics, shard };
+        if has_room(used, own, worker.concurrent_requests) || tenant.is_operator() {
+            return Ok(place);
+        }
+        Err(Error::new(Code::Overloaded, "the service has too many requests in progress"))
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.metrics.requests.fetch_sub(1, Relaxed);
+        self.shard.requests.fetch_sub(1, Relaxed);
     }
 }

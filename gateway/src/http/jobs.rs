@@ -1,3 +1,4 @@
+use std::pin::pin;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -8,36 +9,47 @@ use bytes::Bytes;
 use super::stream::{self, EVENT_STREAM};
 use super::{Caller, Reply, body, queue, typed};
 use crate::job::{self, Failure, Listener, Success};
+use crate::tenants::Held;
 
 const PREFER: HeaderName = HeaderName::from_static("prefer");
 
 pub async fn run(caller: Caller, request: Request<Body>) -> Reply {
     if mentions(request.headers(), PREFER, "respond-async") {
-        let _turn = caller.tenant.admit_upload().await;
-        let key = queue::idempotency_key(request.headers())?;
-        return Box::pin(queue::submit(caller, body::read(request.into_body()).await?, key)).await;
+        return Box::pin(submit(caller, request)).await;
     }
     let admitted = caller.tenant.admit_job()?;
-    let follows = mentions(request.headers(), header::ACCEPT, EVENT_STREAM);
-    let body = body::read(request.into_body()).await?;
-    if follows {
-        let (listener, events) = Listener::new();
-        return Box::pin(stream::follow(count(caller, body, Some(listener)), events, admitted))
-            .await;
+    if mentions(request.headers(), header::ACCEPT, EVENT_STREAM) {
+        return Box::pin(follow(caller.into(), admitted, request.into_body())).await;
     }
-    Ok(typed("application/json", count(caller, body, None).await?))
+    let result = caller.unless_dismissed(pin!(count(&caller, request.into_body(), None))).await?;
+    Ok(typed("application/json", result))
 }
 
-/// Runs a job, commits its writes and meters it.
+async fn submit(caller: Caller, request: Request<Body>) -> Reply {
+    let _turn = caller.tenant.admit_upload().await;
+    let key = queue::idempotency_key(request.headers())?;
+    let body = caller.unless_dismissed(pin!(body::read(&caller, request.into_body()))).await?;
+    queue::submit(caller, body, key).await
+}
+
+async fn follow(caller: Arc<Caller>, admitted: Held, body: Body) -> Reply {
+    let ((listener, events), admitted) = (Listener::new(), (admitted, caller.clone()));
+    let job =
+        async move { caller.unless_dismissed(pin!(count(&caller, body, Some(listener)))).await };
+    stream::follow(job, events, admitted).await
+}
+
+/// Reads and runs a job, commits its writes and meters it.
 async fn count(
-    Caller { worker, tenant }: Caller,
-    body: Bytes,
+    caller: &Caller,
+    body: Body,
     listener: Option<Arc<Listener>>,
 ) -> Result<Bytes, Failure> {
+    let (Caller { worker, tenant, scope, .. }, body) = (caller, body::read(caller, body).await?);
     let counted = tenant.meter(worker.index).begin_job();
-    let Success { json, writes } = job::run(&worker, &tenant, body, None, listener).await?;
+    let Success { json, writes } = job::run(worker, tenant, scope, body, None, listener).await?;
     if !writes.is_empty() {
-        Box::pin(worker.service.tenants.commit(&tenant, writes)).await?;
+        Box::pin(worker.service.tenants.commit(tenant, writes)).await?;
     }
     counted.succeed();
     Ok(json)

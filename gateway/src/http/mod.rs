@@ -1,9 +1,11 @@
 //! The HTTP API. `docs/api.md` describes it.
 
+mod accounts;
 mod admin;
 mod body;
 mod caller;
 mod jobs;
+mod observe;
 mod page;
 mod problem;
 mod queue;
@@ -17,11 +19,14 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::{HeaderValue, Method, Uri, header};
 use axum::response::Response;
-use axum::routing::{get, post};
+use axum::routing::{delete, get, post};
 use serde::Serialize;
 use wavegate_wave::{Code, Error};
 
 use self::caller::Caller;
+pub use self::observe::Observation;
+use self::observe::route;
+pub use self::stream::is_event_stream;
 use crate::job::Failure;
 use crate::tenants::Kind;
 use crate::worker::Worker;
@@ -45,6 +50,11 @@ pub fn router(worker: Arc<Worker>) -> Router {
             get(admin::read).patch(admin::amend).delete(admin::delete),
         )
         .route("/v1/admin/tenants/{name}/token", post(admin::replace_token))
+        .route("/v1/admin/tenants/{name}/tokens", post(admin::issue_token).get(admin::tokens))
+        .route("/v1/admin/tenants/{name}/tokens/{id}", delete(admin::revoke_token))
+        .route("/v1/admin/audit", get(accounts::audit))
+        .route("/v1/admin/usage", get(accounts::usage))
+        .route("/metrics", get(accounts::metrics))
         .merge(things::routes(Kind::Tensor))
         .merge(things::routes(Kind::Wave))
         .merge(things::routes(Kind::Module))

@@ -18,19 +18,21 @@ use crate::tenants::{Kind, Thing};
 pub struct Page {
     pub prefix: String,
     pub after: String,
-    limit: Option<NonZero<usize>>,
+    pub limit: Option<NonZero<usize>>,
 }
 
 impl Page {
+    pub fn limit(&self) -> usize {
+        self.limit.map_or(limits::PAGE_ITEMS, |limit| limit.get().min(limits::PAGE_ITEMS))
+    }
+
     /// `items` are named and in order, from the page's first on.
     pub fn reply<'a>(
         &self,
         field: &str,
         mut items: impl Iterator<Item = (&'a str, Value)>,
     ) -> Response {
-        let limit =
-            self.limit.map_or(limits::PAGE_ITEMS, |limit| limit.get().min(limits::PAGE_ITEMS));
-        let (names, page): (Vec<_>, Vec<_>) = items.by_ref().take(limit).unzip();
+        let (names, page): (Vec<_>, Vec<_>) = items.by_ref().take(self.limit()).unzip();
         super::json(json!({field: page, "next": items.next().and(names.last())}))
     }
 }

@@ -20,6 +20,14 @@ struct Problem {
     log: String,
 }
 
+/// What a failure's response carries for the log.
+#[derive(Clone)]
+pub struct Cause {
+    pub code: Code,
+    /// Only the service's own faults are described, since other details quote the request.
+    pub own_fault: Option<String>,
+}
+
 fn status(code: Code) -> StatusCode {
     match code {
         Code::BadJson | Code::BadRequest => StatusCode::BAD_REQUEST,
@@ -31,8 +39,8 @@ fn status(code: Code) -> StatusCode {
         Code::PreconditionFailed => StatusCode::PRECONDITION_FAILED,
         Code::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Code::UnsupportedMediaType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
-        Code::QuotaExceeded => StatusCode::TOO_MANY_REQUESTS,
-        Code::DeviceFailed | Code::StorageFailed | Code::StorageFull => {
+        Code::QuotaExceeded | Code::Overloaded => StatusCode::TOO_MANY_REQUESTS,
+        Code::ShuttingDown | Code::DeviceFailed | Code::StorageFailed | Code::StorageFull => {
             StatusCode::SERVICE_UNAVAILABLE
         }
         _ => StatusCode::UNPROCESSABLE_ENTITY,
@@ -52,12 +60,18 @@ impl Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
+        let code = self.error.code;
+        let own_fault = status(code).is_server_error().then(|| self.error.detail.clone());
         let (status, problem) = self.into_problem();
         let mut response = Response::new(problem.into());
         *response.status_mut() = status;
+        response.extensions_mut().insert(Cause { code, own_fault });
         let mut set =
             |name, value| _ = response.headers_mut().insert(name, HeaderValue::from_static(value));
         set(header::CONTENT_TYPE, "application/problem+json");
+        if code == Code::ShuttingDown {
+            set(header::CONNECTION, "close");
+        }
         match status {
             StatusCode::UNAUTHORIZED => set(header::WWW_AUTHENTICATE, "Bearer"),
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {

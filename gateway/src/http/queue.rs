@@ -1,6 +1,7 @@
 //! The routes of async jobs.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, Uri, header};
@@ -44,7 +45,14 @@ pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
 }
 
 pub async fn submit(caller: Caller, body: Bytes, key: Option<String>) -> Reply {
-    let id = detach(queue::submit(caller.worker.clone(), caller.tenant.clone(), body, key)).await?;
+    let id = detach(queue::submit(
+        caller.worker.clone(),
+        caller.tenant.clone(),
+        caller.scope.clone(),
+        body,
+        key,
+    ))
+    .await?;
     let summary = json(Summary::new(&caller, &id, caller.view().get(Kind::Job, &id)?));
     let headers = [
         (header::LOCATION.as_str(), &*format!("/v1/jobs/{id}")),
@@ -94,6 +102,7 @@ struct Deletion {
 
 pub async fn cancel(caller: Caller, Named { name: id, .. }: Named, uri: Uri) -> Reply {
     let Deletion { forget } = query(&uri)?;
+    caller.view().get(Kind::Job, &id)?;
     detach(queue::cancel(caller.worker.clone(), caller.tenant.clone(), id.clone())).await?;
     if forget {
         caller.tenants().commit(&caller.tenant, vec![Change::new(Kind::Job, id, None)]).await?;
@@ -103,7 +112,14 @@ pub async fn cancel(caller: Caller, Named { name: id, .. }: Named, uri: Uri) -> 
 }
 
 pub async fn follow(caller: Caller, Named { name: id, .. }: Named) -> Reply {
-    let dismissed = caller.tenant.queue.dismissed();
+    let caller = Arc::new(caller);
+    let (follower, shutdown) = (caller.clone(), caller.tenant.queue.dismissed());
+    let dismissed = async move {
+        tokio::select! {
+            () = shutdown => {}
+            _ = follower.dismissal() => {}
+        }
+    };
     let events = stream::iter(caller.tenant.queue.follow(&id)).flatten();
     caller.view().get(Kind::Job, &id)?;
     let last = stream::once(async move {

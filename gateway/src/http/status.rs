@@ -14,7 +14,14 @@ pub async fn health() -> Response {
     json(json!({"status": "ok"}))
 }
 
+pub fn shutting_down() -> Error {
+    Error::new(Code::ShuttingDown, "the service is draining, and will then stop")
+}
+
 pub async fn readiness(State(worker): State<Arc<Worker>>) -> Reply {
+    if worker.service.is_draining() {
+        return Err(shutting_down().into());
+    }
     match worker.service.broker.devices().iter().find(|device| !device.is_ready()) {
         Some(device) => Err(Error::new(
             Code::DeviceFailed,

@@ -20,7 +20,7 @@ use wavegate_wave::{Code, Error, Result, limits};
 use super::{Caller, Reply, json, page, typed, upload};
 use crate::broker::Tensor;
 use crate::job::Failure;
-use crate::tenants::{Change, Content, Held, Kind, Module, Precondition, Thing};
+use crate::tenants::{Action, Change, Content, Held, Kind, Module, Precondition, Thing};
 use crate::worker::Worker;
 use crate::{blocking, npy};
 
@@ -80,7 +80,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
 }
 
 async fn write(kind: Kind, caller: Caller, named: Named, body: Body) -> Reply {
-    caller.tenant.check_writable(&named.name)?;
+    caller.tenant.check_writable(&caller.scope, Action::Write, &named.name)?;
     named.precondition.check(caller.view().find(kind, &named.name))?;
     let thing = upload::receive(kind, &caller, &named, body).await?;
     let reply = ([(header::ETAG, thing.etag())], json(describe(&named.name, &thing)));
@@ -97,7 +97,7 @@ async fn append(caller: Caller, mut named: Named, body: Body) -> Reply {
         return Err(Error::new(Code::MethodNotAllowed, detail).into());
     };
     named.name = name.to_owned();
-    caller.tenant.check_writable(&named.name)?;
+    caller.tenant.check_writable(&caller.scope, Action::Write, &named.name)?;
     named.precondition.check(Some(caller.view().get(Kind::Tensor, &named.name)?))?;
     let rows = upload::receive_rows(&caller, &named, body).await?;
     let Named { name, precondition, .. } = named;
@@ -106,7 +106,7 @@ async fn append(caller: Caller, mut named: Named, body: Body) -> Reply {
 }
 
 async fn delete(kind: Kind, caller: Caller, Named { name, precondition, .. }: Named) -> Reply {
-    caller.tenant.check_writable(&name)?;
+    caller.tenant.check_writable(&caller.scope, Action::Delete, &name)?;
     caller
         .tenants()
         .commit(&caller.tenant, vec![Change { kind, name, thing: None, precondition }])

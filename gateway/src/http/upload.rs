@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::sync::Arc;
 
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use bytes::Bytes;
 use wavegate_onnx::Settings;
 use wavegate_store::Store;
@@ -21,13 +21,14 @@ use crate::{blocking, decode_text, npy};
 const MODEL_CHUNK_BYTES: u64 = 1 << 20;
 
 pub async fn receive(kind: Kind, caller: &Caller, named: &Named, body: Body) -> Result<Arc<Thing>> {
-    accept(kind, None, caller, named, body).await
+    caller.unless_dismissed(Box::pin(accept(kind, None, caller, named, body))).await
 }
 
 /// Rows that fit the end of the named tensor, as a stored tensor of their own.
 pub async fn receive_rows(caller: &Caller, named: &Named, body: Body) -> Result<Arc<Tensor>> {
     let extended = caller.view().tensor(&named.name)?;
-    let rows = accept(Kind::Tensor, Some(extended), caller, named, body).await?;
+    let rows = Box::pin(accept(Kind::Tensor, Some(extended), caller, named, body));
+    let rows = caller.unless_dismissed(rows).await?;
     Ok(rows.tensor().expect("it was read as one").clone())
 }
 
@@ -43,9 +44,12 @@ async fn accept(
     let (compiler, name) = (caller.tenants().compiler.clone(), named.name.clone());
     let upload = Upload { store, compiler, tenant, view: caller.view(), kind, name, extended };
     let read: fn(Upload, Bytes) -> _ = match (kind, &*named.media_type) {
-        (Kind::Tensor, NPY) => return blocking::run(move || (upload.npy(body), turn)).await.0,
+        (Kind::Tensor, NPY) => {
+            let body = body::Stream::new(caller, body);
+            return blocking::run(move || (upload.npy(body), turn)).await.0;
+        }
         (Kind::Wave, wavegate_onnx::MEDIA_TYPE) => {
-            let settings = page::query(&named.uri)?;
+            let (settings, body) = (page::query(&named.uri)?, body::Stream::new(caller, body));
             return blocking::run(move || (upload.model(body, settings), turn)).await.0;
         }
         (Kind::Module, _) => Upload::module,
@@ -63,7 +67,7 @@ async fn accept(
             return Err(Error::new(Code::UnsupportedMediaType, detail));
         }
     };
-    let bytes = body::read(body).await?;
+    let bytes = body::read(caller, body).await?;
     blocking::run(move || (read(upload, bytes), turn)).await.0
 }
 
@@ -99,8 +103,8 @@ impl Upload {
         self.store.save_blob(bytes).map_err(blocking::failed)
     }
 
-    fn npy(self, body: Body) -> Result<Arc<Thing>> {
-        let file = npy::Reader::new(body::Stream::new(body))?;
+    fn npy(self, body: body::Stream) -> Result<Arc<Thing>> {
+        let file = npy::Reader::new(body)?;
         let ty = file.ty.clone();
         self.check_tensor(&ty)?;
         let mut blob = self.store.create_blob().map_err(blocking::failed)?;
@@ -118,7 +122,8 @@ impl Upload {
                 Arc::new(Tensor::stored(elements.ty().clone(), blob))
             }
             TensorSource::Stored(name) => {
-                let tensor = self.view.tensor(name).map_err(|error| error.within("ref"))?;
+                let tensor =
+                    self.view.disclosed().tensor(name).map_err(|error| error.within("ref"))?;
                 self.check_tensor(tensor.ty())?;
                 blocking::wait(tensor.saved(&self.store))?
             }
@@ -128,14 +133,14 @@ impl Upload {
 
     fn wave(self, body: Bytes) -> Result<Arc<Thing>> {
         let json = decode_text(&body)?;
-        self.view.check_wave(&self.name, &json)?;
+        self.tenant.compile(|| self.view.check_wave(&self.name, &json))?;
         Ok(Thing::new(Content::Wave(self.save(json.as_bytes())?), json.len()))
     }
 
-    fn model(self, body: Body, settings: Settings) -> Result<Arc<Thing>> {
-        self.check_room(body.size_hint().lower() as usize)?;
+    fn model(self, body: body::Stream, settings: Settings) -> Result<Arc<Thing>> {
+        self.check_room(body.announced_bytes())?;
         let trailer = settings.trailer();
-        let mut file = body::Stream::new(body).chain(&*trailer);
+        let mut file = body.chain(&*trailer);
         let mut blob = self.store.create_blob().map_err(blocking::failed)?;
         let (mut chunk, mut bytes) = (Vec::new(), 0);
         loop {
@@ -149,13 +154,13 @@ impl Upload {
             blob.write_all(&chunk).map_err(blocking::failed)?;
         }
         let model = Model::new(blob.finish().map_err(blocking::failed)?);
-        self.view.check_model(&model)?;
+        self.tenant.compile(|| self.view.check_model(&model))?;
         Ok(Thing::new(Content::Model(model), bytes))
     }
 
     fn module(self, body: Bytes) -> Result<Arc<Thing>> {
         let component = self.save(&body)?;
-        let code = blocking::wait(self.compiler.compile(&self.tenant.name, component.clone()))?;
+        let code = blocking::wait(self.compiler.compile(self.tenant.clone(), component.clone()))?;
         Ok(Thing::new(Content::Module(Module { component, code: code.into() }), body.len()))
     }
 }

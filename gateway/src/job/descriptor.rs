@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use serde_json::value::RawValue;
 use wavegate_protocol::Candidate;
 use wavegate_sandbox::Guest;
-use wavegate_wave::json::{self, TensorJson, TensorSource};
+use wavegate_wave::json::{self, NameOr, TensorJson, TensorSource};
 use wavegate_wave::{Code, Error, Result, limits};
 
 use crate::broker::{ReadyWave, Selector, Target, Tensor};
-use crate::tenants::{Tenant, View};
+use crate::tenants::{Action, Held, Scope, Tenant, View};
 use crate::worker::Worker;
 
 type Descriptor<'a> = json::Descriptor<'a, Candidate>;
@@ -28,6 +28,8 @@ pub struct Job {
     pub deadline: Instant,
     pub explain: bool,
     pub writes: Vec<Write>,
+    /// The inputs' part of `host_memory_bytes`.
+    _held: Option<Held>,
 }
 
 pub enum Program {
@@ -65,18 +67,29 @@ impl Write {
 }
 
 impl Job {
-    pub async fn read(worker: Arc<Worker>, tenant: Arc<Tenant>, body: &[u8]) -> Result<Self> {
+    pub async fn read(
+        worker: Arc<Worker>,
+        tenant: Arc<Tenant>,
+        scope: &Scope,
+        body: &[u8],
+    ) -> Result<Self> {
         let started = Instant::now();
         let text = crate::decode_text(body)?;
         let descriptor: Descriptor = json::parse_object(&text)?;
-        let deadline = started + timeout(&descriptor, &tenant)?;
+        let deadline =
+            started + timeout(&descriptor, &tenant, worker.service.limits.default_timeout)?;
         let selector = descriptor.device.as_deref().map_or(Ok(Selector::Auto), str::parse);
         let selector = selector.map_err(|error| error.within("device"))?;
         let target = worker.service.broker.target(selector, descriptor.candidate)?;
-        let view = worker.service.tenants.view(&tenant);
+        let view = worker.service.tenants.view(&tenant).within(scope);
         let program = program(&descriptor, &worker, &tenant, &view, deadline).await?;
-        let inputs = inputs(&descriptor, &program, &worker, &view)?;
-        let writes = writes(&descriptor, &program, &tenant)?;
+        let (mut held, mut held_bytes) = (None, 0);
+        let hold = |bytes| {
+            held_bytes += bytes;
+            tenant.hold_memory(&mut held, held_bytes, "decoding the inputs")
+        };
+        let inputs = inputs(&descriptor, &program, &worker, &view, hold)?;
+        let writes = writes(&descriptor, &program, &tenant, scope)?;
         Ok(Self {
             worker,
             tenant,
@@ -87,14 +100,15 @@ impl Job {
             deadline,
             explain: descriptor.explain,
             writes,
+            _held: held,
         })
     }
 }
 
-fn timeout(descriptor: &Descriptor<'_>, tenant: &Tenant) -> Result<Duration> {
+fn timeout(descriptor: &Descriptor<'_>, tenant: &Tenant, default: Duration) -> Result<Duration> {
     let most = Duration::from_millis(tenant.terms().quota.max_timeout_ms);
     match descriptor.limits.timeout_ms.map(|timeout_ms| Duration::from_millis(timeout_ms.get())) {
-        None => Ok(limits::DEFAULT_TIMEOUT.min(most)),
+        None => Ok(default.min(most)),
         Some(timeout) if timeout <= most => Ok(timeout),
         Some(_) => {
             let detail = format!("the tenant's `max_timeout_ms` quota is {}", most.as_millis());
@@ -117,7 +131,11 @@ async fn program(
         )
         .within("args")),
         (Some(wave), None) => {
-            super::within(deadline, "its wave to be checked", tenant.wave(view, wave))
+            let view = match wave {
+                NameOr::Name(_) => Cow::Borrowed(view),
+                NameOr::Inline(_) => view.disclosed(),
+            };
+            super::within(deadline, "its wave to be checked", tenant.wave(&view, wave))
                 .await?
                 .map(Program::Wave)
                 .map_err(|error| error.within("wave"))
@@ -145,17 +163,21 @@ fn inputs(
     program: &Program,
     worker: &Worker,
     view: &View,
+    mut hold: impl FnMut(usize) -> Result<()>,
 ) -> Result<Vec<(String, Arc<Tensor>)>> {
     check_count("inputs", descriptor.inputs.0.len())?;
-    let tensor = |name: &str, json: &TensorJson| {
+    let mut tensor = |name: &str, json: &TensorJson| {
         let declared = match program {
             Program::Wave(wave) => wave.linked.declared_dtype(name),
             Program::Module { .. } => None,
         };
         check_port_name(name)?;
         match json.source(declared)? {
-            TensorSource::Stored(name) => view.tensor(name).map_err(|error| error.within("ref")),
+            TensorSource::Stored(name) => {
+                view.disclosed().tensor(name).map_err(|error| error.within("ref"))
+            }
             TensorSource::Given(elements) => {
+                hold(elements.ty().bytes())?;
                 Tensor::fill(elements.ty().clone(), worker.arena(), |into| elements.decode(into))
                     .map(Arc::new)
             }
@@ -174,14 +196,21 @@ fn inputs(
     descriptor.inputs.0.iter().map(input).collect()
 }
 
-fn writes(descriptor: &Descriptor<'_>, program: &Program, tenant: &Tenant) -> Result<Vec<Write>> {
+fn writes(
+    descriptor: &Descriptor<'_>,
+    program: &Program,
+    tenant: &Tenant,
+    scope: &Scope,
+) -> Result<Vec<Write>> {
     check_count("store", descriptor.store.0.len())?;
     check_count("keep", descriptor.keep.0.len())?;
     let (mut writes, mut names, mut outputs) = (Vec::new(), HashSet::new(), HashSet::new());
     for (entries, is_saved) in [(&descriptor.store, true), (&descriptor.keep, false)] {
         for (output, name) in &entries.0 {
             let write = Write { output: output.to_string(), name: name.clone(), is_saved };
-            tenant.check_writable(name).map_err(|error| write.place(error))?;
+            tenant
+                .check_writable(scope, Action::Write, name)
+                .map_err(|error| write.place(error))?;
             if !names.insert(name) || !outputs.insert(output) {
                 let detail = "`store` and `keep` can name each output, and each tensor, only once";
                 return Err(write.place(Error::new(Code::DuplicateName, detail)));

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use tokio::time::timeout_at;
 use wavegate_protocol::DeviceTime;
 use wavegate_sandbox::{
-    Application, CompletionHandle, Device, Host, Pending, TensorHandle, WaveHandle,
+    Application, CompletionHandle, Device, Host, MemoryAccount, Pending, TensorHandle, WaveHandle,
 };
 use wavegate_wave::json::NameOr;
 use wavegate_wave::{Code, Error, Result, TensorType, limits};
@@ -20,7 +20,7 @@ use super::events::{Event, Listener};
 use super::expression::{Budget, KnownWaves, Value};
 use super::trace::WaveTrace;
 use crate::blocking;
-use crate::broker::{InFlight, Order, ReadyWave, Tensor};
+use crate::broker::{Finished, InFlight, Order, ReadyWave, Tensor};
 use crate::tenants::Held;
 
 pub struct JobHost {
@@ -209,6 +209,8 @@ impl JobHost {
         Completion { in_flight, held, .. }: Completion,
     ) -> Result<impl Iterator<Item = Handle> + use<>> {
         let mut finished = in_flight.wait().await?;
+        let Finished { device, device_time, dispatch, .. } = &finished;
+        self.job.worker.metrics().count_wave(*device, *device_time, dispatch.as_ref());
         self.device_time.ns += finished.device_time.ns;
         if self.traces.len() < limits::TRACED_WAVES {
             self.traces.extend(WaveTrace::take(&mut finished));
@@ -247,6 +249,15 @@ fn check_room(what: &str, count: usize, limit: usize) -> Result<()> {
 }
 
 impl Host for JobHost {
+    fn memory_account(&self) -> Option<MemoryAccount> {
+        let Program::Module { .. } = self.job.program else { return None };
+        let (tenant, mut held, mut bytes) = (self.job.tenant.clone(), None, 0);
+        Some(Box::new(move |more_bytes| {
+            bytes += more_bytes;
+            tenant.hold_memory(&mut held, bytes, "the guest")
+        }))
+    }
+
     fn args(&self) -> &str {
         args_of(&self.job)
     }

@@ -20,7 +20,7 @@ use self::descriptor::{Job, Program};
 pub use self::events::{Event, Listener, frame};
 use self::host::JobHost;
 use crate::blocking;
-use crate::tenants::{Change, Held, Tenant};
+use crate::tenants::{Change, Held, Scope, Tenant};
 use crate::worker::Worker;
 
 /// An error, and what the job's guest had logged by then.
@@ -41,28 +41,40 @@ pub struct Success {
     pub writes: Vec<Change>,
 }
 
-async fn read(worker: &Arc<Worker>, tenant: &Arc<Tenant>, body: Bytes) -> Result<Job, Error> {
+async fn read(
+    worker: &Arc<Worker>,
+    tenant: &Arc<Tenant>,
+    scope: &Scope,
+    body: Bytes,
+) -> Result<Job, Error> {
     if body.len() <= limits::INLINE_WORK_BYTES {
-        return Job::read(worker.clone(), tenant.clone(), &body).await;
+        return Job::read(worker.clone(), tenant.clone(), scope, &body).await;
     }
     let (turn, worker, tenant) = (tenant.admit_decode().await, worker.clone(), tenant.clone());
-    blocking::run(move || (blocking::wait(Job::read(worker, tenant, &body)), turn)).await.0
+    let scope = scope.clone();
+    blocking::run(move || (blocking::wait(Job::read(worker, tenant, &scope, &body)), turn)).await.0
 }
 
 /// Finds what is wrong with a descriptor, as far as that shows without running it.
-pub async fn check(worker: &Arc<Worker>, tenant: &Arc<Tenant>, body: Bytes) -> Result<(), Error> {
-    read(worker, tenant, body).await.map(drop)
+pub async fn check(
+    worker: &Arc<Worker>,
+    tenant: &Arc<Tenant>,
+    scope: &Scope,
+    body: Bytes,
+) -> Result<(), Error> {
+    read(worker, tenant, scope, body).await.map(drop)
 }
 
 /// Runs a descriptor. A job that has no id yet gets a random one.
 pub async fn run(
     worker: &Arc<Worker>,
     tenant: &Arc<Tenant>,
+    scope: &Scope,
     body: Bytes,
     id: Option<String>,
     listener: Option<Arc<Listener>>,
 ) -> Result<Success, Failure> {
-    let job = Arc::new(read(worker, tenant, body).await?);
+    let job = Arc::new(read(worker, tenant, scope, body).await?);
     let id = id.unwrap_or_else(|| hex::encode(fastrand::u128(..).to_le_bytes()));
     let mut outcome = attempt(&job, &id, &listener).await;
     // A job's writes commit only at its end, so one whose sidecar died can be run again. But what
@@ -88,7 +100,10 @@ async fn attempt(
         Program::Module { guest, .. } => (guest, None),
     };
     let _turn = within(job.deadline, "a sandbox", job.tenant.admit_guest(job.worker.index)).await?;
-    let limits = Limits { deadline: job.deadline, memory_bytes: limits::GUEST_MEMORY_BYTES };
+    let limits = Limits {
+        deadline: job.deadline,
+        memory_bytes: job.worker.service.limits.guest_memory_bytes,
+    };
     let Outcome { mut host, result, guest_ns, log } =
         sandbox.run(guest, JobHost::new(job.clone(), listener.clone()), limits).await;
     job.tenant.meter(job.worker.index).count_guest(guest_ns);

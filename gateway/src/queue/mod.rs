@@ -20,7 +20,7 @@ use wavegate_wave::{Code, Error, Result, limits};
 use self::feed::Feed;
 pub use self::state::{JobState, Status};
 pub use self::task::tend;
-use crate::tenants::{Change, Content, Kind, Precondition, Tenant, Thing};
+use crate::tenants::{Change, Content, Kind, Precondition, Scope, Tenant, Thing};
 use crate::worker::Worker;
 use crate::{blocking, job};
 
@@ -54,6 +54,10 @@ impl Queue {
         if state.status == Status::Queued && is_running() { Status::Running } else { state.status }
     }
 
+    pub fn unended(&self) -> usize {
+        self.tasks.lock().len()
+    }
+
     /// `None` if the job has ended.
     pub fn follow(&self, id: &str) -> Option<impl Stream<Item = Bytes> + use<>> {
         Some(feed::follow(self.tasks.lock().get(id)?.feed.clone()))
@@ -81,21 +85,23 @@ impl Queue {
 pub async fn submit(
     worker: Arc<Worker>,
     tenant: Arc<Tenant>,
+    scope: Scope,
     body: Bytes,
     key: Option<String>,
 ) -> Result<String> {
     let tenants = &worker.service.tenants;
+    let key = key.map(|key| scope.own_key(key));
     let earlier = || tenants.view(&tenant).job_with_key(key.as_deref()?).cloned();
     if let Some(id) = earlier() {
         return Ok(id);
-    } else if tenant.queue.tasks.lock().len() >= limits::QUEUED_JOBS {
+    } else if tenant.queue.unended() >= limits::QUEUED_JOBS {
         let detail =
             format!("a tenant has at most {} async jobs that have not ended", limits::QUEUED_JOBS);
         return Err(Error::new(Code::QuotaExceeded, detail));
     }
     // What is wrong with the descriptor is said now, while its sender is listening.
-    job::check(&worker, &tenant, body.clone()).await?;
-    let (bytes, state) = (body.len(), JobState::queued(key.clone()));
+    job::check(&worker, &tenant, &scope, body.clone()).await?;
+    let (bytes, state) = (body.len(), JobState::queued(key.clone(), scope));
     let blob = blocking::save(&tenants.store, body).await?;
     let (id, queued) = (state.new_id(), Thing::new(Content::Job(state, Some(blob)), bytes));
     let (_saving, saved) = oneshot::channel::<()>();

@@ -1,7 +1,8 @@
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use wavegate_wave::limits;
+
+use crate::tenants::Scope;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -20,11 +21,20 @@ pub struct JobState {
     pub submitted_ms: u64,
     pub ended_ms: Option<u64>,
     pub idempotency_key: Option<String>,
+    /// That of the token which submitted it.
+    #[serde(default, skip_serializing_if = "Scope::is_whole")]
+    pub scope: Scope,
 }
 
 impl JobState {
-    pub(super) fn queued(idempotency_key: Option<String>) -> Self {
-        Self { status: Status::Queued, submitted_ms: now_ms(), ended_ms: None, idempotency_key }
+    pub(super) fn queued(idempotency_key: Option<String>, scope: Scope) -> Self {
+        Self {
+            status: Status::Queued,
+            submitted_ms: now_ms(),
+            ended_ms: None,
+            idempotency_key,
+            scope,
+        }
     }
 
     pub(super) fn ended(&self, status: Status) -> Self {
@@ -36,8 +46,8 @@ impl JobState {
         format!("{:012x}{:020x}", self.submitted_ms, fastrand::u128(..1 << 80))
     }
 
-    pub(super) fn has_expired(&self) -> bool {
-        let kept_ms = limits::RESULT_TIME.as_millis() as u64;
+    pub(super) fn has_expired(&self, kept: Duration) -> bool {
+        let kept_ms = kept.as_millis() as u64;
         self.ended_ms.is_some_and(|ended_ms| now_ms() > ended_ms + kept_ms)
     }
 }

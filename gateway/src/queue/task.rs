@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::watch;
-use wavegate_wave::{Code, Result, limits};
+use wavegate_wave::{Code, Error, Result, limits};
 
 use super::feed::Feed;
 use super::{Status, Task, replacement};
@@ -20,7 +20,7 @@ const STORAGE_INTERVAL: Duration = Duration::from_secs(5);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
 
 /// Starts the jobs that had not ended when the service last stopped. The future that it gives
-/// deletes old results and forgets idle waves, for ever.
+/// deletes old results, for ever.
 pub fn tend(worker: Arc<Worker>) -> impl Future<Output = ()> {
     for tenant in worker.service.tenants.all() {
         for (id, thing) in worker.service.tenants.view(&tenant).list(Kind::Job, "", "") {
@@ -33,17 +33,17 @@ pub fn tend(worker: Arc<Worker>) -> impl Future<Output = ()> {
         loop {
             for tenant in worker.service.tenants.all() {
                 expire(&worker, &tenant).await;
-                tenant.forget_idle_waves();
                 tokio::task::yield_now().await;
             }
-            tokio::time::sleep(EXPIRY_INTERVAL).await;
+            let kept = worker.service.limits.keep_results;
+            tokio::time::sleep(kept.clamp(Duration::from_secs(1), EXPIRY_INTERVAL)).await;
         }
     }
 }
 
 async fn expire(worker: &Worker, tenant: &Arc<Tenant>) {
-    let view = worker.service.tenants.view(tenant);
-    let expired = view.list(Kind::Job, "", "").filter(|(_, thing)| thing.job().has_expired());
+    let (view, kept) = (worker.service.tenants.view(tenant), worker.service.limits.keep_results);
+    let expired = view.list(Kind::Job, "", "").filter(|(_, thing)| thing.job().has_expired(kept));
     let changes: Vec<_> = expired.map(|(id, _)| Change::new(Kind::Job, id.clone(), None)).collect();
     if !changes.is_empty() {
         // What is not deleted now is found again.
@@ -88,18 +88,43 @@ impl Queued {
             outcome = self.take_turns(limits::RUNNING_ASYNC_JOBS).await;
         }
         if let Err(failure) = outcome {
-            let problem = Bytes::from(failure.into_problem().1);
-            // A failure is always recorded, so it counts for no more than the descriptor did.
-            let bytes = problem.len().min(self.queued.bytes as usize);
-            let record = || self.end(Status::Failed, problem.clone(), bytes, Vec::new());
-            while record().await.is_err_and(|error| error.code == Code::StorageFailed) {
-                tokio::time::sleep(STORAGE_INTERVAL).await;
-            }
+            self.record(failure).await;
         }
         self.tenant.queue.tasks.lock().remove(&self.id);
     }
 
+    /// A failure is always recorded: with its log if the quota has room, and otherwise cut down to
+    /// count for no more than the descriptor did.
+    async fn record(&self, Failure { error, log }: Failure) {
+        let (tenant, job, code) = (&*self.tenant.name, &*self.id, <&str>::from(error.code));
+        if self.worker.may_log_failure() {
+            tracing::info!(tenant, job, code, "async job failed");
+        }
+        let problem = |failure: Failure| Bytes::from(failure.into_problem().1);
+        let brief = problem(Error::new(error.code, Error::excerpt(&error.detail)).into());
+        let whole = problem(Failure { error, log });
+        if self.end(Status::Failed, whole.clone(), whole.len(), Vec::new()).await.is_ok() {
+            return;
+        }
+        let bytes = brief.len().min(self.queued.bytes as usize);
+        let record = || self.end(Status::Failed, brief.clone(), bytes, Vec::new());
+        let is_passing =
+            |error: Error| matches!(error.code, Code::StorageFailed | Code::StorageFull);
+        while record().await.is_err_and(is_passing) {
+            tokio::time::sleep(STORAGE_INTERVAL).await;
+        }
+    }
+
+    /// A suspension stops the job, which then waits to be run again.
     async fn take_turns(&self, count: usize) -> Result<(), Failure> {
+        loop {
+            if let Some(outcome) = self.run_unless_suspended(count).await {
+                return outcome;
+            }
+        }
+    }
+
+    async fn run_unless_suspended(&self, count: usize) -> Option<Result<(), Failure>> {
         self.feed.send_modify(|feed| feed.is_running = false);
         let _turns = self.tenant.queue.turns.acquire_many(count as u32).await;
         let _admitted = loop {
@@ -109,7 +134,11 @@ impl Queued {
             }
         };
         self.feed.send_modify(|feed| feed.is_running = true);
-        self.run().await
+        tokio::select! {
+            biased;
+            outcome = self.run() => Some(outcome),
+            () = self.tenant.suspension(self.worker.index) => None,
+        }
     }
 
     async fn run(&self) -> Result<(), Failure> {
@@ -117,8 +146,14 @@ impl Queued {
         let descriptor = self.queued.blob().expect("a queued job has its descriptor").clone();
         let body = blocking::read(descriptor).await?.into();
         let (listener, mut events) = Listener::new();
-        let running =
-            job::run(&self.worker, &self.tenant, body, Some(self.id.clone()), Some(listener));
+        let running = job::run(
+            &self.worker,
+            &self.tenant,
+            &self.queued.job().scope,
+            body,
+            Some(self.id.clone()),
+            Some(listener),
+        );
         let feeding = async {
             while let Some(event) = events.recv().await {
                 self.feed.send_modify(|feed| feed.push(&event));

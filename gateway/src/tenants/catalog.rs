@@ -1,5 +1,6 @@
 //! Snapshots of what tenants have stored. A job reads one from start to end, and takes no lock.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Bound;
 use std::sync::Arc;
@@ -10,8 +11,8 @@ use strum::VariantArray;
 use wavegate_store::Store;
 use wavegate_wave::{Code, Error, Result};
 
-use super::SHARED;
 use super::thing::{self, Kind, Thing};
+use super::{Action, SHARED, Scope};
 use crate::broker::Tensor;
 
 /// A clone shares its maps' nodes, so a commit costs what it changes.
@@ -95,11 +96,41 @@ impl Catalog {
 pub struct View {
     own: Arc<Catalog>,
     operators: Arc<Catalog>,
+    pub scope: Scope,
+    /// Whether what is looked up could reach the token's bearer.
+    is_disclosed: bool,
 }
 
 impl View {
     pub(super) fn new(own: Arc<Catalog>, operators: Arc<Catalog>) -> Self {
-        Self { own, operators }
+        Self { own, operators, scope: Scope::default(), is_disclosed: false }
+    }
+
+    /// As one token sees it.
+    pub fn within(self, scope: &Scope) -> Self {
+        Self { scope: scope.clone(), ..self }
+    }
+
+    /// For the names in a request's own tensors and waves. Those can copy whatever they name, so
+    /// the token must be one that may read.
+    pub fn disclosed(&self) -> Cow<'_, Self> {
+        match self.scope.is_whole() {
+            true => Cow::Borrowed(self),
+            false => Cow::Owned(Self { is_disclosed: true, ..self.clone() }),
+        }
+    }
+
+    fn check_reach(&self, kind: Kind, name: &str) -> Result<()> {
+        if self.is_disclosed {
+            self.scope.check_action(Action::Read)?;
+        }
+        if kind == Kind::Job { Ok(()) } else { self.scope.check_name(name) }
+    }
+
+    fn shows(&self, kind: Kind, name: &str, thing: &Thing) -> bool {
+        self.scope.is_whole()
+            || self.check_reach(kind, name).is_ok()
+                && (kind != Kind::Job || self.scope.has_job_of(&thing.job().scope))
     }
 
     fn things(&self, kind: Kind, name: &str) -> &OrdMap<String, Arc<Thing>> {
@@ -108,10 +139,11 @@ impl View {
     }
 
     pub fn find(&self, kind: Kind, name: &str) -> Option<&Arc<Thing>> {
-        self.things(kind, name).get(name)
+        self.things(kind, name).get(name).filter(|thing| self.shows(kind, name, thing))
     }
 
     pub fn get(&self, kind: Kind, name: &str) -> Result<&Arc<Thing>> {
+        self.check_reach(kind, name)?;
         self.find(kind, name).ok_or_else(|| not_found(kind, name))
     }
 
@@ -128,7 +160,9 @@ impl View {
     ) -> impl Iterator<Item = (&'a String, &'a Arc<Thing>)> {
         let start = if after < prefix { Bound::Included(prefix) } else { Bound::Excluded(after) };
         let things = self.things(kind, prefix).range::<_, str>((start, Bound::Unbounded));
-        things.take_while(move |(name, _)| name.starts_with(prefix))
+        things
+            .take_while(move |(name, _)| name.starts_with(prefix))
+            .filter(move |(name, thing)| self.shows(kind, name, thing))
     }
 
     pub fn job_with_key(&self, key: &str) -> Option<&String> {

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use serde_json::json;
 use wavegate_store::{Blob, Piece, Record};
 use wavegate_wave::{Code, Error, Result, limits};
 
+use super::audit::Deed;
 use super::catalog::{Catalog, not_found};
 use super::thing::{self, Content, Kind, Thing};
-use super::{SHARED, Tenant, Tenants, View, check_name};
+use super::{Action, SHARED, Scope, Tenant, Tenants, View, check_name};
 use crate::blocking;
 
 pub struct Change {
@@ -55,8 +57,10 @@ impl Precondition {
 }
 
 impl Tenant {
-    pub fn check_writable(&self, name: &str) -> Result<()> {
+    pub fn check_writable(&self, scope: &Scope, action: Action, name: &str) -> Result<()> {
         check_name(name)?;
+        scope.check_action(action)?;
+        scope.check_name(name)?;
         if name.starts_with(SHARED) && !self.is_operator() {
             return Err(Error::new(
                 Code::Forbidden,
@@ -106,6 +110,7 @@ impl Tenants {
             let old = after.set(change.kind, &change.name, change.thing.clone());
             change.check(old.as_ref())?;
             records.extend(change.records(&tenant.name, old.as_deref()));
+            records.extend(change.deed(old.as_ref()).into_iter().flat_map(|it| it.records(None)));
             replaced |= old.is_some();
         }
         tenant.check_room(before.stored_bytes, after.stored_bytes, before.stored_bytes)?;
@@ -149,7 +154,7 @@ impl Tenants {
             return Ok(code.clone());
         }
         let owner = if name.starts_with(SHARED) { &self.operator } else { tenant };
-        let compile = || self.compiler.clone().compile(&owner.name, module.component.clone());
+        let compile = || self.compiler.clone().compile(owner.clone(), module.component.clone());
         let code = module.code.get_or_try_init(compile).await?;
         let precondition = Precondition::still(thing);
         let change = Change {
@@ -176,6 +181,17 @@ impl Change {
             None => {}
         }
         self.precondition.check(old)
+    }
+
+    /// What the audit log is to say, if this changes what the operator publishes.
+    fn deed(&self, old: Option<&Arc<Thing>>) -> Option<Deed> {
+        let etag = |thing: Option<&Arc<Thing>>| thing.map(|thing| thing.etag());
+        let new = self.thing.as_ref();
+        (self.name.starts_with(SHARED) && etag(new) != etag(old)).then(|| {
+            let action = if new.is_some() { "publish" } else { "withdraw" };
+            let details = json!({"name": self.name, "etag": etag(new)});
+            Deed::new(format!("{action}-{}", self.kind), details)
+        })
     }
 
     /// None where only kept tensors are involved.

@@ -1,9 +1,11 @@
-//! What a tenant has used. Each worker counts on its own cache lines, and a reader adds them up.
+//! What a tenant has used. Each worker counts on its own cache lines, and the books take it from there.
 
+use std::ops::Add;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use wavegate_protocol::DeviceTime;
 
 #[derive(Default)]
@@ -13,16 +15,38 @@ pub struct Meter {
     failed_jobs: AtomicU64,
     device_ns: AtomicU64,
     guest_ns: AtomicU64,
+    compile_ns: AtomicU64,
+    device_byte_ms: AtomicU64,
     reserved_bytes: AtomicU64,
 }
 
-#[derive(Serialize)]
-pub struct Metered {
-    jobs: u64,
-    failed_jobs: u64,
-    device_ns: u64,
-    guest_ns: u64,
-    reserved_bytes: u64,
+/// What can be billed. Byte-seconds soon outgrow 64 bits.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Used {
+    pub(super) jobs: u64,
+    pub(super) failed_jobs: u64,
+    pub(super) device_ns: u64,
+    pub(super) guest_ns: u64,
+    pub(super) compile_ns: u64,
+    pub(super) device_byte_seconds: f64,
+    pub(super) stored_byte_seconds: f64,
+}
+
+impl Add for Used {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            jobs: self.jobs + other.jobs,
+            failed_jobs: self.failed_jobs + other.failed_jobs,
+            device_ns: self.device_ns.saturating_add(other.device_ns),
+            guest_ns: self.guest_ns.saturating_add(other.guest_ns),
+            compile_ns: self.compile_ns + other.compile_ns,
+            device_byte_seconds: self.device_byte_seconds + other.device_byte_seconds,
+            stored_byte_seconds: self.stored_byte_seconds + other.stored_byte_seconds,
+        }
+    }
 }
 
 /// One wave's part of `reserved_bytes`.
@@ -45,16 +69,24 @@ impl Meter {
         CountedJob { meter: self, failed: true }
     }
 
-    pub fn total(meters: &[Arc<Self>]) -> Metered {
-        let sum = |count: fn(&Self) -> &AtomicU64| {
-            meters.iter().map(|meter| count(meter).load(Relaxed)).sum()
-        };
-        Metered {
-            jobs: sum(|meter| &meter.jobs),
-            failed_jobs: sum(|meter| &meter.failed_jobs),
-            device_ns: sum(|meter| &meter.device_ns),
-            guest_ns: sum(|meter| &meter.guest_ns),
-            reserved_bytes: sum(|meter| &meter.reserved_bytes),
+    pub(super) fn count_compiling(&self, time: Duration) {
+        self.compile_ns.fetch_add(time.as_nanos() as u64, Relaxed);
+    }
+
+    pub(super) fn reserved_bytes(&self) -> u64 {
+        self.reserved_bytes.load(Relaxed)
+    }
+
+    /// What has been counted since the last call.
+    pub(super) fn take(&self) -> Used {
+        Used {
+            jobs: self.jobs.swap(0, Relaxed),
+            failed_jobs: self.failed_jobs.swap(0, Relaxed),
+            device_ns: self.device_ns.swap(0, Relaxed),
+            guest_ns: self.guest_ns.swap(0, Relaxed),
+            compile_ns: self.compile_ns.swap(0, Relaxed),
+            device_byte_seconds: self.device_byte_ms.swap(0, Relaxed) as f64 / 1e3,
+            stored_byte_seconds: 0.0,
         }
     }
 }
@@ -62,6 +94,8 @@ impl Meter {
 impl Reserved {
     pub fn end(self, used: DeviceTime) {
         self.meter.device_ns.fetch_add(used.ns, Relaxed);
+        let byte_ms = self.bytes as f64 * used.ns as f64 / 1e6;
+        self.meter.device_byte_ms.fetch_add(byte_ms as u64, Relaxed);
     }
 }
 

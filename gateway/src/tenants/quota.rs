@@ -3,15 +3,20 @@ use std::num::NonZero;
 use serde::{Deserialize, Serialize};
 
 const GIB: u64 = 1 << 30;
+const REQUESTS_PER_SECOND: NonZero<u32> = NonZero::new(2_000_000).unwrap();
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Quota {
     pub memory_bytes: u64,
     pub stored_bytes: u64,
     pub concurrent_jobs: u64,
     pub max_timeout_ms: u64,
     pub weight: u32,
+    pub device_ms_per_minute: Option<NonZero<u64>>,
+    pub requests_per_second: NonZero<u32>,
+    pub host_memory_bytes: u64,
+    pub compile_ms_per_hour: u64,
 }
 
 /// The operator's. The numbers are the largest that every JSON reader keeps exact.
@@ -23,6 +28,11 @@ pub const UNLIMITED: Quota = {
         concurrent_jobs: most,
         max_timeout_ms: 365 * DAY_MS,
         weight: 1,
+        device_ms_per_minute: None,
+        // A rate is kept as whole nanoseconds between requests.
+        requests_per_second: NonZero::new(1_000_000_000).unwrap(),
+        host_memory_bytes: most,
+        compile_ms_per_hour: most,
     }
 };
 
@@ -35,6 +45,10 @@ pub struct QuotaFields {
     concurrent_jobs: Option<u64>,
     max_timeout_ms: Option<NonZero<u64>>,
     weight: Option<NonZero<u32>>,
+    device_ms_per_minute: Option<NonZero<u64>>,
+    requests_per_second: Option<NonZero<u32>>,
+    host_memory_bytes: Option<u64>,
+    compile_ms_per_hour: Option<NonZero<u64>>,
 }
 
 impl QuotaFields {
@@ -46,11 +60,16 @@ impl QuotaFields {
             concurrent_jobs: self.concurrent_jobs.or(others.concurrent_jobs),
             max_timeout_ms: self.max_timeout_ms.or(others.max_timeout_ms),
             weight: self.weight.or(others.weight),
+            device_ms_per_minute: self.device_ms_per_minute.or(others.device_ms_per_minute),
+            requests_per_second: self.requests_per_second.or(others.requests_per_second),
+            host_memory_bytes: self.host_memory_bytes.or(others.host_memory_bytes),
+            compile_ms_per_hour: self.compile_ms_per_hour.or(others.compile_ms_per_hour),
         }
     }
 
     /// Fills in what is missing with the built-in values.
     pub(super) fn complete(self) -> Quota {
+        let rate = self.requests_per_second.unwrap_or(REQUESTS_PER_SECOND);
         let max_timeout_ms = self.max_timeout_ms.map_or(300_000, NonZero::get);
         Quota {
             memory_bytes: self.memory_bytes.unwrap_or(4 * GIB),
@@ -58,6 +77,10 @@ impl QuotaFields {
             concurrent_jobs: self.concurrent_jobs.unwrap_or(512),
             max_timeout_ms: max_timeout_ms.min(UNLIMITED.max_timeout_ms),
             weight: self.weight.map_or(1, NonZero::get),
+            device_ms_per_minute: self.device_ms_per_minute,
+            requests_per_second: rate.min(UNLIMITED.requests_per_second),
+            host_memory_bytes: self.host_memory_bytes.unwrap_or(8 * GIB),
+            compile_ms_per_hour: self.compile_ms_per_hour.map_or(1_800_000, NonZero::get),
         }
     }
 }

@@ -1,34 +1,43 @@
-//! The list of tenants, and the operator's changes to it. These calls block.
+//! The list of tenants, and the operator's changes to it. Those block.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::ops::Bound;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use wavegate_store::Record;
+use serde_json::json;
 use wavegate_wave::{Code, Error, Result};
 
+use super::audit::Deed;
+use super::books::Totals;
 use super::catalog::Catalog;
 use super::tenant::Terms;
-use super::{Change, QuotaFields, Tenant, Tenants, name, new_token, token};
+use super::tokens::Token;
+use super::{Change, QuotaFields, Tenant, Tenants, name, record};
 use crate::blocking;
 
 const KEYS: &str = "tenant/";
 
 /// By name. The operator is not among them.
-pub type Registry = BTreeMap<String, (Saved, Arc<Tenant>)>;
+pub(super) type Registry = HashMap<String, (Saved, Arc<Tenant>)>;
 
 /// What is stored under `tenant/NAME`.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Saved {
-    #[serde(with = "hex")]
-    token_blake3: [u8; 32],
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Saved {
+    /// The one token of a tenant in format 1.
+    #[serde(skip_serializing)]
+    token_blake3: Option<String>,
+    pub tokens: Vec<Token>,
+    created: Option<Timestamp>,
     /// Only what the operator gave, so that the rest follows the configuration.
     quota: QuotaFields,
     suspended: bool,
 }
 
 /// What it leaves out stays as it is.
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with `quota` or `suspended`")]
 pub struct Amendment {
     quota: Option<QuotaFields>,
@@ -36,22 +45,29 @@ pub struct Amendment {
 }
 
 impl Tenants {
-    pub(super) fn load_registry(&self) -> anyhow::Result<()> {
+    pub(super) fn load_registry(&self, totals: &mut Totals) -> anyhow::Result<()> {
         let mut registry = self.registry.lock();
         for (name, record) in self.store.list(KEYS)? {
-            let saved = serde_json::from_str(&record.value)?;
-            let tenant = self.new_tenant(&name, &saved, Catalog::load(&self.store, &name)?);
-            self.enter(&mut registry, saved, tenant);
+            let mut saved: Saved = serde_json::from_str(&record.value)?;
+            if let Some(digest) = saved.token_blake3.take() {
+                saved.tokens.push(Token::main(hex::FromHex::from_hex(digest)?, None));
+            }
+            let tenant = self.new_tenant(&name, &saved, Catalog::load(&self.store, &name)?, totals);
+            self.enter(&mut registry, &tenant, Some(saved));
         }
         Ok(())
     }
 
-    pub fn in_order(&self) -> Vec<Arc<Tenant>> {
-        self.registry.lock().values().map(|(_, tenant)| tenant.clone()).collect()
+    /// Up to `limit` of those with the prefix, in order of name.
+    pub fn page(&self, prefix: &str, after: &str, limit: usize) -> Vec<Arc<Tenant>> {
+        let start = if after < prefix { Bound::Included(prefix) } else { Bound::Excluded(after) };
+        let by_name = self.by_name.load();
+        let following = by_name.range::<_, str>((start, Bound::Unbounded)).take(limit);
+        following.take_while(|(name, _)| name.starts_with(prefix)).map(|it| it.1.clone()).collect()
     }
 
     pub fn named(&self, name: &str) -> Result<Arc<Tenant>> {
-        Ok(find(&self.registry.lock(), name)?.1)
+        self.by_name.load().get(name).cloned().ok_or_else(|| missing(name))
     }
 
     /// Gives the new tenant's token, which is stored only as its digest.
@@ -62,52 +78,52 @@ impl Tenants {
             return Err(Error::new(Code::Conflict, format!("there is already a tenant {name:?}"))
                 .within("name"));
         }
-        let token = new_token().map_err(blocking::failed)?;
-        let saved =
-            Saved { token_blake3: token::digest(token.as_bytes()), quota, suspended: false };
-        let tenant = self.new_tenant(name, &saved, Catalog::default());
-        self.save(&mut registry, saved, tenant).map(|()| token)
+        let ((token, secret), created) = (Token::new_main()?, Some(Timestamp::now()));
+        let saved = Saved { tokens: vec![token], created, quota, ..Saved::default() };
+        let tenant = self.new_tenant(name, &saved, Catalog::default(), &mut Totals::default());
+        let deed = Deed::new("create-tenant", json!({"quota": quota}));
+        self.save(&mut registry, &tenant, saved, deed).map(|()| secret)
     }
 
-    pub fn amend(
+    pub fn amend(&self, name: &str, amendment: Amendment) -> Result<Arc<Tenant>> {
+        self.change(name, Deed::new("change-tenant", &amendment), |saved| {
+            saved.quota = amendment.quota.unwrap_or_default().or(saved.quota);
+            saved.suspended = amendment.suspended.unwrap_or(saved.suspended);
+            Ok(())
+        })
+    }
+
+    /// The change holds at once, for the requests in progress too.
+    pub(super) fn change(
         &self,
         name: &str,
-        Amendment { quota, suspended }: Amendment,
+        deed: Deed,
+        edit: impl FnOnce(&mut Saved) -> Result<()>,
     ) -> Result<Arc<Tenant>> {
         let mut registry = self.registry.lock();
         let (mut saved, tenant) = find(&registry, name)?;
-        saved.quota = quota.unwrap_or_default().or(saved.quota);
-        saved.suspended = suspended.unwrap_or(saved.suspended);
+        edit(&mut saved)?;
         let terms = self.terms(&saved);
-        self.save(&mut registry, saved, tenant.clone())?;
+        self.save(&mut registry, &tenant, saved, deed)?;
         tenant.set_terms(terms);
         Ok(tenant)
     }
 
-    /// The old token stops working at once.
-    pub fn replace_token(&self, name: &str) -> Result<String> {
-        let mut registry = self.registry.lock();
-        let ((saved, tenant), token) =
-            (find(&registry, name)?, new_token().map_err(blocking::failed)?);
-        let saved = Saved { token_blake3: token::digest(token.as_bytes()), ..saved };
-        self.save(&mut registry, saved, tenant.clone())?;
-        tenant.queue.dismiss_followers();
-        Ok(token)
-    }
-
-    /// Deletes a tenant with all that it has stored. Its jobs in progress can commit nothing.
+    /// Stops a tenant's jobs, and deletes all that it has stored. Its metered use stays.
     pub fn delete(&self, name: &str) -> Result<()> {
         let mut registry = self.registry.lock();
         let (saved, tenant) = find(&registry, name)?;
         let mut is_deleted = tenant.committing.blocking_lock();
-        let mut records = vec![(format!("{KEYS}{name}"), None)];
+        let deed = Deed::new("delete-tenant", json!({"stored_bytes": tenant.usage().stored_bytes}));
+        let mut records = deed.records(Some(name));
+        records.push((format!("{KEYS}{name}"), None));
         for (kind, thing_name, thing) in tenant.catalog.load_full().all() {
             records.extend(Change::new(kind, thing_name.clone(), None).records(name, Some(thing)));
         }
         self.store.commit(&records).map_err(blocking::failed)?;
         *is_deleted = true;
-        registry.remove(name);
-        self.by_token.store(Arc::new(self.by_token.load().without(&saved.token_blake3)));
+        self.books.lock().departed.push(tenant.clone());
+        self.enter(&mut registry, &tenant, None);
         tenant.set_terms(Terms { is_suspended: true, ..self.terms(&saved) });
         tenant.catalog.store(Arc::default());
         tenant.queue.abort_all();
@@ -121,34 +137,53 @@ impl Tenants {
         }
     }
 
-    fn new_tenant(&self, name: &str, saved: &Saved, catalog: Catalog) -> Arc<Tenant> {
-        Arc::new(Tenant::new(name.to_owned(), self.terms(saved), catalog, self.workers))
+    fn new_tenant(
+        &self,
+        name: &str,
+        saved: &Saved,
+        catalog: Catalog,
+        totals: &mut Totals,
+    ) -> Arc<Tenant> {
+        let account = totals.account(name, saved.created);
+        Tenant::new(name, self.terms(saved), catalog, account, &self.surroundings)
     }
 
-    fn save(&self, registry: &mut Registry, saved: Saved, tenant: Arc<Tenant>) -> Result<()> {
-        let record =
-            Record { value: serde_json::to_string(&saved).expect("it is plain data"), blob: None };
-        self.store
-            .commit(&[(format!("{KEYS}{}", tenant.name), Some(record))])
-            .map_err(blocking::failed)?;
-        self.enter(registry, saved, tenant);
+    fn save(
+        &self,
+        registry: &mut Registry,
+        tenant: &Arc<Tenant>,
+        saved: Saved,
+        deed: Deed,
+    ) -> Result<()> {
+        let mut records = deed.records(Some(&tenant.name));
+        records.push((format!("{KEYS}{}", tenant.name), record(&saved)));
+        self.store.commit(&records).map_err(blocking::failed)?;
+        self.enter(registry, tenant, Some(saved));
         Ok(())
     }
 
-    fn enter(&self, registry: &mut Registry, saved: Saved, tenant: Arc<Tenant>) {
-        let (mut by_token, digest) =
-            (imbl::HashMap::clone(&self.by_token.load()), saved.token_blake3);
-        if let Some((old, _)) = registry.insert(tenant.name.clone(), (saved, tenant.clone())) {
-            by_token.remove(&old.token_blake3);
+    /// Shows the workers a tenant as it is saved, or that it is gone.
+    fn enter(&self, registry: &mut Registry, tenant: &Arc<Tenant>, saved: Option<Saved>) {
+        let mut by_token = imbl::HashMap::clone(&self.by_token.load());
+        let mut by_name = self.by_name.load().without(&tenant.name);
+        for token in registry.remove(&tenant.name).into_iter().flat_map(|(old, _)| old.tokens) {
+            by_token.remove(&token.blake3);
         }
-        by_token.insert(digest, tenant);
+        if let Some(saved) = saved {
+            let credential = |it: &Token| (it.blake3, Arc::new(it.credential(tenant.clone())));
+            by_token.extend(saved.tokens.iter().map(credential));
+            by_name.insert(tenant.name.clone(), tenant.clone());
+            registry.insert(tenant.name.clone(), (saved, tenant.clone()));
+        }
         self.by_token.store(Arc::new(by_token));
+        self.by_name.store(Arc::new(by_name));
     }
 }
 
-fn find(registry: &Registry, name: &str) -> Result<(Saved, Arc<Tenant>)> {
-    let missing = || {
-        Error::new(Code::NotFound, format!("there is no tenant named {:?}", Error::excerpt(name)))
-    };
-    registry.get(name).cloned().ok_or_else(missing)
+pub(super) fn find(registry: &Registry, name: &str) -> Result<(Saved, Arc<Tenant>)> {
+    registry.get(name).cloned().ok_or_else(|| missing(name))
+}
+
+fn missing(name: &str) -> Error {
+    Error::new(Code::NotFound, format!("there is no tenant named {:?}", Error::excerpt(name)))
 }

@@ -1,18 +1,20 @@
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
-use bytes::Bytes;
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use wavegate_protocol::Share;
 use wavegate_wave::{Code, Error, Result, limits};
 
-use super::OPERATOR;
+use super::books::Account;
 use super::catalog::Catalog;
-use super::meter::{Meter, Metered};
+use super::compiling::Debt;
 use super::quota::Quota;
+use super::shard::Rate;
 use super::waves::WaveCache;
+use super::{Held, HostMemory, Meter, OPERATOR, Shard, Used};
 use crate::broker::PlanAllowance;
 use crate::queue::Queue;
 
@@ -28,73 +30,55 @@ pub struct Tenant {
     pub plans: Arc<PlanAllowance>,
     uploads: Arc<Semaphore>,
     decodes: Arc<Semaphore>,
-    /// For each worker.
-    sandboxes: Box<[Arc<Semaphore>]>,
-    reply_bytes: Arc<AtomicU64>,
+    compiles: Arc<Semaphore>,
+    pub(super) compile_debt: Debt,
+    pub(super) rate: ArcSwap<Rate>,
+    /// Its part of `host_memory`.
+    pub(super) host_bytes: Arc<AtomicU64>,
+    pub(super) host_memory: Arc<HostMemory>,
     running_jobs: Arc<AtomicU64>,
     /// The tensors that its guests hold.
     guest_bytes: Arc<AtomicU64>,
-    meters: Box<[Arc<Meter>]>,
+    pub(super) account: Mutex<Account>,
+    /// For each worker, from the first request that it serves.
+    shards: Box<[OnceLock<Arc<Shard>>]>,
+}
+
+/// What is the same for every tenant.
+pub(super) struct Surroundings {
+    pub workers: usize,
+    pub host_memory: Arc<HostMemory>,
 }
 
 /// What the operator allows a tenant.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Terms {
     pub quota: Quota,
     pub is_suspended: bool,
 }
 
-/// Part of a quota, which is given back when this is dropped.
-pub struct Held {
-    total: Arc<AtomicU64>,
-    pub amount: u64,
-}
-
-impl Held {
-    fn take(total: &Arc<AtomicU64>, amount: u64, limit: u64) -> Option<Self> {
-        total
-            .fetch_update(Relaxed, Relaxed, |total| {
-                total.checked_add(amount).filter(|&sum| sum <= limit)
-            })
-            .ok()?;
-        Some(Self { total: total.clone(), amount })
-    }
-
-    /// The same bytes, which keep a part of the quota until they have been sent.
-    pub fn attach(held: Option<Self>, bytes: impl Into<Bytes>) -> Bytes {
-        struct Attached(Bytes, #[expect(dead_code, reason = "it is only dropped")] Held);
-        impl AsRef<[u8]> for Attached {
-            fn as_ref(&self) -> &[u8] {
-                &self.0
-            }
-        }
-        match held {
-            Some(held) => Bytes::from_owner(Attached(bytes.into(), held)),
-            None => bytes.into(),
-        }
-    }
-}
-
-impl Drop for Held {
-    fn drop(&mut self) {
-        self.total.fetch_sub(self.amount, Relaxed);
-    }
-}
-
 #[derive(Serialize)]
 pub struct Usage {
     #[serde(flatten)]
-    metered: Metered,
-    running_jobs: u64,
-    stored_bytes: u64,
+    used: Used,
+    reserved_bytes: u64,
+    host_memory_bytes: u64,
+    pub running_jobs: u64,
+    pub stored_bytes: u64,
     quota: Quota,
 }
 
 impl Tenant {
-    pub(super) fn new(name: String, terms: Terms, catalog: Catalog, workers: usize) -> Self {
+    pub(super) fn new(
+        name: &str,
+        terms: Terms,
+        catalog: Catalog,
+        account: Account,
+        surroundings: &Surroundings,
+    ) -> Arc<Self> {
         static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
-        Self {
-            name,
+        Arc::new(Self {
+            name: name.to_owned(),
             terms: ArcSwap::from_pointee(terms),
             queue: Queue::default(),
             number: NEXT_NUMBER.fetch_add(1, Relaxed),
@@ -104,27 +88,41 @@ impl Tenant {
             uploads: Arc::new(Semaphore::new(limits::CONCURRENT_UPLOADS)),
             plans: Arc::default(),
             decodes: Arc::new(Semaphore::new(limits::CONCURRENT_DECODES)),
-            sandboxes: (0..workers)
-                .map(|_| Arc::new(Semaphore::new(limits::TENANT_SANDBOXES)))
-                .collect(),
-            reply_bytes: Arc::default(),
+            compiles: Arc::new(Semaphore::new(1)),
+            compile_debt: Debt::default(),
+            rate: ArcSwap::from_pointee(Rate::new(terms.quota.requests_per_second)),
+            host_bytes: Arc::default(),
+            host_memory: surroundings.host_memory.clone(),
             running_jobs: Arc::default(),
             guest_bytes: Arc::default(),
-            meters: (0..workers).map(|_| Arc::default()).collect(),
-        }
+            account: account.into(),
+            shards: (0..surroundings.workers).map(|_| OnceLock::new()).collect(),
+        })
     }
 
     pub fn terms(&self) -> Terms {
         **self.terms.load()
     }
 
+    /// Also has the requests in progress look at their tokens again.
     pub(super) fn set_terms(&self, terms: Terms) {
-        self.terms.store(Arc::new(terms));
-        // Sidecars know a quota only through the plans that were made under it.
-        self.waves.clear();
-        if terms.is_suspended {
-            self.queue.dismiss_followers();
+        if *self.terms.swap(Arc::new(terms)) != terms {
+            // Sidecars know a quota only through the plans that were made under it.
+            self.waves.clear();
         }
+        if self.rate.load().per_second != terms.quota.requests_per_second {
+            self.rate.store(Arc::new(Rate::new(terms.quota.requests_per_second)));
+            self.shards().for_each(|shard| shard.permits.store(0, Relaxed));
+        }
+        self.shards().for_each(|shard| shard.changed.notify_waiters());
+    }
+
+    pub fn shard(&self, worker: usize) -> &Arc<Shard> {
+        self.shards[worker].get_or_init(Arc::default)
+    }
+
+    pub(super) fn shards(&self) -> impl Iterator<Item = &Arc<Shard>> {
+        self.shards.iter().filter_map(OnceLock::get)
     }
 
     pub fn check_active(&self) -> Result<()> {
@@ -147,7 +145,7 @@ impl Tenant {
     }
 
     pub fn meter(&self, worker: usize) -> &Arc<Meter> {
-        &self.meters[worker]
+        &self.shard(worker).meter
     }
 
     pub fn admit_job(&self) -> Result<Held> {
@@ -172,21 +170,12 @@ impl Tenant {
 
     /// One tenant never has all of a worker's sandboxes.
     pub async fn admit_guest(&self, worker: usize) -> OwnedSemaphorePermit {
-        turn(&self.sandboxes[worker]).await
+        turn(&self.shard(worker).sandboxes).await
     }
 
-    /// Counts a reply of about this size, unless it is small. Any one reply can be had.
-    pub fn hold_reply(&self, bytes: usize) -> Result<Option<Held>> {
-        let limit = limits::UNSENT_REPLY_BYTES;
-        let hold = || {
-            Held::take(&self.reply_bytes, bytes.min(limit) as u64, limit as u64).ok_or_else(|| {
-                Error::new(
-                    Code::QuotaExceeded,
-                    format!("the tenant's unread replies may have at most {limit} bytes"),
-                )
-            })
-        };
-        (bytes > limits::INLINE_WORK_BYTES).then(hold).transpose()
+    /// Nor all of the compilers.
+    pub async fn admit_compile(&self) -> OwnedSemaphorePermit {
+        turn(&self.compiles).await
     }
 
     /// Counts a tensor of a guest that has `held_bytes` of others.
@@ -203,7 +192,9 @@ impl Tenant {
 
     pub fn usage(&self) -> Usage {
         Usage {
-            metered: Meter::total(&self.meters),
+            used: self.used(),
+            reserved_bytes: self.shards().map(|shard| shard.meter.reserved_bytes()).sum(),
+            host_memory_bytes: self.host_bytes.load(Relaxed),
             running_jobs: self.running_jobs.load(Relaxed),
             stored_bytes: self.catalog.load().stored_bytes,
             quota: self.terms().quota,
@@ -213,20 +204,4 @@ impl Tenant {
 
 async fn turn(turns: &Arc<Semaphore>) -> OwnedSemaphorePermit {
     turns.clone().acquire_owned().await.expect("the semaphore is never closed")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_reply_counts_until_its_last_byte_is_dropped() {
-        let terms = Terms { quota: crate::tenants::quota::UNLIMITED, is_suspended: false };
-        let tenant = Tenant::new(OPERATOR.into(), terms, Catalog::default(), 1);
-        let unsent = Held::attach(tenant.hold_reply(usize::MAX).unwrap(), "text").slice(2..);
-        assert!(tenant.hold_reply(limits::INLINE_WORK_BYTES).is_ok());
-        assert!(tenant.hold_reply(limits::INLINE_WORK_BYTES + 1).is_err());
-        drop(unsent);
-        assert!(tenant.hold_reply(limits::UNSENT_REPLY_BYTES).is_ok());
-    }
 }

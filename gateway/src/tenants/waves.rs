@@ -48,7 +48,8 @@ impl Entry {
         let is_shown = |(kind, name, version): &(Kind, String, u128)| {
             view.find(*kind, name).is_some_and(|thing| thing.version == *version)
         };
-        let fits = self.checked_at == view.generations() || self.uses.iter().all(is_shown);
+        let is_known = view.scope.is_whole() && self.checked_at == view.generations();
+        let fits = is_known || self.uses.iter().all(is_shown);
         if fits {
             self.checked_at = view.generations();
         }
@@ -118,11 +119,13 @@ impl Tenant {
         };
         blocking::run(move || {
             let (_turn, mut library) = (turn, Stored::new(&view));
-            let wave = match key {
-                Key::Stored { .. } => library.wave(&text)?,
-                Key::Inline(_) => library.parse(&text)?,
-            };
-            let (linked, residents) = wave.link(&mut library)?;
+            let (linked, residents) = tenant.compile(|| {
+                let wave = match key {
+                    Key::Stored { .. } => library.wave(&text)?,
+                    Key::Inline(_) => library.parse(&text)?,
+                };
+                wave.link(&mut library)
+            })?;
             let constant = |resident| match resident {
                 Resident::Stored(name) => {
                     library.weight(&name).map_or_else(|| view.tensor(&name), Ok)

@@ -1,31 +1,31 @@
 //! The threads: one acceptor, which deals connections in turn to workers that each have a runtime.
 
+mod connection;
+mod crowd;
+mod tls;
+
 use std::net::{self, SocketAddr};
-use std::pin::pin;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
-use rustix::net::sockopt::set_tcp_user_timeout;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
-use wavegate_wave::limits;
 
+use self::connection::Connection;
+use self::crowd::Crowd;
+pub use self::tls::{Tls, TlsFiles};
 use crate::worker::Worker;
 use crate::{Service, http, queue};
 
-/// Connections that the kernel, and then each worker, holds until they are served.
+/// Connections that the kernel holds until they are accepted, and each worker until it serves them.
 const BACKLOG: u32 = 4096;
+const DEALT: usize = 64;
 /// Some blocking work waits for other blocking work, so a pool that could fill could deadlock.
 /// What bounds the threads is each tenant's turns.
 const BLOCKING_THREADS: usize = 1 << 20;
-/// How long the rest of a refused body is read, so that its sender gets to see the refusal.
-const LINGER: Duration = Duration::from_secs(5);
 /// The pause after a failed `accept`, whose usual cause is a lack of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -37,12 +37,16 @@ pub struct Server {
 
 impl Server {
     /// Call it on a tokio runtime, which is then the acceptor's.
-    pub fn bind(service: Arc<Service>, address: SocketAddr) -> anyhow::Result<Self> {
+    pub fn bind(
+        service: Arc<Service>,
+        address: SocketAddr,
+        tls: Option<Arc<Tls>>,
+    ) -> anyhow::Result<Self> {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address).with_context(|| format!("cannot listen on {address}"))?;
         let start = |index| {
-            let worker = Arc::new(Worker::new(index, service.clone())?);
+            let (worker, tls) = (Arc::new(Worker::new(index, service.clone())?), tls.clone());
             let runtime = tokio::runtime::Builder::new_current_thread()
                 .enable_all()
                 .max_blocking_threads(BLOCKING_THREADS)
@@ -52,10 +56,10 @@ impl Server {
                 let _entered = runtime.enter();
                 runtime.spawn(queue::tend(worker.clone()));
             }
-            let (sender, connections) = mpsc::channel(BACKLOG as usize);
+            let (sender, connections) = mpsc::channel(DEALT);
             let thread =
                 std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
-                    runtime.block_on(work(worker, connections));
+                    runtime.block_on(work(worker, tls, connections));
                     runtime.shutdown_background();
                 })?;
             Ok((sender, thread))
@@ -68,16 +72,21 @@ impl Server {
         self.listener.local_addr()
     }
 
-    /// Serves until `stop`, then lets the requests in progress finish.
+    /// Serves until `stop`, and drains. It listens meanwhile, so that `/readyz` can say so.
     pub async fn run(self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+        let drained = async {
+            stop.await;
+            self.service.drain().await;
+        };
         tokio::select! {
             failure = self.accept() => return Err(failure),
-            () = stop => drop(self.listener),
+            never = self.service.keep_house() => match never {},
+            () = drained => drop(self.listener),
         }
-        // Async jobs are not waited for: they run again at the next start.
-        self.service.tenants.all().iter().for_each(|tenant| tenant.queue.dismiss_followers());
         let threads: Vec<_> = self.workers.into_iter().map(|(_, thread)| thread).collect();
-        threads.into_iter().try_for_each(JoinHandle::join).map_err(|_| anyhow!("a worker panicked"))
+        let ended = threads.into_iter().try_for_each(JoinHandle::join);
+        self.service.tenants.save_usage(|_| true).context("the latest use was not saved")?;
+        ended.map_err(|_| anyhow!("a worker panicked"))
     }
 
     async fn accept(&self) -> anyhow::Error {
@@ -98,48 +107,29 @@ impl Server {
     }
 }
 
-async fn work(worker: Arc<Worker>, mut connections: mpsc::Receiver<net::TcpStream>) {
-    let router = http::router(worker.clone());
-    let mut pump = tokio::spawn(async move { worker.service.broker.pump(worker.index).await });
-    let draining = watch::Sender::new(());
+async fn work(
+    worker: Arc<Worker>,
+    tls: Option<Arc<Tls>>,
+    mut dealt: mpsc::Receiver<net::TcpStream>,
+) {
+    let (router, service, index) =
+        (http::router(worker.clone()), worker.service.clone(), worker.index);
+    let mut crowd =
+        Crowd::new(worker.metrics().clone(), service.limits.connections(service.workers));
+    let mut pump = tokio::spawn(async move { service.broker.pump(index).await });
+    let closing = watch::Sender::new(());
     loop {
-        tokio::select! {
+        let stream = tokio::select! {
             failure = &mut pump => return tracing::error!(?failure, "a worker cannot take completions"),
-            connection = connections.recv() => match connection {
-                Some(stream) => _ = tokio::spawn(serve(stream, router.clone(), draining.subscribe())),
-                None => break,
-            }
-        }
+            stream = dealt.recv() => stream,
+        };
+        let Some(stream) = stream else { break };
+        let (worker, router, tls) = (worker.clone(), router.clone(), tls.clone());
+        let closing = closing.subscribe();
+        crowd.spawn(|activity| Connection { worker, router, tls, activity, closing }.serve(stream));
+        // It reads its request before others arrive that it could have to make way for.
+        tokio::task::yield_now().await;
     }
-    draining.send_replace(());
-    _ = timeout(limits::DRAIN_TIME, draining.closed()).await;
-}
-
-async fn serve(
-    stream: net::TcpStream,
-    router: axum::Router,
-    mut draining: watch::Receiver<()>,
-) -> std::io::Result<()> {
-    let mut stream = TcpStream::from_std(stream)?;
-    stream.set_nodelay(true)?;
-    // The kernel then closes a connection whose client has stopped reading.
-    set_tcp_user_timeout(&stream, limits::CLIENT_SILENCE.as_millis() as u32)?;
-    {
-        let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(limits::CLIENT_SILENCE);
-        let mut connection = pin!(
-            builder.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router))
-        );
-        tokio::select! {
-            biased;
-            _ = &mut connection => {}
-            _ = draining.changed() => {
-                connection.as_mut().graceful_shutdown();
-                _ = connection.await;
-            }
-        }
-    }
-    drop(draining);
-    _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
-    Ok(())
+    closing.send_replace(());
+    _ = timeout(worker.service.drain_time_left(), closing.closed()).await;
 }

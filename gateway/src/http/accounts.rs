@@ -1,0 +1,104 @@
+//! What the operator reads: the audit log, metered use and the metrics.
+
+use axum::http::Uri;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::num::NonZero;
+use std::ops::Range;
+use wavegate_wave::{Code, Error, Result};
+
+use super::admin::Operator;
+use super::page::{Page, query};
+use super::{Reply, json, typed};
+use crate::tenants::{Tenants, Used, minutes_around};
+use crate::{blocking, metrics, time};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct AuditQuery {
+    tenant: String,
+    prefix: String,
+    after: String,
+    limit: Option<NonZero<usize>>,
+}
+
+pub async fn audit(operator: Operator, uri: Uri) -> Reply {
+    let AuditQuery { tenant, prefix, after, limit } = query(&uri)?;
+    let read = move |tenants: &Tenants| {
+        let (page, tenant) = (Page { prefix, after, limit }, given(&tenant));
+        let entries = tenants.audit(tenant, &page.prefix, &page.after, page.limit() + 1)?;
+        Ok(page.reply("entries", entries.iter().map(|(id, entry)| (&**id, entry.clone()))))
+    };
+    operator.manage(read).await
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct UsageQuery {
+    tenant: String,
+    from: String,
+    to: String,
+    after: String,
+    limit: Option<NonZero<usize>>,
+}
+
+#[derive(Serialize)]
+struct Statement<'a> {
+    tenant: &'a str,
+    from: Timestamp,
+    to: Timestamp,
+    #[serde(flatten)]
+    used: Used,
+}
+
+pub async fn usage(operator: Operator, uri: Uri) -> Reply {
+    let UsageQuery { tenant, from, to, after, limit } = query(&uri)?;
+    let seconds = period(&from, &to)?;
+    let read = move |tenants: &Tenants| {
+        tenants.save_usage(|it| given(&tenant).is_none_or(|name| name == it.name))?;
+        if let Some(name) = given(&tenant) {
+            if name.contains('/') || !tenants.is_metered(name)? {
+                tenants.named(name)?;
+            }
+            return Ok(json(statement(tenants, name, &seconds)?));
+        }
+        let (page, mut rows) =
+            (Page { after, limit, ..Page::default() }, Vec::<(String, _)>::new());
+        while rows.len() <= page.limit()
+            && let Some(name) =
+                tenants.metered_after(rows.last().map_or(&page.after, |it| &it.0))?
+        {
+            let row = statement(tenants, &name, &seconds)?;
+            rows.push((name, row));
+        }
+        Ok(page.reply("usage", rows.iter().map(|(name, row)| (&**name, row.clone()))))
+    };
+    operator.manage(read).await
+}
+
+fn period(from: &str, to: &str) -> Result<Range<i64>> {
+    let bad = |detail| Error::new(Code::BadRequest, detail);
+    let parse = |text| given(text).map(time::parse).transpose().map_err(bad);
+    let from = parse(from)?.unwrap_or(Timestamp::UNIX_EPOCH);
+    match parse(to)?.unwrap_or_else(|| Timestamp::now().max(from)) {
+        to if to < from => Err(bad(format!("`to`, {to}, is before `from`, {from}"))),
+        to => Ok(minutes_around(from, to)),
+    }
+}
+
+fn statement(tenants: &Tenants, tenant: &str, seconds: &Range<i64>) -> Result<Value> {
+    let time = |seconds| Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX);
+    let used = tenants.used_during(tenant, seconds)?;
+    Ok(json!(Statement { tenant, from: time(seconds.start), to: time(seconds.end), used }))
+}
+
+/// An empty parameter is the same as none.
+fn given(text: &str) -> Option<&str> {
+    (!text.is_empty()).then_some(text)
+}
+
+pub async fn metrics(Operator(caller): Operator) -> Reply {
+    let text = blocking::run(move || metrics::exposition(&caller.worker.service)).await;
+    Ok(typed("application/openmetrics-text; version=1.0.0; charset=utf-8", text))
+}

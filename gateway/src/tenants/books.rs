@@ -1,0 +1,175 @@
+//! Metered use on disk. Each record has one writer and holds a running sum, so writing it again
+//! counts nothing twice, and a reader adds up the records that it finds:
+//!
+//! - `usage/TENANT/MINUTE/WRITER`: one process's count for one minute. It is never deleted.
+//! - `used/TENANT/CREATED/NODE`: one node's count since that tenant of the name was created.
+
+use std::collections::{BTreeMap, HashMap};
+use std::mem::{replace, take};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
+
+use jiff::Timestamp;
+use wavegate_store::{Record, Store};
+use wavegate_wave::{Result, limits};
+
+use super::meter::Used;
+use super::{Tenant, Tenants, record};
+use crate::blocking;
+
+/// A data folder has one node.
+const NODE: &str = "local";
+const TOTALS: &str = "used/";
+const MINUTE: i64 = 60;
+const HOUR: i64 = 60 * MINUTE;
+
+/// One tenant's use, as far as it has been gathered from the workers.
+pub(super) struct Account {
+    total_key: String,
+    writer: u32,
+    sampled_at: Instant,
+    total: Used,
+    /// The latest minute that has a record, and its sum.
+    minute: (i64, Used),
+    unsaved: Used,
+}
+
+pub(super) struct Books {
+    /// The minute in which use was last saved, to which the use since then belongs.
+    minute: i64,
+    /// What the disk has yet to accept.
+    unwritten: BTreeMap<String, Option<Record>>,
+    /// Deleted tenants, until their last waves have stopped and been counted.
+    pub departed: Vec<Arc<Tenant>>,
+}
+
+impl Default for Books {
+    fn default() -> Self {
+        Self { minute: this_minute(), unwritten: BTreeMap::new(), departed: Vec::new() }
+    }
+}
+
+fn this_minute() -> i64 {
+    Timestamp::now().as_second() / MINUTE * MINUTE
+}
+
+/// What earlier runs have counted, by key.
+#[derive(Default)]
+pub(super) struct Totals(HashMap<String, Used>);
+
+impl Totals {
+    pub fn load(store: &Store) -> anyhow::Result<Self> {
+        let total =
+            |(key, record): (String, Record)| Ok((key, serde_json::from_str(&record.value)?));
+        store.list(TOTALS)?.into_iter().map(total).collect::<anyhow::Result<_>>().map(Self)
+    }
+
+    pub fn account(&mut self, tenant: &str, created: Option<Timestamp>) -> Account {
+        let key = format!("{tenant}/{}/{NODE}", created.map_or(0, Timestamp::as_microsecond));
+        Account {
+            total: self.0.remove(&key).unwrap_or_default(),
+            total_key: format!("{TOTALS}{key}"),
+            writer: fastrand::u32(..),
+            sampled_at: Instant::now(),
+            minute: Default::default(),
+            unsaved: Used::default(),
+        }
+    }
+}
+
+impl Tenant {
+    /// Its use since it was created, up to this moment.
+    pub(super) fn used(&self) -> Used {
+        let account = self.gather();
+        account.total + account.unsaved
+    }
+
+    fn gather(&self) -> parking_lot::MutexGuard<'_, Account> {
+        let mut account = self.account.lock();
+        let now = Instant::now();
+        let elapsed = now - replace(&mut account.sampled_at, now);
+        let stored_byte_seconds = self.catalog.load().stored_bytes as f64 * elapsed.as_secs_f64();
+        let stored = Used { stored_byte_seconds, ..Used::default() };
+        let counted = self.shards().map(|shard| shard.meter.take());
+        account.unsaved = counted.fold(account.unsaved + stored, |sum, used| sum + used);
+        account
+    }
+
+    /// Storage alone waits until it `is_due`, so that an idle tenant costs few records.
+    fn close(&self, minute: i64, is_due: bool) -> Option<[(String, Option<Record>); 2]> {
+        let account = &mut *self.gather();
+        let waiting = if is_due { 0.0 } else { account.unsaved.stored_byte_seconds };
+        if account.unsaved == (Used { stored_byte_seconds: waiting, ..Used::default() }) {
+            return None;
+        } else if minute > account.minute.0 {
+            account.minute = (minute, Used::default());
+        }
+        let (used, (minute, sum)) = (take(&mut account.unsaved), &mut account.minute);
+        (*sum, account.total) = (*sum + used, account.total + used);
+        let key = format!("usage/{}/{minute:012}/{:08x}", self.name, account.writer);
+        Some([(key, record(sum)), (account.total_key.clone(), record(&account.total))])
+    }
+}
+
+/// Whole minutes that cover the times, in seconds from 1970.
+pub fn minutes_around(from: Timestamp, to: Timestamp) -> Range<i64> {
+    let end = (to.as_second() + i64::from(to.subsec_nanosecond() > 0)).max(0);
+    from.as_second().max(0) / MINUTE * MINUTE..(end + MINUTE - 1) / MINUTE * MINUTE
+}
+
+/// These calls block.
+impl Tenants {
+    /// Saves what has been used since the last call. An idle tenant's storage is saved at the turn
+    /// of each hour, or if `is_wanted`.
+    pub fn save_usage(&self, is_wanted: impl Fn(&Tenant) -> bool) -> Result<()> {
+        let Books { minute: latest, unwritten, departed } = &mut *self.books.lock();
+        let minute = replace(latest, this_minute());
+        for tenant in self.all() {
+            let is_due = minute / HOUR != *latest / HOUR || is_wanted(&tenant);
+            unwritten.extend(tenant.close(minute, is_due).into_iter().flatten());
+        }
+        departed.retain(|tenant| {
+            let is_in_use = Arc::strong_count(tenant) > 1
+                || tenant.shards().any(|shard| Arc::strong_count(&shard.meter) > 1);
+            unwritten.extend(tenant.close(minute, true).into_iter().flatten());
+            is_in_use
+        });
+        if !unwritten.is_empty() {
+            let records: Vec<_> = unwritten.clone().into_iter().collect();
+            self.store.commit(&records).map_err(blocking::failed)?;
+            unwritten.clear();
+        }
+        Ok(())
+    }
+
+    /// The first name after this one that has ever been metered, deleted tenants' included.
+    pub fn metered_after(&self, name: &str) -> Result<Option<String>> {
+        // `0` follows the `/` that ends a name.
+        let from = if name.is_empty() { String::new() } else { format!("{name}0") };
+        let first = self.store.page(TOTALS, &from, 1).map_err(blocking::failed)?.pop();
+        Ok(first.and_then(|(key, _)| Some(key.split_once('/')?.0.to_owned())))
+    }
+
+    pub fn is_metered(&self, name: &str) -> Result<bool> {
+        let first = self.store.page(&format!("{TOTALS}{name}/"), "", 1);
+        Ok(!first.map_err(blocking::failed)?.is_empty())
+    }
+
+    /// The saved use under a name, in the minutes that start within `seconds`.
+    pub fn used_during(&self, name: &str, seconds: &Range<i64>) -> Result<Used> {
+        let (keys, end) = (format!("usage/{name}/"), format!("{:012}", seconds.end));
+        let (mut from, mut sum) = (format!("{:012}", seconds.start), Used::default());
+        loop {
+            let page = self.store.page(&keys, &from, limits::PAGE_ITEMS as u32);
+            let page = page.map_err(blocking::failed)?;
+            for (_, record) in page.iter().take_while(|(key, _)| *key < end) {
+                sum = sum + serde_json::from_str(&record.value).map_err(blocking::failed)?;
+            }
+            match page.last() {
+                Some((last, _)) if *last < end => from = format!("{last}\u{1}"),
+                _ => return Ok(sum),
+            }
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! What one worker keeps of one tenant, so that its requests write to nothing that another's do.
+
+use std::num::NonZero;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use tokio::sync::{Notify, Semaphore};
+use wavegate_wave::{Code, Error, Result, limits};
+
+use super::{Meter, Tenant};
+
+#[repr(align(128))]
+pub struct Shard {
+    pub(super) meter: Arc<Meter>,
+    pub(super) sandboxes: Arc<Semaphore>,
+    /// Notified when the operator changes the tenant or its tokens.
+    pub(super) changed: Notify,
+    /// Requests that the tenant's rate has already allowed.
+    pub(super) permits: AtomicU32,
+    /// Requests in progress.
+    pub requests: AtomicU64,
+}
+
+impl Default for Shard {
+    fn default() -> Self {
+        let sandboxes = Arc::new(Semaphore::new(limits::TENANT_SANDBOXES));
+        let (meter, changed, permits, requests) = Default::default();
+        Self { meter, sandboxes, changed, permits, requests }
+    }
+}
+
+/// A second's requests can come at once. Workers draw a millisecond's at a time, so that they
+/// seldom meet here, and a rate under 2,000 is exact.
+pub(super) struct Rate {
+    pub per_second: NonZero<u32>,
+    limiter: DefaultDirectRateLimiter,
+}
+
+impl Rate {
+    pub fn new(per_second: NonZero<u32>) -> Self {
+        Self { per_second, limiter: RateLimiter::direct(Quota::per_second(per_second)) }
+    }
+
+    fn draw(&self) -> Result<u32> {
+        let count = NonZero::new(self.per_second.get() / 1000).unwrap_or(NonZero::<u32>::MIN);
+        if let Ok(Ok(())) = self.limiter.check_n(count) {
+            return Ok(count.get());
+        }
+        let detail = format!("the `requests_per_second` quota of {} is used up", self.per_second);
+        Err(Error::new(Code::QuotaExceeded, detail))
+    }
+}
+
+impl Tenant {
+    /// Counts a request against the rate. Only the shard's own worker calls this.
+    pub fn take_permit(&self, shard: &Shard) -> Result<()> {
+        if shard.permits.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err() {
+            shard.permits.store(self.rate.load().draw()? - 1, Relaxed);
+        }
+        Ok(())
+    }
+}
+
+/// Whether something that all tenants share has room, were `used` of its `limit` in use and `own`
+/// of that one tenant's. The last quarter is kept for those who have little, so that a flood sheds
+/// its own sender first.
+pub fn has_room(used: u64, own: u64, limit: u64) -> bool {
+    used <= limit - limit / 4 || used <= limit && own <= (limit / 64).max(1)
+}
