@@ -20,11 +20,17 @@ typedef struct {
 } host_error;
 
 typedef struct {
+  uint8_t is_some;
+  host_list state, tensors;
+} host_checkpoint;
+
+typedef struct {
   uint8_t is_error;
   union {
     int32_t handle;
     host_list list;
     host_option option;
+    host_checkpoint checkpoint;
     host_error error;
   };
 } host_result;
@@ -78,12 +84,20 @@ IMPORT("job", "devices") void host_devices(host_list *);
 IMPORT("job", "progress") void host_progress(uint64_t, uint64_t);
 IMPORT("job", "emit") void host_emit(const char *, size_t, host_result *);
 
+IMPORT("checkpoints", "save")
+void host_save(const void *, size_t, const host_named *, size_t, host_result *);
+IMPORT("checkpoints", "load") void host_load(host_result *);
+
 // Whether the host agreed. If not, its error becomes wg_error().
 bool wg_accept_(const host_result *result);
 // Whether there is no error, and this is a tensor of the host's.
 bool wg_usable_(wg_tensor tensor);
 // Takes a new handle into the current scope.
 wg_tensor wg_adopt_(int32_t handle);
+// Takes in and frees a list of host_named, and fills `tensors` unless there is an error.
+bool wg_adopt_all_(host_list named, wg_tensor *tensors);
+// Whether all of these are usable, and so have been written to `named`.
+bool wg_name_handles_(const wg_named *tensors, size_t count, host_named *named);
 // As realloc, but it traps when memory runs out, and ends the block with a zero byte.
 void *wg_allocate_(void *block, size_t old_bytes, size_t alignment, size_t bytes);
 

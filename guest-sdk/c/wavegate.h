@@ -149,6 +149,17 @@ typedef struct {
 // Describes one of the devices that the job's waves may run on. False past the last.
 bool wg_device_at(size_t index, wg_device *device);
 
+// Checkpoints, from which an async job goes on after a crash.
+
+// Replaces the job's checkpoint, and syncs it: wg_save_checkpoint(&turn, sizeof turn, {"x", x}).
+#define wg_save_checkpoint(state, bytes, ...) \
+  wg_save_checkpoint_list(state, bytes, WG_ITEMS(wg_named, __VA_ARGS__))
+void wg_save_checkpoint_list(const void *state, size_t bytes, const wg_named *tensors,
+                             size_t count);
+// Fills in the state, and the tensors in their saved order. False, with both untouched, if the job
+// has saved nothing.
+bool wg_load_checkpoint(void *state, size_t bytes, wg_tensor *tensors, size_t count);
+
 #include "wavegate_ops.h"
 
 #endif

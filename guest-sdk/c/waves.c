@@ -19,13 +19,17 @@ void wg_drop_wave(wg_wave wave) {
   if (wave.handle) host_drop_wave(wave.handle);
 }
 
+bool wg_name_handles_(const wg_named *tensors, size_t count, host_named *named) {
+  for (size_t i = 0; i < count && wg_usable_(tensors[i].value); i++) {
+    const char *name = tensors[i].name;
+    named[i] = (host_named){{(void *)name, strlen(name)}, tensors[i].value.handle};
+  }
+  return !wg_error();
+}
+
 wg_completion wg_submit_list(wg_wave wave, const wg_named *inputs, size_t count) {
   host_named named[count + 1];
-  for (size_t i = 0; i < count && wg_usable_(inputs[i].value); i++) {
-    const char *name = inputs[i].name;
-    named[i] = (host_named){{(void *)name, strlen(name)}, inputs[i].value.handle};
-  }
-  if (wg_error()) return (wg_completion){0};
+  if (!wg_name_handles_(inputs, count, named)) return (wg_completion){0};
   host_result result;
   host_submit(wave.handle, named, count, &result);
   return (wg_completion){wg_accept_(&result) ? result.handle : 0};
@@ -40,10 +44,14 @@ bool wg_wait(wg_completion completion, wg_tensor *outputs, size_t count) {
   if (result.list.count != count) {
     wg_fail("the wave has %zu outputs, not %zu", result.list.count, count);
   }
-  host_named *named = result.list.items;
-  for (size_t i = 0; i < result.list.count; i++) {
-    wg_tensor output = wg_adopt_(named[i].handle);
-    if (!wg_error()) outputs[i] = output;
+  return wg_adopt_all_(result.list, outputs);
+}
+
+bool wg_adopt_all_(host_list list, wg_tensor *tensors) {
+  host_named *named = list.items;
+  for (size_t i = 0; i < list.count; i++) {
+    wg_tensor tensor = wg_adopt_(named[i].handle);
+    if (!wg_error()) tensors[i] = tensor;
     free(named[i].name.items);
   }
   free(named);

@@ -60,3 +60,9 @@ declare module "wavegate:host/job@0.1.0" {
   export function progress(done: bigint, total: bigint): void;
   export function emit(json: string): void;
 }
+
+declare module "wavegate:host/checkpoints@0.1.0" {
+  import { Tensor } from "wavegate:host/tensors@0.1.0";
+  export function save(state: Uint8Array, tensors: [string, Tensor][]): void;
+  export function load(): { state: Uint8Array; tensors: [string, Tensor][] } | undefined;
+}

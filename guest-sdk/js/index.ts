@@ -2,6 +2,7 @@
 
 /// <reference path="./host.d.ts" />
 
+export * from "./checkpoints";
 export type { Element, Nested, TypedArray } from "./elements";
 export { WavegateError } from "./errors";
 export { tidy } from "./handles";

@@ -17,24 +17,26 @@ impl Language {
     pub fn sdk(self) -> Vec<File> {
         let (mut files, operators) = match self {
             Self::Rust => (
-                embed!("rust/": "Cargo.toml" "src/arithmetic.rs" "src/entry.rs" "src/error.rs"
-                    "src/job.rs" "src/lib.rs" "src/operand.rs" "src/tensor.rs" "src/wave.rs"),
+                embed!("rust/": "Cargo.toml" "src/arithmetic.rs" "src/checkpoint.rs" "src/entry.rs"
+                    "src/error.rs" "src/job.rs" "src/lib.rs" "src/operand.rs" "src/tensor.rs"
+                    "src/wave.rs"),
                 ("src/ops.rs", bindings::rust::write()),
             ),
             Self::Python => (
                 embed!("python/": "wavegate_entry.py" "wavegate/__init__.py" "wavegate/_host.py"
-                    "wavegate/job.py" "wavegate/waves.py" "wavegate/array/__init__.py"
+                    "wavegate/checkpoints.py" "wavegate/job.py" "wavegate/waves.py"
+                    "wavegate/array/__init__.py"
                     "wavegate/array/backend.py" "wavegate/array/creation.py"
                     "wavegate/array/elements.py" "wavegate/array/tensors.py"),
                 ("wavegate/array/ops.py", bindings::python::write()),
             ),
             Self::Js => (
-                embed!("js/": "elements.ts" "entry.ts" "errors.ts" "handles.ts" "host.d.ts"
-                    "index.ts" "job.ts" "tensors.ts" "waves.ts"),
+                embed!("js/": "checkpoints.ts" "elements.ts" "entry.ts" "errors.ts" "handles.ts"
+                    "host.d.ts" "index.ts" "job.ts" "tensors.ts" "waves.ts"),
                 ("ops.ts", bindings::js::write()),
             ),
             Self::C => (
-                embed!("c/": "host.h" "job.c" "tensors.c" "wavegate.h" "waves.c"),
+                embed!("c/": "checkpoints.c" "host.h" "job.c" "tensors.c" "wavegate.h" "waves.c"),
                 ("wavegate_ops.h", bindings::c::write()),
             ),
         };

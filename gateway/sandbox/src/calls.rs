@@ -3,9 +3,9 @@
 use wasmtime::component::Resource;
 use wavegate_wave::{Dtype, Error, Shape, TensorType};
 
-use self::wavegate::host::{errors, job, operators, tensors, waves};
+use self::wavegate::host::{checkpoints, errors, job, operators, tensors, waves};
 use crate::state::State;
-use crate::{Application, Argument, CompletionHandle, TensorHandle, WaveHandle};
+use crate::{Application, Argument, Checkpoint, CompletionHandle, TensorHandle, WaveHandle};
 
 mod generated {
     wasmtime::component::bindgen!({
@@ -21,6 +21,8 @@ mod generated {
             "wavegate:host/job.arg": async,
             "wavegate:host/job.progress": async,
             "wavegate:host/job.emit": async,
+            "wavegate:host/checkpoints.save": async,
+            "wavegate:host/checkpoints.load": async,
         },
         exports: { default: async },
         with: {
@@ -217,6 +219,22 @@ impl job::Host for State {
     async fn emit(&mut self, json: String) -> Reply<()> {
         let emitted = self.host().emit(json).await;
         self.reply(emitted)
+    }
+}
+
+impl checkpoints::Host for State {
+    async fn save(&mut self, state: Vec<u8>, tensors: Named) -> Reply<()> {
+        let tensors = tensors.into_iter().map(|(name, tensor)| (name, TensorHandle(tensor.rep())));
+        let checkpoint = Checkpoint { state, tensors: tensors.collect() };
+        let saved = self.host().save_checkpoint(checkpoint).await;
+        self.reply(saved)
+    }
+
+    async fn load(&mut self) -> Reply<Option<checkpoints::Checkpoint>> {
+        let loaded = self.host().load_checkpoint().await;
+        let Some(Checkpoint { state, tensors }) = self.reply(loaded)? else { return Ok(None) };
+        self.memory.leave_worker_for(state.len()).await;
+        Ok(Some(checkpoints::Checkpoint { state, tensors: self.reply_named(Ok(tensors))? }))
     }
 }
 

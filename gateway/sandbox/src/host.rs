@@ -1,14 +1,30 @@
 use std::any::Any;
 use std::pin::Pin;
+use std::time::Duration;
 
 use wavegate_wave::{Result, TensorType};
 
-use crate::Device;
+use crate::{Device, Share};
 
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
 
 /// Is asked for each growth of a guest's memory, in bytes, and lives as long as that memory.
 pub type MemoryAccount = Box<dyn FnMut(usize) -> Result<()> + Send + Sync>;
+
+/// Is given what a guest adds to its log, as it comes.
+pub type LogSink = Box<dyn FnMut(&[u8]) + Send>;
+
+/// Who a tenant's guest computes for.
+pub struct Payer {
+    pub share: Share,
+    /// Is told of each stretch of computing, so that a guest which is cancelled has paid too.
+    pub meter: Box<dyn Fn(Duration) + Send + Sync>,
+}
+
+pub struct Checkpoint {
+    pub state: Vec<u8>,
+    pub tensors: Vec<(String, TensorHandle)>,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct TensorHandle(pub u32);
@@ -48,6 +64,23 @@ pub struct Application {
 pub trait Host: Any + Send {
     fn memory_account(&self) -> Option<MemoryAccount> {
         None
+    }
+
+    fn payer(&self) -> Payer {
+        Payer { share: Share::default(), meter: Box::new(drop) }
+    }
+
+    fn log_sink(&self) -> Option<LogSink> {
+        None
+    }
+
+    /// A job that is never run again has no use for these two.
+    fn save_checkpoint(&mut self, _checkpoint: Checkpoint) -> Pending<'_, ()> {
+        Box::pin(async { Ok(()) })
+    }
+
+    fn load_checkpoint(&mut self) -> Pending<'_, Option<Checkpoint>> {
+        Box::pin(async { Ok(None) })
     }
 
     /// The descriptor's `args`, as JSON.

@@ -11,6 +11,7 @@ mod log;
 mod memory;
 mod runner;
 mod sandbox;
+mod shares;
 mod standby;
 mod state;
 mod threads;
@@ -21,6 +22,8 @@ use wavegate_wave::limits::sandbox as bounds;
 
 pub use guest::{Guest, compile, engine_version};
 pub use host::{
-    Application, Argument, CompletionHandle, Host, MemoryAccount, Pending, TensorHandle, WaveHandle,
+    Application, Argument, Checkpoint, CompletionHandle, Host, LogSink, MemoryAccount, Payer,
+    Pending, TensorHandle, WaveHandle,
 };
 pub use sandbox::{Limits, Outcome, Sandbox};
+pub use shares::Share;

@@ -12,29 +12,38 @@ use tokio::io::AsyncWrite;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 
+use crate::LogSink;
 use crate::bounds::LOG_BYTES;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Log(Arc<Mutex<Tail>>);
 
 #[derive(Default)]
 struct Tail {
     bytes: VecDeque<u8>,
     dropped_bytes: usize,
+    sink: Option<LogSink>,
 }
 
 impl Log {
+    pub fn new(sink: Option<LogSink>) -> Self {
+        Self(Arc::new(Mutex::new(Tail { sink, ..Tail::default() })))
+    }
+
     pub fn append(&self, bytes: &[u8]) {
         let mut tail = self.0.lock();
         let (skipped, kept) = bytes.split_at(bytes.len().saturating_sub(LOG_BYTES));
+        tail.sink.iter_mut().for_each(|sink| sink(kept));
         let evicted = (tail.bytes.len() + kept.len()).saturating_sub(LOG_BYTES);
         tail.bytes.drain(..evicted);
         tail.bytes.extend(kept);
         tail.dropped_bytes += skipped.len() + evicted;
     }
 
+    /// Ends the log.
     pub fn text(&self) -> String {
         let tail = &mut *self.0.lock();
+        tail.sink = None;
         let text = String::from_utf8_lossy(tail.bytes.make_contiguous());
         match tail.dropped_bytes {
             0 => text.into_owned(),

@@ -48,7 +48,7 @@ impl MemoryBudget {
         self.grow(bytes).await.map(drop)
     }
 
-    async fn leave_worker_for(&self, bytes: usize) {
+    pub async fn leave_worker_for(&self, bytes: usize) {
         if bytes > bounds::WORKER_MEMORY_BYTES
             && let Some(departure) = &self.departure
         {

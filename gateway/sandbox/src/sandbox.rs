@@ -145,6 +145,8 @@ impl Sandbox {
         let departure = Departure::default();
         let (mut instance, making_time) = self.standby.take(&guest, limits.memory_bytes);
         instance.interrupt(limits.deadline, departure.clone());
+        let payer = host.payer();
+        (payer.meter)(making_time);
         let run = async move {
             // Dropped in this order: the slots are free only when the instance is gone.
             let mut held = (instance, slots);
@@ -153,7 +155,7 @@ impl Sandbox {
             standby::spawn_for(&guest, async move { drop(held) });
             outcome
         };
-        let run = Run::new(run, self.ticker.clone(), self.seats.clone());
+        let run = Run::new(run, self.ticker.clone(), self.seats.clone(), payer, limits.deadline);
         let (outcome, busy) = run.finish(&departure).await;
         (outcome, making_time + busy)
     }

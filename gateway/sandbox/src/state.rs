@@ -40,14 +40,14 @@ impl State {
 
     pub fn log(&mut self) -> &Log {
         self.has_called = true;
-        self.log.get_or_insert_default()
+        self.log.get_or_insert_with(|| Log::new(self.host.as_ref().and_then(|it| it.log_sink())))
     }
 }
 
 impl WasiView for State {
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        self.has_called = true;
-        let wasi = self.wasi.get_or_insert_with(|| Wasi::new(self.log.get_or_insert_default()));
+        let log = self.log().clone();
+        let wasi = self.wasi.get_or_insert_with(|| Wasi::new(&log));
         WasiCtxView { ctx: &mut wasi.context, table: &mut wasi.resources }
     }
 }

@@ -3,18 +3,19 @@
 //! the worker has enough long runs already.
 
 use std::future::poll_fn;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Handle, Runtime};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::task::{JoinSet, yield_now};
+use tokio::time::timeout_at;
 
-use crate::bounds;
 use crate::ticker::Ticker;
+use crate::{Payer, bounds, shares};
 
 /// Below the workers, so that they get a core at once even when guests fill every one.
 const NICENESS: i32 = 10;
@@ -22,6 +23,7 @@ const NICENESS: i32 = 10;
 /// `None` if the threads could not start. Guests then stay on their workers, and yield there.
 static GUEST_THREADS: LazyLock<Option<Runtime>> = LazyLock::new(|| {
     let mut builder = Builder::new_multi_thread();
+    builder.worker_threads(shares::threads());
     builder.thread_name("guest").enable_all().on_thread_start(|| {
         _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
     });
@@ -49,10 +51,22 @@ impl Departure {
     }
 }
 
+/// Stands in for a task's waker, to tell a guest that has only yielded from one that waits.
+#[derive(Default)]
+struct Signal(Notify);
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
+}
+
 /// A guest's run, which counts the time that it spends computing.
 pub struct Run<T> {
     future: Pin<Box<dyn Future<Output = T> + Send>>,
     ticker: Arc<Ticker>,
+    payer: Payer,
+    deadline: Instant,
     busy: Duration,
     /// How far its recent stretches of computing have overrun a turn's time.
     overrun: Duration,
@@ -66,9 +80,11 @@ impl<T: Send + 'static> Run<T> {
         future: impl Future<Output = T> + Send + 'static,
         ticker: Arc<Ticker>,
         seats: Arc<Semaphore>,
+        payer: Payer,
+        deadline: Instant,
     ) -> Self {
         let (busy, overrun, seat) = Default::default();
-        Self { future: Box::pin(future), ticker, busy, overrun, seats, seat }
+        Self { future: Box::pin(future), ticker, payer, deadline, busy, overrun, seats, seat }
     }
 
     fn must_leave(&mut self, departure: &Departure) -> bool {
@@ -99,8 +115,7 @@ impl<T: Send + 'static> Run<T> {
             };
             // A set aborts its tasks when it is dropped.
             let (mut task, departure) = (JoinSet::new(), departure.clone());
-            let away =
-                async move { (self.advance_until(|run| run.may_return(&departure)).await, self) };
+            let away = async move { (self.advance_in_turns(&departure).await, self) };
             task.spawn_on(away, threads);
             match task.join_all().await.remove(0) {
                 (Some(value), run) => return (value, run.busy),
@@ -118,11 +133,37 @@ impl<T: Send + 'static> Run<T> {
         .await
     }
 
+    /// On the guests' threads, where tenants take turns. `None` if it may return to its worker.
+    async fn advance_in_turns(&mut self, departure: &Departure) -> Option<T> {
+        let signal = Arc::new(Signal::default());
+        let (waker, mut next) = (Waker::from(signal.clone()), shares::turn(self.payer.share));
+        loop {
+            // Past its deadline it needs no turn, since all that it does is end.
+            let mut turn = timeout_at(self.deadline.into(), next).await.ok().and_then(Result::ok);
+            let (before, progress) = (self.busy, self.poll(&mut Context::from_waker(&waker)));
+            turn.iter_mut().for_each(|turn| turn.spent = self.busy - before);
+            match progress {
+                Poll::Ready(value) => return Some(value),
+                Poll::Pending if self.may_return(departure) => return None,
+                Poll::Pending => {}
+            }
+            // One that can go on is in line again before its thread is dealt anew.
+            if pin!(signal.0.notified()).enable() {
+                yield_now().await;
+            } else {
+                drop(turn.take());
+                signal.0.notified().await;
+            }
+            next = shares::turn(self.payer.share);
+        }
+    }
+
     fn poll(&mut self, context: &mut Context) -> Poll<T> {
         let started = Instant::now();
         let progress = self.ticker.during(|| self.future.as_mut().poll(context));
         let stretch = started.elapsed();
         self.busy += stretch;
+        (self.payer.meter)(stretch);
         let overrun = (self.overrun + stretch).saturating_sub(bounds::TURN_TIME);
         self.overrun = overrun.min(2 * bounds::WORKER_TIME);
         progress

@@ -7,7 +7,7 @@ use std::mem;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use wavegate_guest::{Error, Result, Tensor, Wave, entry, job};
+use wavegate_guest::{Error, Result, Tensor, Wave, checkpoint, entry, job};
 
 const NEGATE: &str = r#"{"nodes": [{"op": "Neg", "in": ["x"], "out": ["y"]}], "outputs": ["y"]}"#;
 
@@ -52,6 +52,14 @@ enum Action {
         count: u64,
         then: Box<Action>,
     },
+    /// Negates 100,000 ones `steps` times, emitting and logging each step's number, and saves a
+    /// checkpoint after every `every`. Step `stall` never ends unless the run began at a checkpoint.
+    /// Outputs the first element as `y`, and returns the step that it began at.
+    Resume {
+        steps: u32,
+        every: u32,
+        stall: Option<u32>,
+    },
     /// Returns the ids of the job's devices.
     Devices,
     /// Runs a program of operators. See [`expression::run`].
@@ -94,6 +102,7 @@ fn act(action: Action) -> Result<Value> {
             }
             return act(*then);
         }
+        Action::Resume { steps, every, stall } => return resume(steps, every, stall),
         Action::Devices => return Ok(job::devices().into_iter().map(|each| each.id).collect()),
         Action::Express { steps, turns } => return expression::run(&steps, turns),
         Action::Fail { code } => {
@@ -127,6 +136,27 @@ fn count(turns: u64) -> Result<Value> {
     let sum: u64 = (0..turns).map(black_box).sum();
     job::output("sum", &Tensor::scalar(sum)?)?;
     Ok(json!(sum))
+}
+
+fn resume(steps: u32, every: u32, stall: Option<u32>) -> Result<Value> {
+    let wave = Wave::from_json(NEGATE)?;
+    let (first, mut x) = match checkpoint::load::<u32>()? {
+        Some((done, mut tensors)) => (done, tensors.take("x")?),
+        None => (0, Tensor::new(&[100_000], &vec![1f32; 100_000])?),
+    };
+    for step in first..steps {
+        x = wave.run(&[("x", &x)])?.take("y")?;
+        while first == 0 && stall == Some(step) {
+            x = wave.run(&[("x", &x)])?.take("y")?;
+        }
+        job::emit(&step)?;
+        job::log(&format!("step {step}"));
+        if (step + 1).is_multiple_of(every) {
+            checkpoint::save(&(step + 1), &[("x", &x)])?;
+        }
+    }
+    job::output("y", &Tensor::new(&[1], &x.to_vec::<f32>()?[..1])?)?;
+    Ok(json!(first))
 }
 
 fn negate(values: &[f32], times: usize) -> Result<Value> {

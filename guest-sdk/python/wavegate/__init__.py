@@ -3,6 +3,7 @@
 from ._host import Host
 from .array import *
 from .array import backend
+from .checkpoints import *
 from .job import *
 from .waves import *
 

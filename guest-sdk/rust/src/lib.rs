@@ -15,6 +15,7 @@
 extern crate alloc;
 
 mod arithmetic;
+pub mod checkpoint;
 #[cfg(feature = "std")]
 #[doc(hidden)]
 pub mod entry;

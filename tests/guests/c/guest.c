@@ -84,6 +84,16 @@ static void chain(int turns) {
   wg_result("%.1f", wg_item(x));
 }
 
+static void checkpoint(void) {
+  int state = 0;
+  wg_tensor x = wg_input("x"), saved[2];
+  bool is_new = !wg_load_checkpoint(&state, sizeof state, saved, 2);
+  wg_save_checkpoint(&(int){7}, sizeof(int), {"x", wg_neg(x)}, {"a", x});
+  if (!wg_load_checkpoint(&state, sizeof state, saved, 2)) return;
+  wg_output("y", saved[0]);
+  wg_result("[%s, %d]", is_new ? "true" : "false", state);
+}
+
 static volatile bool go_on = true;
 
 static int recurse(volatile int *outer) {
@@ -99,6 +109,8 @@ void wg_main(void) {
     check();
   } else if (IS("chain")) {
     chain(wg_arg_number("turns", 0));
+  } else if (IS("checkpoint")) {
+    checkpoint();
   } else if (IS("refuse")) {
     wg_tensor zeros = wg_constant_of_shape(WG_INTS(2, 3));
     wg_output("y", wg_matmul(zeros, zeros));

@@ -16,6 +16,8 @@ export default function main(args: { do: string; turns: number }): unknown {
       return check();
     case "chain":
       return chain(args.turns);
+    case "checkpoint":
+      return checkpoint();
     case "refuse":
       return wg.full([2, 3], 0).matmul(wg.full([2, 3], 0));
     case "fail":
@@ -28,6 +30,16 @@ export default function main(args: { do: string; turns: number }): unknown {
       for (;;) wg.tensor(0);
   }
   for (;;);
+}
+
+function checkpoint() {
+  const [isNew, { x }] = [!wg.loadCheckpoint(), wg.inputs()];
+  wg.saveCheckpoint(new Uint8Array([7]));
+  const byte = wg.loadCheckpoint<Uint8Array>()?.state[0];
+  wg.saveCheckpoint({ byte }, { x: wg.neg(x), a: x });
+  const saved = wg.loadCheckpoint<{ byte: number }>();
+  if (saved) wg.output("y", saved.tensors.x);
+  return saved && [isNew, saved.state.byte];
 }
 
 function tour() {

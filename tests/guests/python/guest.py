@@ -29,6 +29,14 @@ def main(do: str, turns: int = 0) -> Any:
                 if turn % 20 == 0:
                     x.item()
             return x.item()
+        case "checkpoint":
+            is_new, x = wg.load_checkpoint() is None, wg.inputs()["x"]
+            wg.save_checkpoint(b"7")
+            assert wg.load_checkpoint() in (None, (b"7", {}))
+            wg.save_checkpoint(7, x=-x, a=x)
+            if saved := wg.load_checkpoint():
+                wg.output("y", saved[1]["x"])
+            return saved and [is_new, saved[0]]
         case "refuse":
             return wg.zeros([2, 3]) @ wg.zeros([2, 3])
         case "fail":

@@ -99,7 +99,7 @@ fn a_full_disk_loses_nothing_and_can_be_cleared() {
     setup.env.push(("WAVEGATE_ADMIN_TOKEN", "the-operators-token-for-this-test".into()));
     let server = Server::start(setup.clone());
     let client = server.client(setup.env.last().map(|(_, token)| &**token));
-    put_bytes(&client, "filler", 8_000_000).ok();
+    put_bytes(&client, "filler", 9_500_000).ok();
     client.put("/v1/tensors/log", &ints(&[0])).ok();
     let waiting = submit(&client, &storing());
     eventually("the job finds no room", || server.log().contains("No space left"));

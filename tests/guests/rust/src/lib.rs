@@ -5,7 +5,7 @@ use std::mem::forget;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use wavegate_guest::{Dtype, Error, Result, Tensor, Wave, job, ops};
+use wavegate_guest::{Dtype, Error, Result, Tensor, Wave, checkpoint, job, ops};
 
 wavegate_guest::entry!(main);
 
@@ -34,6 +34,14 @@ fn main(args: Args) -> Result<Value> {
                 }
             }
             Ok(x.item::<f32>()?.into())
+        }
+        "checkpoint" => {
+            let is_new = checkpoint::load::<u32>()?.is_none();
+            let x = job::inputs()?.take("x")?;
+            checkpoint::save(&7, &[("x", &-&x), ("a", &x)])?;
+            let Some((state, tensors)) = checkpoint::load::<u32>()? else { return Ok(Value::Null) };
+            job::output("y", tensors.get("x")?)?;
+            Ok(json!([is_new, state]))
         }
         "refuse" => {
             let zeros = ops::constant_of_shape([2, 3]);
