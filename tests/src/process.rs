@@ -45,6 +45,15 @@ impl Process {
         limit.parse().ok().filter(|_| self.is_running())
     }
 
+    pub fn resident_bytes(self) -> usize {
+        let pages = fs::read_to_string(format!("/proc/{}/statm", self.0)).unwrap();
+        pages.split(' ').nth(1).unwrap().parse::<usize>().unwrap() * rustix::param::page_size()
+    }
+
+    pub fn hang_up(self) {
+        self.signal(Signal::HUP);
+    }
+
     pub fn kill(self) {
         self.signal(Signal::KILL);
     }

@@ -9,7 +9,7 @@ use tempfile::{TempDir, tempdir};
 use wavegate_tests::{Server, Setup, wavegate};
 
 use crate::cli::{assert_fails, printed, result};
-use crate::descriptor::{declared, endless, ints, stored};
+use crate::descriptor::{declared, endless, ints, stored, unary};
 use crate::modules::component;
 use crate::npy;
 use crate::wire::LONG_MS;
@@ -193,4 +193,28 @@ fn rows_can_be_appended() {
     assert_fails(&mut user.types(&guarded), "precondition-failed");
     printed(&mut user.types("tensors append t a.npy"));
     assert_eq!(result(&mut user.types("tensors get t")), ints(&[7, 8, 9, 7]));
+}
+
+#[test]
+fn the_operator_manages_tokens_and_reads_the_books() {
+    let server = Server::start(Setup::without_drivers());
+    let operator = User::of(&server, server.admin().token());
+    printed(&mut operator.types("tenants create acme"));
+    let line = "tokens create acme --label ci --actions read,run --prefix a/ --expires 30d";
+    let client = server.client(Some(printed(&mut operator.types(line)).trim()));
+    client.run(&unary("Neg", ints(&[1])));
+    client.get("/v1/tensors/b").refused(403, "forbidden");
+    let listed = result(&mut operator.types("tokens list acme --json"))[1].take();
+    assert!(listed["actions"] == json!(["read", "run"]) && listed["expires"].is_string());
+    printed(&mut operator.types(&format!("tokens revoke acme {}", listed["id"].as_str().unwrap())));
+    client.get("/v1/tensors/b").refused(401, "unauthorized");
+    assert_fails(&mut operator.types("tokens create acme --expires never"), "not a time");
+
+    assert_eq!(
+        result(&mut operator.types("tenants usage acme --from 2020-01-01 --json"))["jobs"],
+        1
+    );
+    assert!(printed(&mut operator.types("tenants usage")).contains("acme"));
+    assert_eq!(printed(&mut operator.types("tenants audit acme")).lines().count(), 4);
+    assert_eq!(printed(&mut operator.types("tenants audit --after 2999-01-01")), "");
 }

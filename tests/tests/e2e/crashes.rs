@@ -1,6 +1,5 @@
 //! Servers and sidecars that stop, gently or not. Each test has a server of its own.
 
-use std::net::TcpStream;
 use std::thread;
 
 use serde_json::json;
@@ -62,10 +61,12 @@ fn a_stop_lets_running_jobs_finish() {
     let (tenant, body) = (server.tenant(), unary("Neg", ints(&[1])).to_string());
     let job = Posted::partly(&server, &tenant, body.len(), "");
     eventually("the job is admitted", || tenant.usage("running_jobs") == 1);
-    let address = server.url().trim_start_matches("http://").to_owned();
+    let stranger = server.client(None);
     thread::scope(|scope| {
         let stopped = scope.spawn(|| server.terminate());
-        eventually("the server stops listening", || TcpStream::connect(&address).is_err());
+        eventually("new requests are refused", || tenant.get("/v1/usage").status == 503);
+        stranger.get("/readyz").refused(503, "shutting-down");
+        stranger.get("/healthz").expect(200);
         assert_eq!(job.then(&body).status(), 200);
         assert!(stopped.join().unwrap().success());
     });

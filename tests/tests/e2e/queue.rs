@@ -11,7 +11,7 @@ use crate::events::events;
 use crate::modules::{component, probe, tenant, upload};
 use crate::wire::{LONG_MS, Posted};
 
-fn post(client: &Client, job: &Value, key: Option<&str>) -> Reply {
+pub fn post(client: &Client, job: &Value, key: Option<&str>) -> Reply {
     let request = client.request("POST", "/v1/jobs").header("prefer", "respond-async");
     key.into_iter().fold(request, |request, key| request.header("idempotency-key", key)).json(job)
 }

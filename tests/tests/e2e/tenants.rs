@@ -3,11 +3,13 @@
 use serde_json::json;
 use wavegate_tests::{Client, Server, Setup, eventually};
 
-use crate::descriptor::{ints, ones, unary};
+use crate::descriptor::{endless, ints, ones, unary};
+use crate::queue::{await_status, submit};
+use crate::wire::{LONG_MS, Posted};
 
-const ACME: &str = "/v1/admin/tenants/acme";
+pub const ACME: &str = "/v1/admin/tenants/acme";
 
-fn acme(server: &Server) -> Client {
+pub fn acme(server: &Server) -> Client {
     let created =
         server.admin().post("/v1/admin/tenants", &json!({"name": "acme", "quota": {"weight": 3}}));
     server.client(created.expect(201).json()["token"].as_str())
@@ -56,4 +58,40 @@ fn deleting_a_tenant_leaves_nothing_for_the_next_of_its_name() {
     server.kill();
     server.restart();
     server.client(Some(next.token())).get("/v1/tensors/secret").refused(404, "not-found");
+}
+
+#[test]
+fn a_suspension_stops_running_jobs_and_async_ones_run_again_after_it() {
+    let server = Server::start(Setup::without_drivers());
+    let (admin, tenant) = (server.admin(), acme(&server));
+    let running = Posted::new(&server, &tenant, &endless(LONG_MS));
+    running.wait_until_running(&tenant);
+    let queued = submit(&tenant, &endless(LONG_MS));
+    await_status(&tenant, &queued, "running");
+    admin.request("PATCH", ACME).json(&json!({"suspended": true})).expect(200);
+    assert_eq!(running.status(), 403);
+    eventually("nothing runs", || {
+        let usage = admin.get(ACME).json()["usage"].take();
+        usage["running_jobs"] == 0 && usage["reserved_bytes"] == 0
+    });
+    admin.request("PATCH", ACME).json(&json!({"suspended": false})).expect(200);
+    await_status(&tenant, &queued, "running");
+}
+
+#[test]
+fn an_idle_tenant_takes_little_memory() {
+    let server =
+        Server::start(Setup { args: vec!["--workers=8".into()], ..Setup::without_drivers() });
+    let admin = server.admin();
+    let create = |at: usize| {
+        _ = admin.post("/v1/admin/tenants", &json!({"name": format!("t{at}")})).expect(201)
+    };
+    (0..100).for_each(create);
+    let before = server.process().resident_bytes();
+    (100..1100).for_each(create);
+    assert!(server.process().resident_bytes().saturating_sub(before) < 1000 * (64 << 10));
+    assert_eq!(
+        admin.get("/v1/admin/tenants?prefix=t10&after=t1098").json()["tenants"][0]["name"],
+        "t1099"
+    );
 }

@@ -27,13 +27,27 @@ impl Posted {
         Self::start(server, client, headers, body.len()).then(&body).0
     }
 
+    /// The server closes the connection after its reply.
+    pub fn get(server: &Server, client: &Client, path: &str) -> Self {
+        Self::request(server, client, &format!("GET {path}"), "connection: close\r\n")
+    }
+
+    pub fn into_stream(self) -> TcpStream {
+        self.0
+    }
+
     fn start(server: &Server, client: &Client, headers: &str, length: usize) -> Self {
+        let headers =
+            format!("{headers}content-type: application/json\r\ncontent-length: {length}\r\n");
+        Self::request(server, client, "POST /v1/jobs", &headers)
+    }
+
+    fn request(server: &Server, client: &Client, line: &str, headers: &str) -> Self {
         let address = server.url().trim_start_matches("http://");
         let stream = TcpStream::connect(address).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         let request = format!(
-            "POST /v1/jobs HTTP/1.1\r\nhost: {address}\r\nauthorization: Bearer {}\r\n\
-             {headers}content-type: application/json\r\ncontent-length: {length}\r\n\r\n",
+            "{line} HTTP/1.1\r\nhost: {address}\r\nauthorization: Bearer {}\r\n{headers}\r\n",
             client.token(),
         );
         Self(stream).then(&request)
