@@ -38,7 +38,7 @@ def run(position: int, samples: int) -> tuple[float, Array]:
     operands = [_draw(operand) for operand in case.operands]
     before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     for _ in range(CALLS):
-        torch.cuda._sleep(WAIT_CYCLES)  # noqa: SLF001
+        torch.cuda._sleep(WAIT_CYCLES)
         before.record()
         result = case.pytorch(torch, *operands)
         after.record()

@@ -7,6 +7,7 @@
 mod command;
 mod coverage;
 mod matmul;
+mod merge_sort;
 mod nest;
 mod place;
 mod ready;

@@ -17,10 +17,12 @@ const COST: usize = 8;
 pub fn schedule(scheduler: &mut Scheduler, scatter: &Scatter) {
     let (count, dtype) =
         (scheduler.buffers[scatter.updates.0].elements, scheduler.dtype(scatter.target));
+    let room = scheduler.buffers[scatter.target.0].elements;
     let order = (!scatter.distinct && count > 1).then(|| {
         let origins = scheduler.temporary(Dtype::I64, count);
         let lines = Lines { outer: 1, length: count, inner: 1 };
-        let keys = Keys::new(scatter.positions, Dtype::I64, lines, false);
+        let keys =
+            Keys { bound: Some(room), ..Keys::new(scatter.positions, Dtype::I64, lines, false) };
         sort::sort(scheduler, &keys, Ranked { keep: count, origins, values: None });
         origins
     });
@@ -28,7 +30,6 @@ pub fn schedule(scheduler: &mut Scheduler, scatter: &Scatter) {
     if let Some(combine) = scatter.combine.filter(|_| order.is_some() && count >= FAN) {
         updates.add_totals(scheduler, combine.op());
     }
-    let room = scheduler.buffers[scatter.target.0].elements;
     scheduler.each("scatter", (count, COST), |b, rank| {
         let position = updates.position(rank);
         // A negative position is a large unsigned one.

@@ -1,12 +1,14 @@
 //! Stable sorts and top-k, in which each element works out its own rank.
 //!
-//! Short runs are ranked by counting, and then merged in pairs by binary search. A top-k first
+//! Short runs are ranked by counting, and then merged in pairs by binary search, unless
+//! [`merge_sort`] takes them. A top-k first
 //! narrows a long line to `k` blocks: the best `k` elements lie in the blocks whose own best
 //! elements are the best `k`.
 
 use wavegate_wave::program::{Combine, Op};
 use wavegate_wave::{Dtype, Scalar};
 
+use super::merge_sort;
 use super::scheduler::Scheduler;
 use crate::ir::{Val, unsigned};
 use crate::plan::{BufferId, Lines, Sort};
@@ -32,6 +34,8 @@ pub struct Keys {
     pub descending: bool,
     /// The only parts of each line that take part.
     pub blocks: Option<Blocks>,
+    /// Integers that are not below this, or are negative, all come last.
+    pub bound: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +59,24 @@ pub struct Ranked {
 impl Ranked {
     pub fn of(step: &Sort) -> Self {
         Self { keep: step.keep, origins: step.origins, values: Some(step.values) }
+    }
+
+    /// Writes an element's origin and value at its line and rank, if it is kept.
+    pub fn store<'b>(
+        self,
+        keys: &Keys,
+        (line, rank): (Val<'b>, Val<'b>),
+        origin: Val<'b>,
+        value: impl FnOnce() -> Val<'b>,
+    ) {
+        let b = rank.builder();
+        b.when(rank.lt(b.size(self.keep)), || {
+            let at = element(Lines { length: self.keep, ..keys.lines }, line, rank);
+            b.buffer(self.origins, Dtype::I64).store(at, origin.cast(Dtype::I64));
+            if let Some(values) = self.values {
+                b.buffer(values, keys.dtype).store(at, value());
+            }
+        });
     }
 }
 
@@ -153,6 +175,16 @@ pub fn rank(scheduler: &mut Scheduler, keys: &Keys, ranked: Ranked) {
     let comparisons = (lines * length).saturating_mul(length);
     let whole =
         length <= COUNTED * lanes.count && comparisons <= 4 * COUNTED * scheduler.capacity();
+    let is_narrow = key_dtype(keys.dtype) == Dtype::U32 || keys.bound.is_some();
+    if !whole
+        && is_narrow
+        && length > FIRST_RUN
+        && scheduler.index == Dtype::U32
+        && scheduler.workgroup() == merge_sort::WORKGROUP
+        && keys.blocks.is_none_or(|blocks| !blocks.packed)
+    {
+        return merge_sort::schedule(scheduler, keys, ranked);
+    }
     let span = if whole { length } else { FIRST_RUN };
     let mut latest = output(scheduler, span);
     count(scheduler, keys, span, latest);
@@ -210,25 +242,21 @@ impl Output {
                 let at = entry.line * b.size(slots) + run * kept + rank;
                 b.when(rank.lt(kept), || b.buffer(buffer, rank.dtype()).store(at, entry.position));
             }
-            Self::Whole(Ranked { keep, origins, values }) => b.when(rank.lt(b.size(keep)), || {
-                let at = element(Lines { length: keep, ..keys.lines }, entry.line, rank);
-                b.buffer(origins, Dtype::I64).store(at, entry.origin.cast(Dtype::I64));
-                if let Some(values) = values {
-                    b.buffer(values, keys.dtype).store(at, entry.value);
-                }
-            }),
+            Self::Whole(ranked) => {
+                ranked.store(keys, (entry.line, rank), entry.origin, || entry.value);
+            }
         }
     }
 }
 
-struct Entry<'b> {
+pub struct Entry<'b> {
     line: Val<'b>,
     /// Among those that take part.
     position: Val<'b>,
     /// In the whole line.
-    origin: Val<'b>,
+    pub origin: Val<'b>,
     value: Val<'b>,
-    key: Val<'b>,
+    pub key: Val<'b>,
 }
 
 impl<'b> Entry<'b> {
@@ -239,7 +267,7 @@ impl<'b> Entry<'b> {
 
 impl Keys {
     pub fn new(source: BufferId, dtype: Dtype, lines: Lines, descending: bool) -> Self {
-        Self { source, dtype, lines, descending, blocks: None }
+        Self { source, dtype, lines, descending, blocks: None, bound: None }
     }
 
     /// Room for the least key of each block of `width`.
@@ -250,27 +278,29 @@ impl Keys {
         Self::new(source, dtype, Lines { outer, length, inner: 1 }, false)
     }
 
-    fn line_count(&self) -> usize {
+    pub fn line_count(&self) -> usize {
         self.lines.outer * self.lines.inner
     }
 
     /// How many take part in each line.
-    fn length(&self) -> usize {
+    pub fn length(&self) -> usize {
         self.blocks.map_or(self.lines.length, |blocks| blocks.count * blocks.width)
     }
 
-    fn entry<'b>(&self, line: Val<'b>, position: Val<'b>) -> Entry<'b> {
+    pub fn value_at<'b>(&self, line: Val<'b>, origin: Val<'b>) -> Val<'b> {
+        line.builder().buffer(self.source, self.dtype).load(element(self.lines, line, origin))
+    }
+
+    pub fn entry<'b>(&self, line: Val<'b>, position: Val<'b>) -> Entry<'b> {
         let b = line.builder();
         let source = b.buffer(self.source, self.dtype);
         let Some(Blocks { chosen, count, width, packed }) = self.blocks else {
-            let value = source.load(element(self.lines, line, position));
-            return Entry {
-                line,
-                position,
-                origin: position,
-                value,
-                key: key(value, self.descending),
+            let value = self.value_at(line, position);
+            let key = match self.bound {
+                Some(bound) => value.cast(Dtype::U64).min(b.size(bound)).cast(b.index_dtype()),
+                None => key(value, self.descending),
             };
+            return Entry { line, position, origin: position, value, key };
         };
         let first = line * b.size(count);
         let block = b.buffer(chosen, Dtype::I64).load(first + position / width);

@@ -122,6 +122,16 @@ impl Lanes {
         }
         value
     }
+
+    /// Gives each lane `start` plus the earlier lanes' values, and the sum of all their values.
+    /// The team must be neighbours in a subgroup.
+    pub fn running_sum<'b>(self, start: Val<'b>, value: Val<'b>) -> (Val<'b>, Val<'b>) {
+        let item = value.builder().item();
+        (0..self.count.ilog2()).fold((start, value), |(before, total), bit| {
+            let other = total.shuffle_xor(1 << bit);
+            ((item & 1 << bit).eq(0).select(before, before + other), total + other)
+        })
+    }
 }
 
 impl Member<'_> {

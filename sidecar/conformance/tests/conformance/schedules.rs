@@ -73,6 +73,8 @@ fn reductions_along_every_axis() {
         (I64, [2, 70_001, 1]),
         (F16, [1, 40, 3000]),
         (F32, [900, 512, 1]),
+        (I32, [2200, 301, 1]),
+        (I8, [3, 9000, 1]),
     ];
     check_everywhere(cases(few, more).map(|(dtype, shape)| {
         let mut steps = nodes("sum ReduceSum a axis; most ReduceMax a axis; rest Sub a most");
@@ -85,8 +87,17 @@ fn reductions_along_every_axis() {
 
 #[test]
 fn sorts_keep_ties_in_order_and_put_nan_last() {
-    let few = vec![(F32, [2, 700, 1], 700, 0), (F16, [1, 30_001, 2], 5, 1)];
-    let more = vec![(F64, [1, 9000, 1], 3, 0), (I8, [3, 333, 4], 100, 1), (U8, [50, 20, 1], 20, 0)];
+    let few =
+        vec![(F32, [2, 700, 1], 700, 0), (F16, [1, 30_001, 2], 5, 1), (F32, [2, 9001, 1], 8999, 1)];
+    let more = vec![
+        (F64, [1, 9000, 1], 3, 0),
+        (I8, [3, 333, 4], 100, 1),
+        (U8, [50, 20, 1], 20, 0),
+        (I32, [1, 200_000, 1], 200_000, 0),
+        (F32, [3001, 100, 1], 100, 0),
+        (F16, [3, 70_000, 2], 70, 1),
+        (F32, [9, 4096, 3], 4096, 0),
+    ];
     check_everywhere(cases(few, more).map(|(dtype, shape, k, largest)| {
         let rng = &mut Rng::with_seed(0);
         let plain = noise(rng, dtype, &shape, -100.0, 100.0);
