@@ -46,6 +46,13 @@ pub fn show(body: Body, bar: &ProgressBar, output: Output) -> anyhow::Result<()>
                 let Progress { done, total } = serde_json::from_str(data)?;
                 progress::show_steps(bar, done, total);
             }
+            "log" => {
+                let logged: Value = serde_json::from_str(data)?;
+                let text = logged["text"].as_str().unwrap_or_default();
+                // A guest's text must not be able to steer the terminal.
+                let is_control = |it: char| it.is_control() && !matches!(it, '\n' | '\t');
+                bar.suspend(|| eprintln!("{}", text.trim_end().replace(is_control, "\u{fffd}")));
+            }
             "emit" => bar.suspend(|| eprintln!("{data}")),
             _ => bar.suspend(|| eprintln!("{event}: {data}")),
         }

@@ -47,7 +47,7 @@ async fn count(
 ) -> Result<Bytes, Failure> {
     let (Caller { worker, tenant, scope, .. }, body) = (caller, body::read(caller, body).await?);
     let counted = tenant.meter(worker.index).begin_job();
-    let Success { json, writes } = job::run(worker, tenant, scope, body, None, listener).await?;
+    let Success { json, writes } = job::run(worker, tenant, scope, body, listener).await?;
     if !writes.is_empty() {
         Box::pin(worker.service.tenants.commit(tenant, writes)).await?;
     }

@@ -111,7 +111,11 @@ pub async fn cancel(caller: Caller, Named { name: id, .. }: Named, uri: Uri) -> 
     Ok(json(Summary::new(&caller, &id, caller.view().get(Kind::Job, &id)?)))
 }
 
-pub async fn follow(caller: Caller, Named { name: id, .. }: Named) -> Reply {
+pub async fn follow(caller: Caller, Named { name: id, .. }: Named, headers: HeaderMap) -> Reply {
+    let last_seen = headers.get("last-event-id").map(|value| value.to_str().ok()?.parse().ok());
+    let last_seen = last_seen.unwrap_or(Some(0)).ok_or_else(|| {
+        Error::new(Code::BadRequest, "Last-Event-ID is the `id` of an event, which is a count")
+    })?;
     let caller = Arc::new(caller);
     let (follower, shutdown) = (caller.clone(), caller.tenant.queue.dismissed());
     let dismissed = async move {
@@ -120,7 +124,7 @@ pub async fn follow(caller: Caller, Named { name: id, .. }: Named) -> Reply {
             _ = follower.dismissal() => {}
         }
     };
-    let events = stream::iter(caller.tenant.queue.follow(&id)).flatten();
+    let events = stream::iter(caller.tenant.queue.follow(&id, last_seen)).flatten();
     caller.view().get(Kind::Job, &id)?;
     let last = stream::once(async move {
         last_frame(&caller, &id)

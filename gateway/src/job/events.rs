@@ -7,9 +7,11 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
+use wavegate_sandbox::LogSink;
 use wavegate_wave::{Code, Error, Result, limits};
 
 use crate::blocking;
+use crate::queue::Journal;
 
 pub enum Event {
     /// Valid JSON.
@@ -18,6 +20,8 @@ pub enum Event {
         done: u64,
         total: u64,
     },
+    /// Some lines of the log.
+    Log(String),
 }
 
 impl Event {
@@ -43,6 +47,9 @@ impl Event {
             Self::Progress { done, total } => {
                 frame("progress", format!(r#"{{"done":{done},"total":{total}}}"#).as_bytes())
             }
+            Self::Log(text) => {
+                frame("log", serde_json::json!({"text": text}).to_string().as_bytes())
+            }
         }
     }
 }
@@ -57,15 +64,33 @@ pub fn frame(name: &str, json: &[u8]) -> Vec<u8> {
 
 /// The job's end of the way to its caller.
 pub struct Listener {
-    sender: mpsc::Sender<Event>,
+    audience: Audience,
     has_emitted: AtomicBool,
     reported_at: Mutex<Option<Instant>>,
+}
+
+enum Audience {
+    Caller(mpsc::Sender<Event>),
+    Followers(Arc<Journal>),
 }
 
 impl Listener {
     pub fn new() -> (Arc<Self>, mpsc::Receiver<Event>) {
         let (sender, receiver) = mpsc::channel(limits::QUEUED_EVENTS);
-        (Arc::new(Self { sender, has_emitted: false.into(), reported_at: None.into() }), receiver)
+        (Self::of(Audience::Caller(sender)), receiver)
+    }
+
+    pub fn for_async_job(journal: Arc<Journal>) -> Arc<Self> {
+        Self::of(Audience::Followers(journal))
+    }
+
+    fn of(audience: Audience) -> Arc<Self> {
+        Arc::new(Self { audience, has_emitted: false.into(), reported_at: None.into() })
+    }
+
+    pub fn journal(&self) -> Option<&Arc<Journal>> {
+        let Audience::Followers(journal) = &self.audience else { return None };
+        Some(journal)
     }
 
     pub fn has_emitted(&self) -> bool {
@@ -76,6 +101,7 @@ impl Listener {
     pub async fn tell(&self, event: Event) {
         match event {
             Event::Emit(_) => self.has_emitted.store(true, Relaxed),
+            Event::Log(_) => {}
             Event::Progress { done, total } => {
                 let mut reported_at = self.reported_at.lock();
                 let is_due = reported_at.is_none_or(|at| at.elapsed() >= limits::PROGRESS_INTERVAL);
@@ -85,7 +111,45 @@ impl Listener {
                 *reported_at = Some(Instant::now());
             }
         }
-        // A caller that has gone is about to have its job cancelled.
-        _ = self.sender.send(event).await;
+        match &self.audience {
+            // A caller that has gone is about to have its job cancelled.
+            Audience::Caller(sender) => _ = sender.send(event).await,
+            Audience::Followers(journal) => journal.tell(&event),
+        }
+    }
+}
+
+/// Passes a log on to an async job's followers, in whole lines unless one is very long.
+pub fn log_sink(journal: Arc<Journal>) -> LogSink {
+    let mut lines = Lines { journal, unsent: Vec::new() };
+    Box::new(move |bytes| lines.add(bytes))
+}
+
+struct Lines {
+    journal: Arc<Journal>,
+    unsent: Vec<u8>,
+}
+
+impl Lines {
+    fn add(&mut self, bytes: &[u8]) {
+        self.unsent.extend_from_slice(bytes);
+        match bytes.iter().rev().position(|&byte| byte == b'\n') {
+            Some(rest) => self.send(self.unsent.len() - rest),
+            None if self.unsent.len() >= limits::sandbox::LOG_BYTES => self.send(self.unsent.len()),
+            None => {}
+        }
+    }
+
+    fn send(&mut self, bytes: usize) {
+        let text = String::from_utf8_lossy(self.unsent.drain(..bytes).as_slice()).into_owned();
+        self.journal.tell(&Event::Log(text));
+    }
+}
+
+impl Drop for Lines {
+    fn drop(&mut self) {
+        if !self.unsent.is_empty() {
+            self.send(self.unsent.len());
+        }
     }
 }

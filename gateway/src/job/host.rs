@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::value::RawValue;
 use slab::Slab;
@@ -9,18 +10,20 @@ use smallvec::SmallVec;
 use tokio::time::timeout_at;
 use wavegate_protocol::DeviceTime;
 use wavegate_sandbox::{
-    Application, CompletionHandle, Device, Host, MemoryAccount, Pending, TensorHandle, WaveHandle,
+    Application, Checkpoint, CompletionHandle, Device, Host, LogSink, MemoryAccount, Payer,
+    Pending, Share, TensorHandle, WaveHandle,
 };
 use wavegate_wave::json::NameOr;
 use wavegate_wave::{Code, Error, Result, TensorType, limits};
 
 use super::compute::Purpose;
 use super::descriptor::{Job, Program, check_count, check_port_name};
-use super::events::{Event, Listener};
+use super::events::{Event, Listener, log_sink};
 use super::expression::{Budget, KnownWaves, Value};
 use super::trace::WaveTrace;
 use crate::blocking;
 use crate::broker::{Finished, InFlight, Order, ReadyWave, Tensor};
+use crate::queue::Journal;
 use crate::tenants::Held;
 
 pub struct JobHost {
@@ -121,7 +124,7 @@ impl JobHost {
         TensorHandle(self.tensors.insert(value) as u32)
     }
 
-    fn add_tensor(&mut self, tensor: Arc<Tensor>) -> TensorHandle {
+    pub(super) fn add_tensor(&mut self, tensor: Arc<Tensor>) -> TensorHandle {
         self.add(Value::Ready(Handle { tensor, held: None }))
     }
 
@@ -138,7 +141,7 @@ impl JobHost {
         Ok(Value::Ready(Handle { tensor: Arc::new(tensor), held }))
     }
 
-    fn make_room_for_tensors(&self, count: usize) -> Result<()> {
+    pub(super) fn make_room_for_tensors(&self, count: usize) -> Result<()> {
         check_room("tensors", self.tensors.len() + count, limits::GUEST_TENSORS)
     }
 
@@ -226,6 +229,11 @@ impl JobHost {
         Ok(outputs.map(|(name, handle)| (name, self.add(Value::Ready(handle)))).collect())
     }
 
+    /// An async job has one.
+    pub(super) fn journal(&self) -> Option<&Arc<Journal>> {
+        self.listener.as_ref()?.journal()
+    }
+
     async fn tell(&self, event: Event) -> Result<()> {
         if let Some(listener) = &self.listener {
             listener.tell(event).await;
@@ -256,6 +264,25 @@ impl Host for JobHost {
             bytes += more_bytes;
             tenant.hold_memory(&mut held, bytes, "the guest")
         }))
+    }
+
+    fn payer(&self) -> Payer {
+        let wavegate_protocol::Share { tenant, weight, .. } = self.job.tenant.share();
+        let meter = self.job.tenant.meter(self.job.worker.index).clone();
+        let meter = Box::new(move |time: Duration| meter.count_guest(time.as_nanos() as u64));
+        Payer { share: Share { tenant, weight }, meter }
+    }
+
+    fn log_sink(&self) -> Option<LogSink> {
+        self.journal().cloned().map(log_sink)
+    }
+
+    fn save_checkpoint(&mut self, checkpoint: Checkpoint) -> Pending<'_, ()> {
+        Box::pin(self.save(checkpoint))
+    }
+
+    fn load_checkpoint(&mut self) -> Pending<'_, Option<Checkpoint>> {
+        Box::pin(self.load())
     }
 
     fn args(&self) -> &str {

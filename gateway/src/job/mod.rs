@@ -1,5 +1,6 @@
 //! One job, from its descriptor to its result.
 
+mod checkpoints;
 mod compute;
 mod descriptor;
 mod events;
@@ -16,7 +17,8 @@ use bytes::Bytes;
 use wavegate_sandbox::{Limits, Outcome};
 use wavegate_wave::{Code, Error, limits};
 
-use self::descriptor::{Job, Program};
+pub use self::descriptor::Job;
+use self::descriptor::Program;
 pub use self::events::{Event, Listener, frame};
 use self::host::JobHost;
 use crate::blocking;
@@ -27,6 +29,13 @@ use crate::worker::Worker;
 pub struct Failure {
     pub error: Error,
     pub log: String,
+}
+
+impl Failure {
+    /// Whether a sidecar's death may be the cause.
+    pub fn is_loss(&self) -> bool {
+        matches!(self.error.code, Code::DeviceFailed | Code::TensorLost)
+    }
 }
 
 impl From<Error> for Failure {
@@ -41,7 +50,8 @@ pub struct Success {
     pub writes: Vec<Change>,
 }
 
-async fn read(
+/// Finds what is wrong with a descriptor, as far as that shows without running it.
+pub async fn read(
     worker: &Arc<Worker>,
     tenant: &Arc<Tenant>,
     scope: &Scope,
@@ -55,33 +65,20 @@ async fn read(
     blocking::run(move || (blocking::wait(Job::read(worker, tenant, &scope, &body)), turn)).await.0
 }
 
-/// Finds what is wrong with a descriptor, as far as that shows without running it.
-pub async fn check(
-    worker: &Arc<Worker>,
-    tenant: &Arc<Tenant>,
-    scope: &Scope,
-    body: Bytes,
-) -> Result<(), Error> {
-    read(worker, tenant, scope, body).await.map(drop)
-}
-
-/// Runs a descriptor. A job that has no id yet gets a random one.
+/// Runs the descriptor of a job that is not async.
 pub async fn run(
     worker: &Arc<Worker>,
     tenant: &Arc<Tenant>,
     scope: &Scope,
     body: Bytes,
-    id: Option<String>,
     listener: Option<Arc<Listener>>,
 ) -> Result<Success, Failure> {
     let job = Arc::new(read(worker, tenant, scope, body).await?);
-    let id = id.unwrap_or_else(|| hex::encode(fastrand::u128(..).to_le_bytes()));
+    let id = hex::encode(fastrand::u128(..).to_le_bytes());
     let mut outcome = attempt(&job, &id, &listener).await;
     // A job's writes commit only at its end, so one whose sidecar died can be run again. But what
     // it has emitted cannot be taken back.
-    if outcome
-        .as_ref()
-        .is_err_and(|failure| matches!(failure.error.code, Code::DeviceFailed | Code::TensorLost))
+    if outcome.as_ref().is_err_and(Failure::is_loss)
         && !listener.as_ref().is_some_and(|listener| listener.has_emitted())
     {
         outcome = Box::pin(attempt(&job, &id, &listener)).await;
@@ -89,7 +86,7 @@ pub async fn run(
     outcome
 }
 
-async fn attempt(
+pub async fn attempt(
     job: &Arc<Job>,
     id: &str,
     listener: &Option<Arc<Listener>>,
@@ -106,7 +103,10 @@ async fn attempt(
     };
     let Outcome { mut host, result, guest_ns, log } =
         sandbox.run(guest, JobHost::new(job.clone(), listener.clone()), limits).await;
-    job.tenant.meter(job.worker.index).count_guest(guest_ns);
+    // A tenant's own guest is metered as it runs.
+    if let Program::Wave(_) = job.program {
+        job.tenant.meter(job.worker.index).count_guest(guest_ns);
+    }
     let deliver = async {
         let value = result?;
         let handles = host.finish().await?;

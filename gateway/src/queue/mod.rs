@@ -5,10 +5,12 @@
 //! shows its effects once or not at all.
 
 mod feed;
+mod journal;
 mod state;
 mod task;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::Stream;
@@ -18,9 +20,10 @@ use tokio::task::AbortHandle;
 use wavegate_wave::{Code, Error, Result, limits};
 
 use self::feed::Feed;
+pub use self::journal::Journal;
 pub use self::state::{JobState, Status};
 pub use self::task::tend;
-use crate::tenants::{Change, Content, Kind, Precondition, Scope, Tenant, Thing};
+use crate::tenants::{Change, Content, Kind, Precondition, Scope, Tenant, Thing, View};
 use crate::worker::Worker;
 use crate::{blocking, job};
 
@@ -59,8 +62,8 @@ impl Queue {
     }
 
     /// `None` if the job has ended.
-    pub fn follow(&self, id: &str) -> Option<impl Stream<Item = Bytes> + use<>> {
-        Some(feed::follow(self.tasks.lock().get(id)?.feed.clone()))
+    pub fn follow(&self, id: &str, last_seen: u64) -> Option<impl Stream<Item = Bytes> + use<>> {
+        Some(feed::follow(self.tasks.lock().get(id)?.feed.clone(), last_seen))
     }
 
     /// Ready when the followers that there are now must go.
@@ -100,12 +103,12 @@ pub async fn submit(
         return Err(Error::new(Code::QuotaExceeded, detail));
     }
     // What is wrong with the descriptor is said now, while its sender is listening.
-    job::check(&worker, &tenant, &scope, body.clone()).await?;
+    let decoded = (job::read(&worker, &tenant, &scope, body.clone()).await?, Instant::now());
     let (bytes, state) = (body.len(), JobState::queued(key.clone(), scope));
     let blob = blocking::save(&tenants.store, body).await?;
     let (id, queued) = (state.new_id(), Thing::new(Content::Job(state, Some(blob)), bytes));
     let (_saving, saved) = oneshot::channel::<()>();
-    task::start(&worker, &tenant, id.clone(), queued.clone(), saved);
+    task::start(&worker, &tenant, id.clone(), queued.clone(), Some(decoded), saved);
     if let Err(error) =
         tenants.commit(&tenant, vec![Change::new(Kind::Job, id.clone(), Some(queued))]).await
     {
@@ -123,7 +126,8 @@ pub async fn cancel(worker: Arc<Worker>, tenant: Arc<Tenant>, id: String) -> Res
         return Ok(());
     }
     let cancelled = Thing::new(Content::Job(queued.job().ended(Status::Cancelled), None), 0);
-    match tenants.commit(&tenant, vec![replacement(&id, &queued, cancelled)]).await {
+    let decide = |view| std::future::ready(Ok(replacement(&view, &id, &queued, cancelled)));
+    match tenants.commit_with(&tenant, decide).await {
         Ok(_) => tenant.queue.abort(&id),
         Err(error) if error.code == Code::PreconditionFailed => {}
         Err(error) => return Err(error),
@@ -131,9 +135,15 @@ pub async fn cancel(worker: Arc<Worker>, tenant: Arc<Tenant>, id: String) -> Res
     Ok(())
 }
 
-fn replacement(id: &str, queued: &Thing, ended: Arc<Thing>) -> Change {
-    Change {
+/// Replaces a job, if it is still queued, and deletes its checkpoint.
+fn replacement(view: &View, id: &str, queued: &Thing, next: Arc<Thing>) -> Vec<Change> {
+    let job = Change {
         precondition: Precondition::still(queued),
-        ..Change::new(Kind::Job, id.to_owned(), Some(ended))
-    }
+        ..Change::new(Kind::Job, id.to_owned(), Some(next))
+    };
+    let parts = journal::checkpoint(view, id).into_iter();
+    [job]
+        .into_iter()
+        .chain(parts.map(|(name, _)| Change::new(Kind::Checkpoint, name, None)))
+        .collect()
 }

@@ -1,23 +1,27 @@
 //! The task that takes one async job to its end, and the one that looks after all of them.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tokio::sync::watch;
 use wavegate_wave::{Code, Error, Result, limits};
 
 use super::feed::Feed;
-use super::{Status, Task, replacement};
+use super::{Journal, Status, Task, replacement};
 use crate::blocking;
-use crate::job::{self, Failure, Listener, Success};
+use crate::job::{self, Failure, Job, Listener, Success};
 use crate::tenants::{Change, Content, Kind, Tenant, Thing};
 use crate::worker::Worker;
 
 /// How soon a job asks again for a place in its tenant's quota, or for the disk.
 const ADMISSION_INTERVAL: Duration = Duration::from_millis(50);
 const STORAGE_INTERVAL: Duration = Duration::from_secs(5);
+const LONGEST_STORAGE_INTERVAL: Duration = Duration::from_secs(300);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
+
+/// A job as it was decoded at its submission, and when that was.
+type Decoded = (Job, Instant);
 
 /// Starts the jobs that had not ended when the service last stopped. The future that it gives
 /// deletes old results, for ever.
@@ -25,7 +29,7 @@ pub fn tend(worker: Arc<Worker>) -> impl Future<Output = ()> {
     for tenant in worker.service.tenants.all() {
         for (id, thing) in worker.service.tenants.view(&tenant).list(Kind::Job, "", "") {
             if thing.job().status == Status::Queued {
-                start(&worker, &tenant, id.clone(), thing.clone(), async {});
+                start(&worker, &tenant, id.clone(), thing.clone(), None, async {});
             }
         }
     }
@@ -57,38 +61,46 @@ pub fn start(
     tenant: &Arc<Tenant>,
     id: String,
     queued: Arc<Thing>,
+    decoded: Option<Decoded>,
     saved: impl Future + Send + 'static,
 ) {
     let (feed, follower) = watch::channel(Feed::default());
     let job =
-        Queued { worker: worker.clone(), tenant: tenant.clone(), id: id.clone(), queued, feed };
+        Journal { worker: worker.clone(), tenant: tenant.clone(), id: id.clone(), queued, feed };
     // Under the lock, so that the task cannot end before it is listed.
     let mut tasks = tenant.queue.tasks.lock();
     let task = tokio::spawn(async {
         saved.await;
-        job.finish().await;
+        Arc::new(job).finish(decoded).await;
     });
     tasks.insert(id, Task { handle: task.abort_handle(), feed: follower });
 }
 
-struct Queued {
-    worker: Arc<Worker>,
-    tenant: Arc<Tenant>,
-    id: String,
-    queued: Arc<Thing>,
-    feed: watch::Sender<Feed>,
-}
-
-impl Queued {
-    async fn finish(self) {
-        let mut outcome = self.take_turns(1).await;
-        // The quota may have been used up by the other jobs that this queue ran beside it.
-        let is_crowded_out = |failure: &Failure| failure.error.code == Code::QuotaExceeded;
-        if outcome.as_ref().is_err_and(is_crowded_out) && !self.feed.borrow().has_emitted {
-            outcome = self.take_turns(limits::RUNNING_ASYNC_JOBS).await;
-        }
-        if let Err(failure) = outcome {
-            self.record(failure).await;
+impl Journal {
+    async fn finish(self: Arc<Self>, mut decoded: Option<Decoded>) {
+        let (mut turns, mut pause) = (1, STORAGE_INTERVAL);
+        loop {
+            let outcome = self.run_unless_suspended(turns, decoded.take()).await;
+            self.feed.send_modify(|feed| feed.is_running = false);
+            match outcome {
+                // It waits for its tenant to be restored.
+                None => {}
+                Some(Ok(())) => break,
+                Some(Err(failure)) => match failure.error.code {
+                    // The quota may have been used up by the other jobs that ran beside it.
+                    Code::QuotaExceeded if turns == 1 => turns = limits::RUNNING_ASYNC_JOBS,
+                    Code::StorageFull => {
+                        tokio::time::sleep(pause).await;
+                        pause = LONGEST_STORAGE_INTERVAL.min(2 * pause);
+                    }
+                    _ if failure.is_loss()
+                        && self.feed.borrow().losses + 1 < limits::ASYNC_LOSSES =>
+                    {
+                        self.feed.send_modify(|feed| feed.losses += 1);
+                    }
+                    _ => break self.record(failure).await,
+                },
+            }
         }
         self.tenant.queue.tasks.lock().remove(&self.id);
     }
@@ -115,53 +127,56 @@ impl Queued {
         }
     }
 
-    /// A suspension stops the job, which then waits to be run again.
-    async fn take_turns(&self, count: usize) -> Result<(), Failure> {
-        loop {
-            if let Some(outcome) = self.run_unless_suspended(count).await {
-                return outcome;
-            }
-        }
-    }
-
-    async fn run_unless_suspended(&self, count: usize) -> Option<Result<(), Failure>> {
-        self.feed.send_modify(|feed| feed.is_running = false);
-        let _turns = self.tenant.queue.turns.acquire_many(count as u32).await;
+    /// A job that has to wait lets go of what was decoded, so that a long queue holds no memory.
+    async fn run_unless_suspended(
+        self: &Arc<Self>,
+        turns: usize,
+        mut decoded: Option<Decoded>,
+    ) -> Option<Result<(), Failure>> {
+        let queue = &self.tenant.queue;
+        decoded.take_if(|_| queue.turns.available_permits() < turns);
+        let _turns = queue.turns.acquire_many(turns as u32).await;
         let _admitted = loop {
             match self.tenant.check_active().and_then(|()| self.tenant.admit_job()) {
                 Ok(admitted) => break admitted,
-                Err(_) => tokio::time::sleep(ADMISSION_INTERVAL).await,
+                Err(_) => decoded = None,
             }
+            tokio::time::sleep(ADMISSION_INTERVAL).await;
         };
-        self.feed.send_modify(|feed| feed.is_running = true);
+        self.feed.send_modify(|feed| (feed.is_running, feed.emitted) = (true, 0));
         tokio::select! {
             biased;
-            outcome = self.run() => Some(outcome),
+            outcome = self.run(decoded) => Some(outcome),
             () = self.tenant.suspension(self.worker.index) => None,
         }
     }
 
-    async fn run(&self) -> Result<(), Failure> {
-        let counted = self.tenant.meter(self.worker.index).begin_job();
+    /// The job as if it were decoded now.
+    async fn job(&self, decoded: Option<Decoded>) -> Result<Job> {
+        let is_current = |(job, _): &Decoded| {
+            job.view.agrees_with(&self.worker.service.tenants.view(&self.tenant))
+        };
+        if let Some((mut job, at)) = decoded.filter(is_current) {
+            job.deadline += at.elapsed();
+            return Ok(job);
+        }
         let descriptor = self.queued.blob().expect("a queued job has its descriptor").clone();
         let body = blocking::read(descriptor).await?.into();
-        let (listener, mut events) = Listener::new();
-        let running = job::run(
-            &self.worker,
-            &self.tenant,
-            &self.queued.job().scope,
-            body,
-            Some(self.id.clone()),
-            Some(listener),
-        );
-        let feeding = async {
-            while let Some(event) = events.recv().await {
-                self.feed.send_modify(|feed| feed.push(&event));
+        job::read(&self.worker, &self.tenant, &self.queued.job().scope, body).await
+    }
+
+    async fn run(self: &Arc<Self>, decoded: Option<Decoded>) -> Result<(), Failure> {
+        let counted = self.tenant.meter(self.worker.index).begin_job();
+        let (job, listener) = (self.job(decoded).await?, Listener::for_async_job(self.clone()));
+        let Success { json, writes } =
+            job::attempt(&Arc::new(job), &self.id, &Some(listener)).await?;
+        let end = || self.end(Status::Succeeded, json.clone(), json.len(), writes.clone());
+        while let Err(error) = end().await {
+            if error.code != Code::StorageFull {
+                return Err(error.into());
             }
-        };
-        let Success { json, writes } = tokio::join!(running, feeding).0?;
-        let bytes = json.len();
-        self.end(Status::Succeeded, json, bytes, writes).await?;
+            tokio::time::sleep(STORAGE_INTERVAL).await;
+        }
         counted.succeed();
         Ok(())
     }
@@ -176,7 +191,10 @@ impl Queued {
         let tenants = &self.worker.service.tenants;
         let blob = blocking::save(&tenants.store, json).await?;
         let ended = Thing::new(Content::Job(self.queued.job().ended(status), Some(blob)), bytes);
-        changes.push(replacement(&self.id, &self.queued, ended));
-        tenants.commit(&self.tenant, changes).await.map(drop)
+        let decide = |view| async move {
+            changes.extend(replacement(&view, &self.id, &self.queued, ended));
+            Ok(changes)
+        };
+        tenants.commit_with(&self.tenant, decide).await.map(drop)
     }
 }

@@ -165,6 +165,13 @@ impl View {
             .filter(move |(name, thing)| self.shows(kind, name, thing))
     }
 
+    /// Whether both have the very same tensors, waves and modules.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        [Kind::Tensor, Kind::Wave, Kind::Module].into_iter().all(|kind| {
+            ["", SHARED].iter().all(|name| self.things(kind, name).ptr_eq(other.things(kind, name)))
+        })
+    }
+
     pub fn job_with_key(&self, key: &str) -> Option<&String> {
         self.own.job_keys.get(key)
     }

@@ -12,6 +12,7 @@ use super::thing::{self, Content, Kind, Thing};
 use super::{Action, SHARED, Scope, Tenant, Tenants, View, check_name};
 use crate::blocking;
 
+#[derive(Clone)]
 pub struct Change {
     pub kind: Kind,
     pub name: String,

@@ -21,6 +21,7 @@ pub fn events(reply: Reply) -> Vec<(String, Value)> {
     assert_eq!(reply.header("content-type"), "text/event-stream");
     let event = |text: &str| {
         let (name, data) = text.strip_prefix("event: ").unwrap().split_once("\ndata: ").unwrap();
+        let data = data.split_once("\nid: ").map_or(data, |(data, _)| data);
         assert!(!data.contains(['\r', '\n']), "{data:?}");
         (name.to_owned(), serde_json::from_str(data).unwrap())
     };
