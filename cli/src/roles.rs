@@ -1,15 +1,12 @@
 //! The children of the gateway and its sidecars. Each has a socket to its parent for standard input.
 
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
-
-use wavegate_protocol::{DeviceId, DeviceKind, socket};
+use wavegate_protocol::{DeviceId, DeviceKind, child, socket};
 
 #[derive(clap::Subcommand)]
 pub enum Role {
-    /// The device is named for the sake of `ps`; the socket says it again.
+    /// The device and duty are named for the sake of `ps`; the socket says them again.
     #[command(hide = true)]
-    Sidecar { device: DeviceId },
+    Sidecar { device: DeviceId, duty: String },
     #[command(hide = true)]
     Describe { kind: DeviceKind },
     #[command(hide = true)]
@@ -28,7 +25,7 @@ impl Role {
     pub fn play(self) -> anyhow::Result<()> {
         // Started through /proc, the process would be called `exe`.
         rustix::thread::set_name(c"wavegate")?;
-        let parent = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+        let parent = child::enter()?;
         match self {
             Self::Sidecar { .. } => wavegate_sidecar::serve(parent),
             Self::Describe { kind } => {

@@ -10,7 +10,7 @@ use anyhow::Context;
 use tokio::sync::Semaphore;
 use wavegate_cache::DiskCache;
 use wavegate_protocol::child::{Caps, Child};
-use wavegate_protocol::socket;
+use wavegate_protocol::{Jail, socket};
 use wavegate_store::{Blob, Store};
 use wavegate_wave::{Code, Error, Result, limits};
 
@@ -62,7 +62,7 @@ impl Compiler {
 
 fn compile_in_child(component: &Blob) -> Result<Vec<u8>> {
     let source = component.open().map_err(blocking::failed)?;
-    let mut child = Child::spawn(&["compile"]).map_err(blocking::failed)?;
+    let mut child = Child::spawn(&["compile"], Some(&Jail::bare())).map_err(blocking::failed)?;
     let bytes = ask(&child.socket, source).map_err(|_| {
         let detail = format!("it did not compile {}", CAPS.exceeded(&mut child));
         Error::new(Code::InvalidModule, detail)

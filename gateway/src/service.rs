@@ -46,7 +46,7 @@ impl Service {
         let compiler = Compiler::new(store.clone(), cache, config.limits.concurrent_compiles);
         let tenants = Tenants::load(store, compiler, config, &token()?)?;
         Ok(Self {
-            broker: Arc::new(Broker::new(config, cache)?),
+            broker: Arc::new(Broker::new(config, data, cache)?),
             tenants,
             workers: config.workers(),
             limits: config.limits,

@@ -3,6 +3,7 @@
 use std::os::unix::net::UnixStream;
 
 use tokio::sync::Semaphore;
+use wavegate_protocol::Jail;
 use wavegate_protocol::child::Caps;
 use wavegate_wave::kernel::{Source, Translation};
 use wavegate_wave::{Code, Error, Result, limits};
@@ -18,10 +19,12 @@ static TURNS: Semaphore = Semaphore::const_new(limits::CONCURRENT_TRANSLATIONS);
 /// This blocks. Pointers in errors are relative to the node's attributes.
 pub fn translate(source: &Source) -> Result<Translation> {
     let _turn = blocking::wait(TURNS.acquire());
-    CAPS.ask("translate", source).map_err(blocking::failed)?.unwrap_or_else(|caps| {
-        let detail = format!("it is too complex to translate {caps}");
-        Err(Error::new(Code::InvalidKernel, detail).within("source"))
-    })
+    CAPS.ask("translate", Some(&Jail::bare()), source).map_err(blocking::failed)?.unwrap_or_else(
+        |caps| {
+            let detail = format!("it is too complex to translate {caps}");
+            Err(Error::new(Code::InvalidKernel, detail).within("source"))
+        },
+    )
 }
 
 /// The child's side of one translation.

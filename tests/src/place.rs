@@ -28,7 +28,9 @@ pub fn wavegate() -> Command {
     let mut command = Command::new(&binary);
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy().to_uppercase();
-        if text.starts_with("WAVEGATE_") || text.ends_with("_PROXY") {
+        if text.starts_with("WAVEGATE_") && !text.starts_with("WAVEGATE_JAIL")
+            || text.ends_with("_PROXY")
+        {
             command.env_remove(name);
         }
     }

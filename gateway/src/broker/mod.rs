@@ -24,7 +24,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use wavegate_protocol::{Duty, Setup};
+use wavegate_protocol::{Duty, Jail, Setup};
 
 pub use self::allowance::PlanAllowance;
 pub use self::device::Device;
@@ -45,10 +45,16 @@ pub struct Broker {
 
 impl Broker {
     /// Finds the devices. Each one's sidecar starts when it is first wanted.
-    pub fn new(config: &Config, cache: &Path) -> io::Result<Self> {
+    pub fn new(config: &Config, data: &Path, cache: &Path) -> io::Result<Self> {
         let ports: Arc<[Port]> =
             (0..config.workers()).map(|_| Port::new()).collect::<io::Result<_>>()?;
         let inventory = Inventory::probe(config);
+        // The rest of the cache is code that the gateway loads, which no sidecar may write.
+        let home = std::path::absolute(cache.join("devices"))?;
+        if let Err(error) = std::fs::create_dir_all(&home) {
+            tracing::warn!(%error, folder = %home.display(), "sidecars have no folder to write in");
+        }
+        let jail = Jail::with_drivers(&[data, cache], &home);
         let devices = inventory.devices.iter().map(|info| {
             let budget_bytes = inventory.budget_bytes(info, config);
             let setup = Setup {
@@ -56,7 +62,8 @@ impl Broker {
                 budget_bytes,
                 withheld_bytes: 0,
                 duty: Duty::Main,
-                cache: cache.to_owned(),
+                cache: home.clone(),
+                jail: jail.clone(),
             };
             Arc::new(Device::new(info.clone(), setup, ports.clone()))
         });

@@ -34,7 +34,7 @@ impl Inventory {
                 config
                     .devices
                     .contains(&kind)
-                    .then(|| Child::spawn(&["describe", &kind.to_string()])),
+                    .then(|| Child::spawn(&["describe", &kind.to_string()], None)),
             )
         };
         let children: Vec<_> = DeviceKind::VARIANTS.iter().map(ask).collect();

@@ -38,7 +38,11 @@ struct Waiter {
 impl Sidecar {
     /// Blocks until the device is open and every worker is attached.
     pub fn start(setup: &Setup, ports: &[Port]) -> io::Result<(Arc<Self>, Child)> {
-        let child = Child::spawn(&["sidecar", &setup.device.to_string()])?;
+        let (device, duty) = (setup.device.to_string(), setup.duty.to_string());
+        let child = Child::spawn(&["sidecar", &device, &duty], Some(&setup.jail))?;
+        for gap in &child.gaps {
+            tracing::warn!(device, gap, "a sidecar is not fully jailed");
+        }
         let doorbell = Arc::new(Doorbell::new()?);
         child.socket.set_read_timeout(Some(limits::DEVICE_START_TIME))?;
         socket::send(&child.socket, setup, &[doorbell.as_fd().try_clone_to_owned()?])?;

@@ -14,7 +14,7 @@ const CAPS: Caps = Caps { time: limits::NVRTC_TIME, memory_bytes: limits::NVRTC_
 
 /// Has the child whose role is `compiler` [serve] a request.
 pub fn compile<A: DeserializeOwned>(compiler: &str, request: &impl Serialize) -> Result<A> {
-    match CAPS.ask::<Result<A, String>>(&compiler.to_lowercase(), request) {
+    match CAPS.ask::<Result<A, String>>(&compiler.to_lowercase(), None, request) {
         Ok(Ok(answer)) => answer.map_err(DeviceError::NotSubmitted),
         Ok(Err(caps)) => {
             Err(DeviceError::TooComplex(format!("{compiler} cannot compile a kernel {caps}")))

@@ -54,15 +54,11 @@ const OLDER: &[c_long] = &[];
 const LISTENING: &[c_long] =
     &[SYS_socket, SYS_socketpair, SYS_bind, SYS_listen, SYS_getsockopt, SYS_setsockopt];
 
-/// Starting a program, which may then jail itself further.
-#[rustfmt::skip]
-const SPAWNING: &[c_long] = &[
-    SYS_execve, SYS_wait4, SYS_waitid, SYS_capget, SYS_capset, SYS_seccomp,
-    SYS_landlock_create_ruleset, SYS_landlock_add_rule, SYS_landlock_restrict_self,
-];
+/// Compilers are programs of their own. They cannot leave the process group, and so end with it.
+const SPAWNING: &[c_long] = &[SYS_execve, SYS_wait4, SYS_waitid];
 
-/// With these a tenant's code could leave its process group, or change a library's dates or locks.
-const TRUSTING: &[c_long] = &[SYS_setpgid, SYS_utimensat, SYS_flock];
+/// With these a tenant's code could change a library's dates, or hold a lock on it.
+const TRUSTING: &[c_long] = &[SYS_utimensat, SYS_flock];
 
 pub fn filter(jail: &Jail) -> seccompiler::Result<()> {
     let mut refused = BTreeMap::<_, Vec<_>>::new();
@@ -77,8 +73,11 @@ pub fn filter(jail: &Jail) -> seccompiler::Result<()> {
     }
     apply(refused, SeccompAction::Allow, SeccompAction::Errno(EPERM as u32))?;
 
-    let optional =
-        [(LISTENING, jail.home.is_some()), (SPAWNING, jail.spawns), (TRUSTING, !jail.is_strict())];
+    let optional = [
+        (LISTENING, jail.has_drivers()),
+        (SPAWNING, jail.has_drivers()),
+        (TRUSTING, !jail.is_strict()),
+    ];
     let optional = optional.into_iter().filter_map(|(calls, is_given)| is_given.then_some(calls));
     let known = [ALWAYS, OLDER].into_iter().chain(optional).flatten();
     apply(
@@ -126,7 +125,7 @@ fn refusals(jail: &Jail) -> Vec<Refusal> {
             [is_not(0, AF_UNIX), kind(SOCK_DGRAM), kind(SOCK_RAW)].map(|test| (call, vec![test])),
         );
     }
-    if !jail.spawns {
+    if !jail.has_drivers() {
         all.push((SYS_clone, vec![lacks(0, CLONE_THREAD)]));
         #[cfg(target_arch = "x86_64")]
         all.push((SYS_vfork, Vec::new()));

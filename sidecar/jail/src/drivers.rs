@@ -17,7 +17,7 @@ const DEVICES: &str = "/dev/null /dev/zero /dev/random /dev/urandom /dev/kfd /de
 
 /// The beginnings of the names that loaders, drivers and the Rust runtime read.
 const VARIABLES: &str = "LD_ MALLOC_ GLIBC_ RUST_ RAYON_ CUDA_ CUBLAS CUDNN_ NVIDIA_VISIBLE_ \
-    NVIDIA_TF32_ OCL_ OPENCL_ CL_CONFIG_ CLBLAST_ POCL_ OCLGRIND_ RUSTICL_ ROCR_ HSA_ WAVEGATE_JAIL";
+    NVIDIA_TF32_ OCL_ OPENCL_ CL_CONFIG_ CLBLAST_ POCL_ OCLGRIND_ RUSTICL_ ROCR_ HSA_";
 
 pub fn read_variable(name: &OsStr) -> bool {
     let name = name.to_string_lossy();
@@ -39,11 +39,20 @@ pub fn devices() -> Vec<PathBuf> {
 }
 
 /// Where libraries and drivers are, with nothing of the `hidden` folders.
-pub fn folders(hidden: &[PathBuf]) -> Vec<PathBuf> {
+pub fn folders(hidden: &[&Path]) -> Vec<PathBuf> {
     let configured = entries("/etc/ld.so.conf.d").flat_map(|file| lines(&file));
     let named = ["LD_LIBRARY_PATH", "LD_PRELOAD", MORE_FOLDERS].into_iter().flat_map(paths_in);
-    let all =
-        SYSTEM.split_whitespace().map(PathBuf::from).chain(configured).chain(named).chain(opencl());
+    // NVRTC's headers lie beside its library.
+    let headers = paths_in("LD_LIBRARY_PATH")
+        .into_iter()
+        .filter_map(|lib| lib.join("../include").canonicalize().ok());
+    let all = SYSTEM
+        .split_whitespace()
+        .map(PathBuf::from)
+        .chain(configured)
+        .chain(named)
+        .chain(headers)
+        .chain(opencl());
     let hidden: Vec<_> = hidden.iter().filter_map(|folder| folder.canonicalize().ok()).collect();
     let mut folders = Vec::new();
     all.filter(|path| path.is_absolute()).for_each(|path| add(path, &hidden, &mut folders));

@@ -29,7 +29,7 @@ pub fn restrict(jail: &Jail) -> Result<(), String> {
     // /proc makes its folders anew once they have left its cache, and a rule is for just one.
     std::mem::forget(PathFd::new("/proc/self"));
     let (read, change) = (AccessFs::from_read(KNOWN), AccessFs::WriteFile | AccessFs::Truncate);
-    let binary = (jail.spawns && !jail.is_strict()).then_some("/proc/self/exe");
+    let binary = jail.has_drivers().then_some("/proc/self/exe");
     let restrict = || {
         ruleset
             .create()?

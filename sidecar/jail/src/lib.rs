@@ -26,10 +26,8 @@ pub struct Jail {
     /// Files and folders to read and execute, and device files to use.
     readable: Vec<PathBuf>,
     devices: Vec<PathBuf>,
-    /// The one folder to write in, which is also `HOME` and `TMPDIR`.
+    /// A sidecar's one folder to write in, which is also `HOME` and `TMPDIR`.
     home: Option<PathBuf>,
-    /// Whether it may start programs, which share its jail.
-    spawns: bool,
     /// Set if the process will run a tenant's native code.
     strict: Option<Strict>,
 }
@@ -47,28 +45,24 @@ impl Jail {
     pub fn bare() -> Self {
         // The count of cores is read from here.
         let readable = vec!["/sys/fs/cgroup".into()];
-        Self { readable, devices: Vec::new(), home: None, spawns: false, strict: None }
+        Self { readable, devices: Vec::new(), home: None, strict: None }
     }
 
-    /// For a compiler that is a library of the system's.
-    pub fn with_libraries(hidden: &[PathBuf]) -> Self {
-        Self { readable: drivers::folders(hidden), ..Self::bare() }
+    /// For a sidecar, and the compilers that it starts. Nothing in the `hidden` folders can be
+    /// reached, except for its `home`.
+    pub fn with_drivers(hidden: &[&Path], home: &Path) -> Self {
+        let (readable, devices) = (drivers::folders(hidden), drivers::devices());
+        Self { readable, devices, home: Some(home.to_owned()), strict: None }
     }
 
-    /// For a sidecar. Nothing in the `hidden` folders can be reached, except for its `home`.
-    pub fn with_drivers(hidden: &[PathBuf], home: &Path) -> Self {
-        let (devices, home) = (drivers::devices(), Some(home.to_owned()));
-        Self { devices, home, ..Self::with_libraries(hidden) }
-    }
-
+    /// The same for a tenant's own sidecar, which has another home.
     #[must_use]
-    pub fn spawning(self, spawns: bool) -> Self {
-        Self { spawns, ..self }
+    pub fn strict(&self, home: &Path, strict: Strict) -> Self {
+        Self { home: Some(home.to_owned()), strict: Some(strict), ..self.clone() }
     }
 
-    #[must_use]
-    pub fn strict(self, strict: Strict) -> Self {
-        Self { strict: Some(strict), ..self }
+    fn has_drivers(&self) -> bool {
+        self.home.is_some()
     }
 
     pub fn is_strict(&self) -> bool {
@@ -146,7 +140,6 @@ pub fn expire_after(time: Duration) {
     unsafe { libc::alarm(time.as_secs() as u32 + 1) };
 }
 
-/// A compiler that a jailed sidecar starts cannot list them, and has inherited none.
 fn close_inherited() {
     let names = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let open: Vec<i32> =

@@ -1,46 +1,101 @@
 //! Child processes, and the caps on those that read a tenant's code.
 
-use std::io;
-use std::os::fd::OwnedFd;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{self, Command, Stdio};
+use std::process::{self, Command};
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process_group, setrlimit};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use wavegate_wave::limits;
 
-use crate::socket;
+use crate::{Jail, socket};
 
 /// This binary in another role, with a socket for its standard input. Dropping it ends it.
 pub struct Child {
     process: process::Child,
     pub socket: UnixStream,
+    /// What its jail lacks, since the kernel cannot give it.
+    pub gaps: Vec<String>,
+    /// The process group that it leads, until that has been killed.
+    group: Option<Pid>,
+    /// Gives the end of what it has printed, if it may not write to the log.
+    last_words: Option<JoinHandle<String>>,
 }
 
 impl Child {
-    pub fn spawn(arguments: &[&str]) -> io::Result<Self> {
-        let (socket, theirs) = UnixStream::pair()?;
-        // Through /proc it is the same build even after an upgrade has replaced the file.
-        let process = Command::new("/proc/self/exe")
-            .arg0("wavegate")
-            .args(arguments)
-            .env_remove("WAVEGATE_ADMIN_TOKEN")
-            .env_remove("WAVEGATE_TOKEN")
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::from(io::stderr()))
-            // A terminal's Ctrl-C reaches only the gateway, which still needs its sidecars to drain.
-            .process_group(0)
-            .spawn()?;
-        Ok(Self { process, socket })
+    /// With no jail of its own it shares this process's, if any.
+    pub fn spawn(arguments: &[&str], jail: Option<&Jail>) -> io::Result<Self> {
+        let mut child = Self::start(arguments, jail)?;
+        child.socket.set_read_timeout(Some(limits::DEVICE_START_TIME))?;
+        socket::send(&child.socket, &jail, &[])?;
+        let entered: Result<_, String> = socket::receive(&child.socket)?.0;
+        child.gaps = entered.map_err(|cause| io::Error::new(io::ErrorKind::Unsupported, cause))?;
+        Ok(child)
     }
 
-    /// Kills it if it is still running, and says how it ended.
-    pub fn end(&mut self) -> String {
-        _ = self.process.kill();
-        self.process.wait().map_or_else(|error| error.to_string(), |status| status.to_string())
+    fn start(arguments: &[&str], jail: Option<&Jail>) -> io::Result<Self> {
+        let (socket, theirs) = UnixStream::pair()?;
+        // Through /proc it is the same build even after an upgrade has replaced the file.
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("wavegate").args(arguments).stdin(OwnedFd::from(theirs)).stdout(io::stderr());
+        command.env_remove("WAVEGATE_ADMIN_TOKEN").env_remove("WAVEGATE_TOKEN");
+        let mut last_words = None;
+        if let Some(jail) = jail {
+            // A terminal's Ctrl-C reaches only the gateway, which still needs its sidecars to drain.
+            command.process_group(0);
+            if !jail.is_off() {
+                command.env_clear().envs(jail.environment());
+            }
+            if jail.is_strict() {
+                let (reader, writer) = io::pipe()?;
+                command.stdout(writer.try_clone()?).stderr(writer);
+                last_words =
+                    Some(thread::Builder::new().name("last-words".into()).spawn(|| tail(reader))?);
+            }
+        }
+        let process = command.spawn()?;
+        let group = jail.map(|_| Pid::from_child(&process));
+        Ok(Self { process, socket, gaps: Vec::new(), group, last_words })
     }
+
+    /// Kills it and all that it has started, and says how it ended.
+    pub fn end(&mut self) -> String {
+        if let Some(group) = self.group.take() {
+            _ = kill_process_group(group, Signal::KILL);
+        }
+        _ = self.process.kill();
+        let status =
+            self.process.wait().map_or_else(|error| error.to_string(), |status| status.to_string());
+        match self.last_words.take().and_then(|words| words.join().ok()) {
+            Some(words) if !words.is_empty() => format!("{status}\n{words}"),
+            _ => status,
+        }
+    }
+}
+
+/// The child's side of [`Child::spawn`], and the first thing that it does. Gives its parent's socket.
+pub fn enter() -> io::Result<UnixStream> {
+    let parent = || io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from);
+    let jail: Option<Jail> = socket::receive(&parent()?)?.0;
+    let entered = jail.map_or(Ok(Vec::new()), |jail| jail.enter());
+    let parent = parent()?;
+    socket::send(&parent, &entered, &[])?;
+    entered.map(|_| parent).map_err(io::Error::other)
+}
+
+/// Reads to the end, and keeps the last of it.
+fn tail(mut output: impl Read) -> String {
+    let (mut kept, mut piece) = (Vec::new(), [0; 4096]);
+    while let Ok(bytes @ 1..) = output.read(&mut piece) {
+        kept.extend(&piece[..bytes]);
+        kept.drain(..kept.len().saturating_sub(limits::NATIVE_DETAIL_BYTES / 4));
+    }
+    String::from_utf8_lossy(&kept).trim().to_owned()
 }
 
 impl Drop for Child {
@@ -61,9 +116,10 @@ impl Caps {
     pub fn ask<A: DeserializeOwned>(
         self,
         role: &str,
+        jail: Option<&Jail>,
         question: &impl Serialize,
     ) -> io::Result<Result<A, String>> {
-        let mut child = Child::spawn(&[role])?;
+        let mut child = Child::spawn(&[role], jail)?;
         child.socket.set_read_timeout(Some(self.time))?;
         let answer = socket::send(&child.socket, question, &[])
             .and_then(|()| socket::receive(&child.socket));
@@ -87,14 +143,11 @@ impl Caps {
 
     /// Caps this process.
     pub fn impose(self) -> io::Result<()> {
-        let cores = std::thread::available_parallelism()?.get() as u64;
-        // The parent kills this process at the time limit. The cap on CPU time is for an orphan.
-        let caps = [
-            (Resource::Data, self.memory_bytes as u64),
-            (Resource::Cpu, self.time.as_secs() * cores),
-            (Resource::Core, 0),
-        ];
+        // A jailed parent cannot kill this process at the time limit.
+        wavegate_jail::expire_after(self.time);
+        let caps = [(Resource::Data, self.memory_bytes as u64), (Resource::Core, 0)];
         for (resource, cap) in caps {
+            let cap = getrlimit(resource).maximum.map_or(cap, |most| most.min(cap));
             setrlimit(resource, Rlimit { current: Some(cap), maximum: Some(cap) })?;
         }
         rustix::process::nice(10)?;

@@ -27,3 +27,4 @@ pub use message::{
 };
 pub use region::{Frozen, Region};
 pub use trace::{Considered, DeviceTime, Dispatch, GraphUpdate, HostStages, KernelTime, Trace};
+pub use wavegate_jail::{Jail, Strict};

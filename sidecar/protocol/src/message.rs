@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use wavegate_wave::program::InPlace;
 use wavegate_wave::{Input, LinkedWave, Result};
 
-use crate::{Candidate, DeviceId, DeviceTime, Dispatch, Trace};
+use crate::{Candidate, DeviceId, DeviceTime, Dispatch, Jail, Trace};
 
 /// A resident tensor. The gateway numbers these and plans, and never reuses a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -27,6 +27,8 @@ pub struct Setup {
     pub withheld_bytes: u64,
     pub duty: Duty,
     pub cache: PathBuf,
+    /// It is in this by the time that it reads its set-up.
+    pub jail: Jail,
 }
 
 /// Which of a device's sidecars one is. All but the main one borrow their memory from it.
