@@ -29,7 +29,7 @@ pub use wavegate_cpu::serve_compiler as serve_cranelift;
 pub use wavegate_cuda::serve_nvrtc;
 use wavegate_device::{Device, DeviceError};
 pub use wavegate_opencl::serve_compiler as serve_opencl;
-use wavegate_protocol::{DeviceInfo, DeviceKind, Doorbell, Setup, socket};
+use wavegate_protocol::{DeviceInfo, DeviceKind, Doorbell, Duty, Setup, socket};
 use wavegate_wave::{Code, Error};
 
 use crate::state::State;
@@ -44,8 +44,13 @@ pub fn describe(kind: DeviceKind) -> Result<Vec<DeviceInfo>, String> {
 }
 
 fn open(setup: &Setup) -> Result<Arc<dyn Device>, String> {
+    let is_lean = setup.duty == Duty::Native;
     match setup.device.kind {
         DeviceKind::Cpu => Ok(wavegate_cpu::open()),
+        DeviceKind::Cuda if is_lean => wavegate_cuda::open_lean(setup.device.ordinal, &setup.cache),
+        DeviceKind::Opencl if is_lean => {
+            wavegate_opencl::open_lean(setup.device.ordinal, &setup.cache)
+        }
         DeviceKind::Cuda => wavegate_cuda::open(setup.device.ordinal, &setup.cache),
         DeviceKind::Opencl => wavegate_opencl::open(setup.device.ordinal, &setup.cache),
     }
@@ -83,6 +88,7 @@ fn survive(error: DeviceError) -> Error {
     match error {
         DeviceError::NotSubmitted(cause) => Error::new(Code::DeviceFailed, cause),
         DeviceError::TooComplex(cause) => Error::new(Code::InvalidKernel, cause).within("wave"),
+        DeviceError::Refused(error) => error,
         DeviceError::Indeterminate(cause) => exit(&cause),
     }
 }

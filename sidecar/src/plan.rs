@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use wavegate_device::Staging;
-use wavegate_protocol::{PlanSpec, Quote};
+use wavegate_protocol::{Duty, PlanSpec, Quote};
 use wavegate_wave::program::{InPlace, Prim};
 use wavegate_wave::{Code, Contract, Error, Refusal, Result, TensorType};
 
@@ -20,6 +20,9 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(state: &State, spec: PlanSpec, constants: Vec<Arc<Resident>>) -> Result<Self> {
+        if spec.wave.native_kernels().next().is_some() && state.duty != Duty::Native {
+            return Err(mismatch("a native kernel cannot run beside other tenants"));
+        }
         let contract =
             Contract::validate(&spec.wave, &spec.inputs).map_err(|refusal| match refusal {
                 Refusal::Invalid(error) => error,

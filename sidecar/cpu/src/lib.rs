@@ -49,6 +49,7 @@ pub fn describe() -> DeviceInfo {
         memory: "host".into(),
         memory_bytes: host::memory_bytes(),
         candidates: CANDIDATES.into_iter().collect(),
+        native_languages: Vec::new(),
         enqueue: Enqueue { native: Vec::new(), emulated: true },
     }
 }

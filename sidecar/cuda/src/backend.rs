@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use wavegate_compiler::ir::Kernel;
-use wavegate_compiler::schedule::Command;
+use wavegate_compiler::schedule::{Command, NativeLaunch};
 use wavegate_compiler::target::Target;
 use wavegate_compiler::write;
 use wavegate_device::{DeviceError, Result};
@@ -21,6 +21,7 @@ use crate::driver::{Card, Context, Stream, call};
 use crate::kernel::{Function, Module};
 use crate::library::{self, Call, Libraries};
 use crate::memory::{Allocation, Heap};
+use crate::native::{self, Natives};
 use crate::nvrtc::Nvrtc;
 use crate::runner::CudaRunner;
 
@@ -33,6 +34,7 @@ pub struct Cuda {
     info: DeviceInfo,
     features: Features,
     loader: Loader,
+    natives: Natives,
     gpu: &'static Gpu,
 }
 
@@ -89,7 +91,8 @@ pub fn describe(ordinal: usize, card: Card) -> Result<(DeviceInfo, Features)> {
         memory: card.pci_address()?,
         memory_bytes: card.memory_bytes()? as u64,
         candidates: features.candidates(),
-        enqueue: Enqueue { native: Vec::new(), emulated: true },
+        enqueue: Enqueue { native: native::enqueue(), emulated: true },
+        native_languages: vec!["cuda".into(), "ptx".into()],
     };
     Ok((info, features))
 }
@@ -111,7 +114,13 @@ impl Cuda {
             libraries: Libraries::open(context, &mut features)?,
         };
         info.candidates = features.candidates();
-        Ok(Self { info, features, loader, gpu: Box::leak(Box::new(gpu)) })
+        Ok(Self {
+            info,
+            features,
+            loader,
+            natives: Natives::new(context, card)?,
+            gpu: Box::leak(Box::new(gpu)),
+        })
     }
 }
 
@@ -176,8 +185,15 @@ impl Backend for Cuda {
         Ok(library::workspace_bytes(call))
     }
 
+    fn driver_bytes(&self, launch: &NativeLaunch) -> usize {
+        self.natives.driver_bytes(launch)
+    }
+
     fn prepare(&self, call: &Command) -> Result<Call> {
         self.gpu.context.enter()?;
+        if let Command::Native(launch) = call {
+            return self.natives.prepare(launch).map(Call::Native);
+        }
         self.gpu.libraries.prepare(call)
     }
 

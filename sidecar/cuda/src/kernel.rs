@@ -34,9 +34,13 @@ unsafe impl Sync for Function {}
 impl Module {
     pub fn load(context: Context, cubin: &[u8]) -> Result<Arc<Self>> {
         context.enter()?;
-        // SAFETY: the bytes are NVRTC's own, or a copy whose checksum matched.
+        // SAFETY: the bytes are NVRTC's or the linker's own, or a copy whose checksum matched.
         let handle = unsafe { written(|at| call!(cuModuleLoadData(at, cubin.as_ptr().cast())))? };
         Ok(Arc::new(Self { context, handle }))
+    }
+
+    pub fn raw(&self) -> sys::CUmodule {
+        self.handle
     }
 
     pub fn function(self: &Arc<Self>, name: &str, workgroup: u32) -> Result<Function> {

@@ -9,6 +9,7 @@ mod kernel;
 mod library;
 mod mapped;
 mod memory;
+mod native;
 mod nvrtc;
 mod recording;
 mod runner;
@@ -39,6 +40,13 @@ pub fn open(ordinal: usize, cache: &Path) -> Result<Arc<dyn Device>, String> {
     let provider = Provider::new(cuda.map_err(|error| error.to_string())?);
     provider.load_ready_built().map_err(|error| error.to_string())?;
     Ok(provider)
+}
+
+/// The same for a tenant's own sidecar, which starts with no libraries or ready-built kernels.
+pub fn open_lean(ordinal: usize, cache: &Path) -> Result<Arc<dyn Device>, String> {
+    library::leave_out();
+    let cuda = backend::Cuda::open(ordinal, card(ordinal)?, &cache.join("cuda"));
+    Ok(Provider::new(cuda.map_err(|error| error.to_string())?))
 }
 
 /// The memory that an open device's tensors and frames hold now, by the driver's count.

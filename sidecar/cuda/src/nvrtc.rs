@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use cudarc::nvrtc::result::{self as nvrtc, NvrtcError};
 use cudarc::nvrtc::sys;
 use wavegate_device::{DeviceError, apart};
+use wavegate_provider::native::FILE;
 
 #[derive(Clone, Debug)]
 pub struct Nvrtc {
@@ -37,6 +38,11 @@ impl Nvrtc {
         Ok(Self { options: vec![format!("--gpu-architecture=sm_{architecture}")] })
     }
 
+    /// For a tenant's CUDA C++, which names its own target.
+    pub(crate) fn with_options(options: Vec<String>) -> Self {
+        Self { options }
+    }
+
     /// Everything besides the source that decides a binary.
     pub fn identity(&self) -> String {
         let (mut major, mut minor) = (0, 0);
@@ -54,7 +60,9 @@ impl Nvrtc {
     pub fn compile(&self, source: &str) -> Result<Vec<u8>, String> {
         let failed = |error: NvrtcError| format!("NVRTC failed with {:?}", error.0);
         let source = CString::new(source).map_err(|error| error.to_string())?;
-        let handle = nvrtc::create_program(&source, None).map_err(failed)?;
+        let handle =
+            nvrtc::create_program(&source, Some(&CString::new(FILE).expect("it has no NUL")))
+                .map_err(failed)?;
         let program = Program { handle, _source: source };
         // SAFETY: the program lives to the end of the block, and the buffer has the size asked for.
         unsafe {

@@ -26,6 +26,9 @@ pub enum DeviceError {
     /// A tenant's kernel is more than the device's compiler takes.
     #[error("{0}")]
     TooComplex(String),
+    /// A native kernel is wrong, in a way that its tenant is told as it stands.
+    #[error("{0}")]
+    Refused(wavegate_wave::Error),
     /// The device may still be using what it was given, or its context is lost. The sidecar
     /// exits, since only that proves that the device has stopped.
     #[error("{0}")]

@@ -17,7 +17,7 @@ const DEVICES: &str = "/dev/null /dev/zero /dev/random /dev/urandom /dev/kfd /de
 
 /// The beginnings of the names that loaders, drivers and the Rust runtime read.
 const VARIABLES: &str = "LD_ MALLOC_ GLIBC_ RUST_ RAYON_ CUDA_ CUBLAS CUDNN_ NVIDIA_VISIBLE_ \
-    NVIDIA_TF32_ OCL_ OPENCL_ CL_CONFIG_ CLBLAST_ POCL_ OCLGRIND_ RUSTICL_ ROCR_ HSA_";
+    NVIDIA_TF32_ OCL_ OPENCL_ CL_CONFIG_ CLBLAST_ POCL_ OCLGRIND_ RUSTICL_ ROCR_ HSA_ WAVEGATE_JAIL";
 
 pub fn read_variable(name: &OsStr) -> bool {
     let name = name.to_string_lossy();

@@ -85,7 +85,7 @@ impl Jail {
     /// descriptors. Gives what the kernel could not provide; for a strict jail that is an error.
     pub fn enter(&self) -> Result<Vec<String>, String> {
         if self.is_off() {
-            return Ok(vec![format!("{SWITCH} is off")]);
+            return Ok(Vec::new());
         }
         close_inherited();
         let files = self.confine_files();

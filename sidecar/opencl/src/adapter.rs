@@ -102,12 +102,33 @@ impl Adapter {
         }
     }
 
-    pub fn info(self, ordinal: usize, features: &Features) -> DeviceInfo {
-        let native = match self.number(ENQUEUE_CAPABILITIES) & 0b11 {
+    pub fn native_enqueue(self) -> Vec<NativeEnqueue> {
+        // OpenCL 2 has no such query: there, a device enqueues if it has room for a queue.
+        let is_older = self.text(CL_DEVICE_VERSION).starts_with("OpenCL 2");
+        match self.number(ENQUEUE_CAPABILITIES) & 0b11 {
             0b01 => vec![NativeEnqueue::Supported],
             0b11 => vec![NativeEnqueue::Supported, NativeEnqueue::ReplaceableDefault],
+            _ if is_older && self.number(CL_DEVICE_MAX_ON_DEVICE_QUEUES) > 0 => {
+                vec![NativeEnqueue::Supported]
+            }
             _ => Vec::new(),
-        };
+        }
+    }
+
+    /// For a tenant's own code, which gets the newest OpenCL C that the device has.
+    pub fn native_options(self) -> &'static str {
+        if self.text(CL_DEVICE_VERSION).starts_with("OpenCL 3") {
+            return "-w -cl-std=CL3.0";
+        }
+        if self.text(CL_DEVICE_OPENCL_C_VERSION).starts_with("OpenCL C 2") {
+            "-w -cl-std=CL2.0"
+        } else {
+            "-w"
+        }
+    }
+
+    pub fn info(self, ordinal: usize, features: &Features) -> DeviceInfo {
+        let spirv = self.text(CL_DEVICE_IL_VERSION).contains("SPIR-V").then_some("spirv");
         let id = DeviceId { kind: DeviceKind::Opencl, ordinal };
         DeviceInfo {
             id,
@@ -115,7 +136,8 @@ impl Adapter {
             memory: self.shared_memory().unwrap_or_else(|| id.to_string()),
             memory_bytes: self.number(CL_DEVICE_GLOBAL_MEM_SIZE),
             candidates: features.candidates(),
-            enqueue: Enqueue { native, emulated: features.target.stops },
+            enqueue: Enqueue { native: self.native_enqueue(), emulated: features.target.stops },
+            native_languages: ["opencl"].into_iter().chain(spirv).map(Into::into).collect(),
         }
     }
 
@@ -140,7 +162,7 @@ impl Adapter {
     }
 
     /// Drivers disagree on the width of some answers.
-    fn number(self, query: u32) -> u64 {
+    pub fn number(self, query: u32) -> u64 {
         self.bytes(query).iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
     }
 

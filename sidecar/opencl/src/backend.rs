@@ -13,8 +13,10 @@ use wavegate_wave::limits::LANES;
 
 use crate::adapter::Adapter;
 use crate::command_buffer::Extension;
+use crate::device_queue::DefaultQueue;
 use crate::kernel::{Compiler, Function};
 use crate::memory::{Allocation, Heap};
+use crate::native::{self, Natives};
 use crate::runner::OpenClRunner;
 use crate::stop::StopFlags;
 use crate::{clblast, failed};
@@ -23,6 +25,7 @@ pub struct OpenCl {
     info: DeviceInfo,
     features: Features,
     compiler: Compiler,
+    natives: Natives,
     rehearsals: CommandQueue,
     shared: &'static Shared,
 }
@@ -33,8 +36,14 @@ pub struct Shared {
     pub lanes: Vec<CommandQueue>,
     pub command_buffers: Option<Extension>,
     pub stop_flags: Option<StopFlags>,
+    pub default_queue: DefaultQueue,
     /// Polling would take a core from a CPU device, while a GPU's driver calls back late.
     pub calls_back: bool,
+}
+
+pub enum Call {
+    MatMul(LibraryMatMul),
+    Native(native::Launch),
 }
 
 impl OpenCl {
@@ -54,6 +63,7 @@ impl OpenCl {
                 tracing::warn!(%error, "tenants' kernels cannot run on this device");
                 None
             }),
+            default_queue: DefaultQueue::new(context, adapter),
             calls_back: adapter.is_cpu(),
         };
         let mut features = adapter.features();
@@ -65,6 +75,7 @@ impl OpenCl {
             info: adapter.info(ordinal, &features),
             features,
             compiler: Compiler::new(context, ordinal, adapter, cache),
+            natives: Natives::new(context, adapter),
             rehearsals: kernel_queue()?,
             shared: Box::leak(Box::new(shared)),
         })
@@ -74,7 +85,7 @@ impl OpenCl {
 impl Backend for OpenCl {
     type Block = Allocation;
     type Kernel = Function;
-    type Call = LibraryMatMul;
+    type Call = Call;
     type Runner = OpenClRunner;
 
     fn info(&self) -> &DeviceInfo {
@@ -99,13 +110,19 @@ impl Backend for OpenCl {
     }
 
     fn workspace_bytes(&self, call: &Command, layout: &Layout) -> Result<usize, String> {
+        if let Command::Native(launch) = call {
+            return Ok(self.natives.workspace_bytes(launch, layout));
+        }
         clblast::workspace_bytes(product(call)?, layout, &self.rehearsals)
     }
 
-    fn prepare(&self, call: &Command) -> Result<LibraryMatMul> {
+    fn prepare(&self, call: &Command) -> Result<Call> {
+        if let Command::Native(launch) = call {
+            return self.natives.prepare(launch).map(Call::Native);
+        }
         let product = product(call).map_err(DeviceError::NotSubmitted)?;
         clblast::rehearse(product, &self.shared.heap, &self.rehearsals)?;
-        Ok(product.clone())
+        Ok(Call::MatMul(product.clone()))
     }
 
     fn runner(

@@ -11,7 +11,7 @@ use wavegate_compiler::schedule::Place;
 use wavegate_device::Result;
 use wavegate_provider::{Executable, FrameMemory, Location, Step};
 
-use crate::backend::{OpenCl, Shared};
+use crate::backend::{Call, OpenCl, Shared};
 use crate::command_buffer::CommandBuffer;
 
 use crate::clblast;
@@ -81,7 +81,12 @@ impl Bound {
                         invocation.launch(queue)
                     })
                 }
-                Step::Call { call, .. } => clblast::launch(call, queue, &at, self.workspace.raw()),
+                Step::Call { call: Call::Native(call), .. } => {
+                    call.launch(queue, &at, self.workspace.raw())
+                }
+                Step::Call { call: Call::MatMul(call), .. } => {
+                    clblast::launch(call, queue, &at, self.workspace.raw())
+                }
             }
         }
     }

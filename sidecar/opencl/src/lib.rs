@@ -4,11 +4,13 @@ mod adapter;
 mod backend;
 mod clblast;
 mod command_buffer;
+mod device_queue;
 mod encode;
 mod event;
 mod kernel;
 mod loader;
 mod memory;
+mod native;
 mod runner;
 mod stop;
 
@@ -45,6 +47,12 @@ pub fn open(ordinal: usize, cache: &Path) -> Result<Arc<dyn Device>, String> {
         });
     }
     Ok(provider)
+}
+
+/// The same for a tenant's own sidecar, which starts with no ready-built kernels.
+pub fn open_lean(ordinal: usize, cache: &Path) -> Result<Arc<dyn Device>, String> {
+    let opencl = backend::OpenCl::open(ordinal, Adapter::numbered(ordinal)?, &cache.join("opencl"));
+    Ok(Provider::new(opencl.map_err(|error| error.to_string())?))
 }
 
 fn check(call: &str, status: i32) -> Result<(), DeviceError> {

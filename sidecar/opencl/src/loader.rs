@@ -51,7 +51,7 @@ macro_rules! forward {
             let loader = LOADER.as_ref().expect("the loader has been found");
             // SAFETY: this is the function's signature, and the caller keeps to its rules.
             unsafe {
-                let find = || *loader.get(stringify!($name)).expect("OpenCL 1.2 has it");
+                let find = || *loader.get(stringify!($name)).expect("a loader has all that its drivers offer");
                 REAL.get_or_init(find)($($argument),*)
             }
         }
@@ -81,6 +81,11 @@ forward! {
         context: Ptr, count: u32, on: Ptr, sizes: Ptr, binaries: Ptr, each: Ptr, status: Ptr
     ) -> Ptr;
     clBuildProgram(program: Ptr, count: u32, on: Ptr, options: Ptr, notify: Ptr, data: Ptr) -> i32;
+    clCreateProgramWithIL(context: Ptr, code: Ptr, bytes: usize, status: Ptr) -> Ptr;
+    clCreateSubBuffer(of: Ptr, flags: u64, kind: u32, region: Ptr, status: Ptr) -> Ptr;
+    clCreateCommandQueueWithProperties(context: Ptr, on: Ptr, with: Ptr, status: Ptr) -> Ptr;
+    clSetDefaultDeviceCommandQueue(context: Ptr, on: Ptr, queue: Ptr) -> i32;
+    clGetKernelWorkGroupInfo(of: Ptr, on: Ptr, what: u32, room: usize, value: Ptr, size: Ptr) -> i32;
     clCreateKernel(program: Ptr, name: Ptr, status: Ptr) -> Ptr;
     clSetKernelArg(kernel: Ptr, position: u32, bytes: usize, value: Ptr) -> i32;
     clSetEventCallback(event: Ptr, state: i32, notify: Ptr, data: Ptr) -> i32;

@@ -156,6 +156,7 @@ impl Runner for OpenClRunner {
     /// A command buffer whose memory has moved is recorded again, so no update is tried.
     fn encode(&mut self, profile: bool) -> Result<Option<GraphUpdate>> {
         self.waker = None;
+        self.shared.default_queue.ready_for(&self.executable().steps)?;
         self.stop_flag().iter().for_each(|flag| flag.store(0, Ordering::Release));
         self.step_times = vec![0; if profile { self.executable().steps.len() } else { 0 }];
         self.stretches(0).try_for_each(|stretch| self.encoder.record(&stretch).map(drop))?;

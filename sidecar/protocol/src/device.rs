@@ -78,6 +78,8 @@ pub struct DeviceInfo {
     pub memory_bytes: u64,
     pub candidates: Candidates,
     pub enqueue: Enqueue,
+    /// Those that it runs besides WGSL, for tenants with the grant.
+    pub native_languages: Vec<String>,
 }
 
 /// How kernels on a device can launch others.

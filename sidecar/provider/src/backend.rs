@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use wavegate_compiler::ir::Kernel;
-use wavegate_compiler::schedule::{Command, Work};
+use wavegate_compiler::schedule::{Command, NativeLaunch, Work};
 use wavegate_compiler::target::Target;
 use wavegate_device::{Armed, DeviceError, Result};
 use wavegate_protocol::{Candidate, Candidates, DeviceInfo, GraphUpdate, Region};
@@ -41,6 +41,11 @@ pub trait Backend: Sized + Send + Sync + 'static {
 
     /// The workspace that a library command needs, or why the library cannot serve it.
     fn workspace_bytes(&self, call: &Command, layout: &Layout) -> Result<usize, String>;
+
+    /// What the driver will set aside for a native kernel by itself, such as its threads' stacks.
+    fn driver_bytes(&self, _launch: &NativeLaunch) -> usize {
+        0
+    }
 
     fn prepare(&self, call: &Command) -> Result<Self::Call>;
 

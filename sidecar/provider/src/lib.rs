@@ -8,6 +8,7 @@ mod executable;
 mod frame;
 mod kernels;
 mod layout;
+pub mod native;
 mod offer;
 mod resident;
 mod route;

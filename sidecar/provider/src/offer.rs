@@ -50,12 +50,16 @@ impl<B: Backend> Provider<B> {
             let kernels = schedule.kernels.len();
             return Err(format!("it needs {kernels} kernels, and the limit is {ROUTE_KERNELS}"));
         }
-        let (mut calls, mut library_bytes) = (0, 0);
+        let (mut calls, mut library_bytes, mut driver_bytes) = (0, 0, 0);
         for command in segment::leaves(&schedule.commands) {
-            if !matches!(command, Command::Launch(_)) {
-                calls += 1;
-                library_bytes = library_bytes.max(self.backend.workspace_bytes(command, &layout)?);
+            match command {
+                Command::Launch(_) => continue,
+                Command::Native(launch) => {
+                    driver_bytes = driver_bytes.max(self.backend.driver_bytes(launch));
+                }
+                _ => calls += 1,
             }
+            library_bytes = library_bytes.max(self.backend.workspace_bytes(command, &layout)?);
         }
         let workspace_bytes = (features.runner_bytes + library_bytes).max(1);
         let workspace_bytes = workspace_bytes.next_multiple_of(ALIGNMENT);
@@ -76,7 +80,27 @@ impl<B: Backend> Provider<B> {
         {
             return Err(format!("one kernel would hold it for about {step:.0?}: split the work"));
         }
-        Ok(Admitted { tier, schedule, layout, calls, workspace_bytes })
+        Ok(Admitted { tier, schedule, layout, calls, workspace_bytes, driver_bytes })
+    }
+
+    /// A wave with a native kernel waits for a compiler anyway, and a launch from the device
+    /// cannot be recorded. So it has one route: fused kernels, launched one by one.
+    fn native_route(&self, program: &Program, staging: &Staging) -> Offer {
+        let (features, tier) = (self.backend.features(), Candidate::ProviderFusion);
+        let target = Target { libraries: Libraries::default(), ..features.target.clone() };
+        let plan = fuse::plan(program, &fuse::Options { fused: true, keep_conv: false });
+        let admitted = schedule::schedule(&plan, &target, Tier::Generated).and_then(|schedule| {
+            let layout = Layout::new(program, staging, &schedule);
+            self.admit(tier, schedule, layout)
+        });
+        let mut offer = Offer::default();
+        match admitted {
+            Ok(admitted) => offer.routes.push(self.route(&Arc::new(admitted), false)),
+            Err(why) => offer.refused.push((tier, why)),
+        }
+        let others = features.candidates().iter().filter(|&candidate| candidate != tier);
+        offer.refused.extend(others.map(|other| (other, format!("native kernels run on {tier}"))));
+        offer
     }
 
     fn route(&self, admitted: &Arc<Admitted>, graph: bool) -> Arc<dyn Route> {
@@ -111,6 +135,11 @@ impl<B: Backend> Device for Provider<B> {
     /// Ready-built kernels are for a wave's first runs, so they are launched one by one. Fused
     /// kernels are for hot waves, so they are recorded; the former are only if fusion is refused.
     fn routes(&self, program: &Program, staging: &Staging) -> Offer {
+        let is_native =
+            |prim: &Prim| matches!(prim, Prim::Kernel(it) if it.translation.native.is_some());
+        if program.nodes.iter().any(|node| is_native(&node.prim)) {
+            return self.native_route(program, staging);
+        }
         let features = self.backend.features();
         let (mut admitted, mut reasons) = (Vec::new(), Vec::new());
         for Scheduled { tier, library, schedule } in schedules(program, features) {

@@ -26,6 +26,7 @@ pub struct Admitted {
     pub layout: Layout,
     pub calls: usize,
     pub workspace_bytes: usize,
+    pub driver_bytes: usize,
 }
 
 pub struct ScheduleRoute<B: Backend> {
@@ -53,6 +54,7 @@ impl<B: Backend> ScheduleRoute<B> {
                 Command::Launch(launch) => {
                     return Ok(Step::Launch(launch.clone(), kernels[launch.kernel].clone()));
                 }
+                Command::Native(_) => "native kernel",
                 Command::Conv(_) => "library convolution",
                 _ => "library matmul",
             };
@@ -101,7 +103,7 @@ impl<B: Backend> Route for ScheduleRoute<B> {
         let private = schedule.kernels.iter().map(|kernel| kernel.private.iter().sum::<usize>());
         let private = private.max().filter(|&bytes| bytes > STANDING_PRIVATE_BYTES).unwrap_or(0);
         let items = self.backend.features().target.compute_units * RESIDENT_ITEMS_PER_UNIT;
-        (layout.bytes + workspace_bytes + private * items) as u64
+        (layout.bytes + self.admitted.driver_bytes + workspace_bytes + private * items) as u64
             + recorded * GRAPH_BYTES_PER_LAUNCH
     }
 

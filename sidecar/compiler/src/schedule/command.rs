@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use wavegate_wave::kernel::{Native, Translation};
 use wavegate_wave::program::Window;
 use wavegate_wave::{Dtype, Scalar, Shape};
 
@@ -34,6 +35,7 @@ pub enum Command {
     Launch(Launch),
     MatMul(LibraryMatMul),
     Conv(LibraryConv),
+    Native(NativeLaunch),
     Repeat(Repeat),
 }
 
@@ -64,6 +66,22 @@ pub struct Launch {
     pub arguments: Vec<Scalar>,
     /// Names the launch in a profile.
     pub label: &'static str,
+}
+
+/// A tenant's native kernel, which only the device's own compiler reads.
+#[derive(Clone, Debug)]
+pub struct NativeLaunch {
+    pub kernel: Arc<Translation>,
+    pub groups: [u32; 3],
+    /// Each with its size in bytes.
+    pub buffers: Vec<(Place, usize)>,
+    pub arguments: Vec<u32>,
+}
+
+impl NativeLaunch {
+    pub fn native(&self) -> &Native {
+        self.kernel.native.as_ref().expect("WGSL is launched as generated kernels")
+    }
 }
 
 /// `output = relu(left × right + bias)` for each of a batch, summed in `f32` or `f64`. All

@@ -21,7 +21,8 @@ mod team;
 mod terms;
 
 pub use command::{
-    Base, Command, Dense, Launch, LibraryConv, LibraryMatMul, Matrix, Place, Repeat, Schedule, Work,
+    Base, Command, Dense, Launch, LibraryConv, LibraryMatMul, Matrix, NativeLaunch, Place, Repeat,
+    Schedule, Work,
 };
 pub use ready::ready_built;
 

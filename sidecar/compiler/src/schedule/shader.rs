@@ -6,6 +6,7 @@ use wavegate_wave::{Dtype, HostTensor, Scalar, Shape, TensorType};
 
 use super::place::{Draft, DraftLaunch};
 use super::scheduler::Scheduler;
+use super::{Command, NativeLaunch, Place};
 use super::{coverage, nest, ready};
 use crate::ir;
 use crate::plan::{Access, BufferId, Nest, Role, Store, TenantKernel, Term, TermId, TermKind};
@@ -21,6 +22,9 @@ const DRAINING_ITEMS: usize = 2048;
 const UNROLLED_LAUNCHES: usize = 32;
 
 pub fn schedule(scheduler: &mut Scheduler, step: &TenantKernel) {
+    if step.dispatch.translation.native.is_some() {
+        return schedule_native(scheduler, step);
+    }
     let shader = Shader::from_bytes(&step.dispatch.translation.code);
     if shader.uses_subgroups && scheduler.target.subgroup != Some(32) {
         scheduler.refuse("the kernel uses subgroups, which the device does not have".into());
@@ -67,6 +71,23 @@ fn admit<'e>(scheduler: &mut Scheduler, entry: &'e Entry) -> Admitted<'e> {
 
 fn group_cost(entry: &Entry) -> u64 {
     entry.cost.max(1) * u64::from(entry.kernel.workgroup)
+}
+
+fn schedule_native(scheduler: &mut Scheduler, step: &TenantKernel) {
+    step.blank.iter().for_each(|&binding| fill_with_zeros(scheduler, step.buffers[binding], 0));
+    let bytes =
+        |buffer: BufferId| scheduler.buffers[buffer.0].elements * scheduler.dtype(buffer).bytes();
+    let sized: Vec<_> = step.buffers.iter().map(|&buffer| (buffer, bytes(buffer))).collect();
+    let dispatch = step.dispatch.clone();
+    let call = move |places: &[Place]| {
+        Command::Native(NativeLaunch {
+            kernel: dispatch.translation,
+            groups: dispatch.groups,
+            buffers: sized.iter().map(|&(buffer, bytes)| (places[buffer.0], bytes)).collect(),
+            arguments: dispatch.arguments,
+        })
+    };
+    scheduler.push(Draft::Call { buffers: step.buffers.clone(), call: Box::new(call) });
 }
 
 /// Fills all of a buffer's elements that do not lie in its first `spared` bytes.

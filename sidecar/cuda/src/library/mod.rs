@@ -31,11 +31,18 @@ pub struct Libraries {
 pub enum Call {
     MatMul(matmul::MatMul),
     Conv(conv::Conv),
+    Native(crate::native::Launch),
 }
 
 /// Whether cuBLASLt and cuDNN are installed.
+static INSTALLED: OnceLock<(bool, bool)> = OnceLock::new();
+
+/// Has this process do without the libraries.
+pub fn leave_out() {
+    INSTALLED.get_or_init(|| (false, false));
+}
+
 fn installed() -> (bool, bool) {
-    static INSTALLED: OnceLock<(bool, bool)> = OnceLock::new();
     // SAFETY: loading the libraries runs only their initialisers.
     *INSTALLED.get_or_init(|| unsafe {
         (cudarc::cublaslt::sys::is_culib_present(), cudarc::cudnn::sys::is_culib_present())
@@ -58,7 +65,7 @@ pub fn workspace_bytes(call: &Command) -> usize {
     match call {
         Command::MatMul(product) => matmul::workspace_bytes(product),
         Command::Conv(conv) => conv::workspace_bytes(conv),
-        Command::Launch(_) | Command::Repeat(_) => 0,
+        Command::Launch(_) | Command::Native(_) | Command::Repeat(_) => 0,
     }
 }
 
@@ -117,6 +124,7 @@ impl Call {
         match self {
             Self::MatMul(call) => matmul::places(&call.product),
             Self::Conv(call) => call.places(),
+            Self::Native(call) => call.places(),
         }
     }
 
@@ -126,6 +134,7 @@ impl Call {
         // SAFETY: the caller's promise.
         unsafe {
             match self {
+                Self::Native(call) => call.launch(stream, at),
                 Self::MatMul(call) => call.launch(stream, at, workspace),
                 Self::Conv(call) => call.runs_on.launch(call, stream, at, workspace),
             }
