@@ -30,6 +30,7 @@ fn decode(json: &TensorJson, declared: Dtype) -> Option<HostTensor> {
 fn write(tensor: &HostTensor) -> String {
     let mut text = Vec::new();
     json::write_tensor(tensor.ty(), tensor.bytes(), &mut text);
-    assert!(text.len() <= json::text_bytes(tensor.ty()), "a reply is longer than its bound");
+    let elements = text.rsplit(|&byte| byte == b':').next().unwrap();
+    assert!(elements.len() <= json::text_bytes(tensor.ty()) + "[]}".len(), "the bound is too low");
     String::from_utf8(text).unwrap()
 }

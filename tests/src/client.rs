@@ -119,6 +119,23 @@ impl Request<'_> {
         Reply::read(self.agent.run(self.builder.body(()).unwrap()).unwrap())
     }
 
+    /// Does something between the reply's head and its body.
+    #[track_caller]
+    pub fn send_then(self, meanwhile: impl FnOnce()) -> Reply {
+        let response = self.agent.run(self.builder.body(()).unwrap()).unwrap();
+        meanwhile();
+        Reply::read(response)
+    }
+
+    /// `None` if the server goes away. A null is no body.
+    pub fn attempt(self, body: &Value) -> Option<Reply> {
+        let response = match body {
+            Value::Null => self.agent.run(self.builder.body(()).unwrap()),
+            body => self.agent.run(self.builder.body(body.to_string()).unwrap()),
+        };
+        response.and_then(Reply::try_read).ok()
+    }
+
     #[track_caller]
     pub fn json(self, body: &Value) -> Reply {
         self.body("application/json", body.to_string())

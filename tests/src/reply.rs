@@ -16,9 +16,13 @@ pub struct Reply {
 impl Reply {
     #[track_caller]
     pub(crate) fn read(response: Response<Body>) -> Self {
+        Self::try_read(response).unwrap()
+    }
+
+    pub(crate) fn try_read(response: Response<Body>) -> Result<Self, ureq::Error> {
         let (head, mut body) = response.into_parts();
-        let body = body.with_config().limit(u64::MAX).read_to_vec().unwrap();
-        Self { status: head.status.as_u16(), body, headers: head.headers }
+        let body = body.with_config().limit(u64::MAX).read_to_vec()?;
+        Ok(Self { status: head.status.as_u16(), body, headers: head.headers })
     }
 
     #[track_caller]

@@ -11,6 +11,7 @@ use crate::descriptor::{assert_unharmed, declared, ints, tensor, with};
 use crate::events::{events, follow};
 use crate::model::assert_close;
 use crate::projects::{publish, with_tools, workplace};
+use crate::queue::submit;
 
 macro_rules! for_each_language {
     ($($language:ident: $source:literal),*) => {$(
@@ -53,6 +54,10 @@ fn exercise(language: &str) {
     let job = |action: &str| json!({"module": format!("shared/{path}"), "args": {"do": action}});
     let tenant = Server::shared().tenant();
     tour(&tenant, &job("tour"));
+    let saving = with(&job("checkpoint"), json!({"inputs": {"x": ints(&[3])}}));
+    assert!(tenant.run(&saving)["result"].is_null());
+    let resumed = events(tenant.get(&(submit(&tenant, &saving) + "/events"))).pop().unwrap().1;
+    assert_eq!((&resumed["result"], &resumed["outputs"]["y"]), (&json!([true, 7]), &ints(&[-3])));
 
     // It answers with a random number, where the language has them, which must not repeat.
     let [first, second] = [(); 2].map(|()| tenant.run(&job("check"))["result"].take());
