@@ -20,6 +20,7 @@ from harness.processes import Processes
 from harness.report import Report
 from harness.workloads import (
     auto,
+    exported,
     guests,
     kernels,
     matmul,
@@ -44,6 +45,7 @@ WORKLOADS: dict[str, Callable[[Bench], Measurement]] = {
     "kernels": kernels.prepare,
     "refine": refine.prepare,
     "models": models.prepare,
+    "generate": exported.prepare_generate,
     "auto": auto.prepare,
     "guests": guests.prepare,
 }

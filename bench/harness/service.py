@@ -3,6 +3,7 @@
 import json
 import re
 import secrets
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from harness.processes import Process, Processes
 from harness.timing import Array, Timing, clock
 
 JOBS = "/v1/jobs"
+SETTLE_SECONDS = 1
 # Room for the largest tensors and for every connection. The rest is as it comes.
 QUOTA = {"memory_bytes": 32 << 30, "stored_bytes": 16 << 30, "concurrent_jobs": 1024}
 
@@ -47,6 +49,14 @@ class Tenant:
         """The part of a tensor at the indices given for each axis."""
         output = self.run(self.job(waves.gather(indices), x=name))["outputs"]["y"]
         return np.array(output["data"], np.float64).reshape(output["shape"])
+
+    def settle(self, job: Json) -> None:
+        """Runs a job until its waves have stopped moving to other routes, as compiling ends."""
+        routes, since = None, time.monotonic()
+        while time.monotonic() - since < SETTLE_SECONDS:
+            traces = self.run(job | {"explain": True})["trace"]["waves"]
+            if routes != (routes := [trace["candidates"] for trace in traces]):
+                since = time.monotonic()
 
     def time(self, job: Json) -> tuple[Timing, Json]:
         """The job's times over HTTP, and what `explain` says of it afterwards."""

@@ -1,14 +1,16 @@
-"""A case is a job with the outputs that it must give. This module makes one from an ONNX graph."""
+"""A case is a model or a wave, with inputs and the outputs that it must give."""
 
 import base64
+import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import AttributeProto, GraphProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, helper
 
 Array = NDArray[Any]
 Json = dict[str, Any]
@@ -28,13 +30,13 @@ DTYPES: dict[int, str] = {
     TensorProto.FLOAT: "f32",
     TensorProto.DOUBLE: "f64",
 }
-DTYPE_ATTRIBUTES = {"to", "stash_type", "softmax_precision"}
 
 
 @dataclass
 class Case:
     name: str
-    wave: Json
+    # A model, the name of its file beside the cases, or an inline wave.
+    program: ModelProto | str | Json
     inputs: Mapping[str, Array]
     outputs: Mapping[str, Array]
     # A float may be off by `absolute + relative * abs(expected)`.
@@ -43,13 +45,24 @@ class Case:
 
     def json(self) -> Json:
         inputs = {name: packed(array) for name, array in self.inputs.items()}
-        return {
-            "name": self.name,
-            "job": {"wave": self.wave, "inputs": inputs},
+        case: Json = {"name": self.name, "job": {"wave": self.name, "inputs": inputs}}
+        if isinstance(self.program, ModelProto):
+            case["model"] = base64.b64encode(self.program.SerializeToString()).decode()
+        elif isinstance(self.program, str):
+            case["file"] = self.program
+        else:
+            case["job"]["wave"] = self.program
+        return case | {
             "outputs": {name: spelled(array) for name, array in self.outputs.items()},
             "relative": self.relative,
             "absolute": self.absolute,
         }
+
+
+def write(path: Path, cases: Iterable[Case]) -> None:
+    lines = [json.dumps(case.json(), separators=(",", ":"), allow_nan=False) for case in cases]
+    path.write_text("\n".join(lines) + "\n")
+    print(f"{path}: {len(lines)} cases")
 
 
 def tensor_type(array: Array) -> Json:
@@ -73,33 +86,3 @@ def number(value: float) -> float | str:
     if math.isfinite(value):
         return value
     return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-
-
-def wave(graph: GraphProto) -> Json:
-    return {
-        "inputs": [value.name for value in graph.input],
-        "constants": {t.name: packed(numpy_helper.to_array(t)) for t in graph.initializer},
-        "nodes": [node(each) for each in graph.node],
-        "outputs": [value.name for value in graph.output],
-    }
-
-
-def node(proto: NodeProto) -> Json:
-    attrs = {each.name: attribute(each) for each in proto.attribute}
-    return {"op": proto.op_type, "in": list(proto.input), "out": list(proto.output), "attrs": attrs}
-
-
-def attribute(proto: AttributeProto) -> object:
-    match helper.get_attribute_value(proto):
-        case int(code) if proto.name in DTYPE_ATTRIBUTES:
-            return DTYPES[code]
-        case float(value):
-            return number(value)
-        case bytes(text):
-            return text.decode()
-        case TensorProto() as tensor:
-            return packed(numpy_helper.to_array(tensor))
-        case GraphProto() as graph:
-            return wave(graph)
-        case other:
-            return other

@@ -5,38 +5,20 @@ with many settings, answered by ONNX Runtime or NumPy.
 """
 
 import argparse
-import json
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import onnx
 import seeded
-from cases import DTYPES, Array, Case, wave
-from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, numpy_helper
+from cases import DTYPES, Array, Case, write
+from onnx import TensorProto, ValueInfoProto, numpy_helper
 
 NODE_TESTS = Path(onnx.__file__).parent / "backend/test/data/node"
-REFERENCE = Path(__file__).parents[2] / "docs/operators.md"
 
 # The tolerances of ONNX's own test runner.
 RELATIVE = 1e-3
 RELATIVE_BF16 = 2**-6
 ABSOLUTE = 1e-7
-
-
-def nodes(graph: GraphProto) -> Iterator[NodeProto]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            yield from nodes(attribute.g)
-
-
-def applies(graph: GraphProto, operators: set[str]) -> bool:
-    """Whether the graph has only operators and dtypes that Wavegate has."""
-    ports = [*graph.input, *graph.output]
-    return all(port.type.tensor_type.elem_type in DTYPES for port in ports) and all(
-        node.op_type in operators and not node.domain for node in nodes(graph)
-    )
 
 
 def tensors(test: Path, kind: str, ports: Iterable[ValueInfoProto]) -> dict[str, Array]:
@@ -47,25 +29,20 @@ def tensors(test: Path, kind: str, ports: Iterable[ValueInfoProto]) -> dict[str,
 
 
 def node_cases() -> Iterator[Case]:
-    operators = set(re.findall(r"^\| `([A-Z]\w+)` \|", REFERENCE.read_text(), re.MULTILINE))
+    """Those whose inputs and outputs a job can hold. The service refuses what else it lacks."""
     for test in sorted(NODE_TESTS.iterdir()):
-        graph = onnx.load(test / "model.onnx").graph
-        if applies(graph, operators):
+        model = onnx.load(test / "model.onnx")
+        graph = model.graph
+        if all(port.type.tensor_type.elem_type in DTYPES for port in [*graph.input, *graph.output]):
             is_bf16 = graph.output[0].type.tensor_type.elem_type == TensorProto.BFLOAT16
             yield Case(
                 test.name,
-                wave(graph),
+                model,
                 tensors(test, "input", graph.input),
                 tensors(test, "output", graph.output),
                 RELATIVE_BF16 if is_bf16 else RELATIVE,
                 ABSOLUTE,
             )
-
-
-def write(path: Path, cases: Iterable[Case]) -> None:
-    lines = [json.dumps(case.json(), separators=(",", ":"), allow_nan=False) for case in cases]
-    path.write_text("\n".join(lines) + "\n")
-    print(f"{path}: {len(lines)} cases")
 
 
 def main() -> None:

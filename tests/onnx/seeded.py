@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 import onnxruntime
-from cases import Array, Case, wave
-from onnx import GraphProto, ValueInfoProto, helper
+from cases import Array, Case, Json
+from onnx import ModelProto, ValueInfoProto, defs, helper
 
 T = TypeVar("T")
 OPSET = 23
@@ -41,6 +41,7 @@ class Use:
     attributes: dict[str, Any] = field(default_factory=dict)
     # The right outputs, or how many to ask ONNX Runtime for.
     outputs: list[Array] | int = 1
+    opset: int = OPSET
 
 
 def window(dice: Dice) -> tuple[Array, Array, dict[str, Any]]:
@@ -180,9 +181,45 @@ def random(dice: Dice) -> Use:
     return Use("Random", inputs, {"dtype": name}, [np.array(draws, dtype).reshape(2, 3)])
 
 
+def recurrent(dice: Dice) -> Use:
+    operator, gates, states = dice.pick(("LSTM", 4, 2), ("GRU", 3, 1))
+    direction, count = dice.pick(("forward", 1), ("reverse", 1), ("bidirectional", 2))
+    length, batch, width, hidden = dice.ints(1, 5, 4).tolist()
+    inputs: list[Array | None] = [
+        dice.floats(length, batch, width),
+        dice.floats(count, gates * hidden, width),
+        dice.floats(count, gates * hidden, hidden),
+        dice.pick(None, dice.floats(count, 2 * gates * hidden)),
+        dice.pick(None, dice.ints(1, length, batch).astype(np.int32)),
+        *(dice.floats(count, batch, hidden) for _ in range(states)),
+    ]
+    attributes = {"direction": direction, "hidden_size": hidden}
+    if operator == "LSTM":
+        inputs.append(dice.floats(count, 3 * hidden))
+    else:
+        attributes["linear_before_reset"] = dice.roll(0, 1)
+    return Use(operator, inputs, attributes, outputs=1 + states)
+
+
+def older_opset(dice: Dice) -> Use:
+    x = dice.floats(2, 1, 4, 3)
+    operator, attributes, opset = dice.pick(
+        ("Softmax", {}, 11),
+        ("LogSoftmax", {"axis": 2}, 12),
+        ("Squeeze", {"axes": [1]}, 11),
+        ("Unsqueeze", {"axes": [-1, 0]}, 12),
+        ("Split", {"axis": 2, "split": [1, 3]}, 11),
+        ("Slice", {"starts": [1], "ends": [-1], "axes": [2]}, 9),
+        ("Pad", {"pads": [0, 0, 1, 0, 0, 0, 2, 1], "value": 1.5}, 10),
+        ("Clip", {"max": 0.5}, 10),
+        ("TopK", {"k": 2}, 9),
+    )
+    return Use(operator, [x], dict(attributes), 1 + (operator in ("Split", "TopK")), opset)
+
+
 KINDS: list[Callable[[Dice], Use]] = [
     *(conv, conv_transpose, max_pool, average_pool, resize, pad, slices, scatter, gather_nd),
-    *(einsum, dft, sort, near_zero, random),
+    *(einsum, dft, sort, near_zero, random, recurrent, older_opset, older_opset),
 ]
 
 
@@ -191,9 +228,7 @@ def declare(name: str, array: Array) -> ValueInfoProto:
     return helper.make_tensor_value_info(name, dtype, array.shape)
 
 
-def ask_onnx_runtime(graph: GraphProto, inputs: dict[str, Array]) -> list[Array]:
-    opsets = [helper.make_opsetid("", OPSET)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
+def ask_onnx_runtime(model: ModelProto, inputs: dict[str, Array]) -> list[Array]:
     options = onnxruntime.SessionOptions()
     # With more threads, which of two scattered writes wins is left to chance.
     options.intra_op_num_threads = 1
@@ -212,14 +247,25 @@ def case(name: str, use: Use) -> Case:
         [declare(*named) for named in inputs.items()],
         [helper.make_empty_tensor_value_info(result) for result in results],
     )
-    expected = ask_onnx_runtime(graph, inputs) if isinstance(use.outputs, int) else use.outputs
+    opsets = [helper.make_opsetid("", use.opset)]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
+    node = {"op": use.operator, "in": names, "out": results, "attrs": attributes}
+    wave: Json = {"nodes": [node], "outputs": results}
+    expected = ask_onnx_runtime(model, inputs) if isinstance(use.outputs, int) else use.outputs
     largest = float(np.abs(expected[0]).max(initial=0))
     tolerance = 0 if use.operator == "Random" else TOLERANCE
     outputs = dict(zip(results, expected, strict=True))
-    return Case(name, wave(graph), inputs, outputs, tolerance, tolerance * largest)
+    return Case(
+        name,
+        model if defs.has(use.operator) else wave,
+        inputs,
+        outputs,
+        tolerance,
+        tolerance * largest,
+    )
 
 
 def cases(seed: int, rounds: int) -> Iterator[Case]:
     for index, kind in enumerate(KINDS):
         for turn in range(rounds):
-            yield case(f"{kind.__name__}_{turn}", kind(Dice([seed, index, turn])))
+            yield case(f"{kind.__name__}_{index}_{turn}", kind(Dice([seed, index, turn])))

@@ -8,6 +8,7 @@
 
 mod client;
 mod device;
+mod models;
 mod place;
 mod process;
 mod reply;
@@ -15,6 +16,7 @@ mod server;
 
 pub use client::{Client, Request};
 pub use device::{Device, devices};
+pub use models::models;
 pub use place::{root, skip, wavegate};
 pub use process::{PATIENCE, Process, eventually};
 pub use reply::Reply;

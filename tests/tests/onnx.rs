@@ -1,9 +1,10 @@
-//! ONNX's own node tests, and seeded cases that ONNX Runtime and NumPy have answered, on every
-//! device. `tests/onnx/export.py FOLDER` writes them.
+//! ONNX's own node tests, and seeded cases and real models that ONNX Runtime and NumPy have
+//! answered, on every device. `export.py FOLDER` and `models.py FOLDER` in `tests/onnx` write them.
 //!
 //! | variable | meaning |
 //! | --- | --- |
-//! | `WAVEGATE_ONNX_CASES` | That folder, if it is not `.tools/onnx-cases`. |
+//! | `WAVEGATE_ONNX_CASES` | The first folder, if it is not `.tools/onnx-cases`. |
+//! | `WAVEGATE_ONNX_MODELS` | The second, if it is not `.tools/models`. |
 //! | `WAVEGATE_ONNX_FILTER` | Runs only the cases whose names hold this. |
 //! | `WAVEGATE_ONNX_CANDIDATE` | Pins a candidate, for the devices and cases that it can serve. |
 
@@ -11,12 +12,13 @@ use std::num::NonZero;
 use std::path::PathBuf;
 use std::{env, fs, thread};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use half::{bf16, f16};
 use serde_json::Value;
-use wavegate_tests::{Device, Reply, Server, devices, root, skip};
+use wavegate_tests::{Client, Device, Reply, Server, devices, models, root, skip, wavegate};
 
-/// The node tests in onnx 1.22.0 that have only Wavegate's operators and dtypes.
-const NODE_TESTS: usize = 1148;
+/// The node tests in onnx 1.22.0 that are not refused as unsupported.
+const NODE_TESTS: usize = 1229;
 
 /// The cases that get a wider absolute tolerance than ONNX's 1e-7.
 const EXCEPTIONS: &[(&str, f64)] = &[
@@ -27,53 +29,86 @@ const EXCEPTIONS: &[(&str, f64)] = &[
 
 #[test]
 fn node_tests_pass() {
-    let Some(cases) = load("node.jsonl") else { return };
-    assert_eq!(cases.len(), NODE_TESTS);
-    run(cases);
+    let Some(cases) = load(exported(), "node.jsonl") else { return };
+    let supported = run(cases);
+    assert!(supported == NODE_TESTS || !filter().is_empty(), "{supported} are supported");
 }
 
 #[test]
 fn seeded_cases_agree_with_onnx_runtime_and_numpy() {
-    let Some(cases) = load("seeded.jsonl") else { return };
-    assert!(!cases.is_empty());
-    run(cases);
+    let Some(cases) = load(exported(), "seeded.jsonl") else { return };
+    assert_eq!(cases.len(), run(cases));
 }
 
-fn load(file: &str) -> Option<Vec<Value>> {
+#[test]
+fn real_models_agree_with_onnx_runtime() {
+    let Some(cases) = load(models(), "cases.jsonl") else { return };
+    assert_eq!(cases.len(), run(cases));
+}
+
+fn filter() -> String {
+    env::var("WAVEGATE_ONNX_FILTER").unwrap_or_default()
+}
+
+fn exported() -> Option<PathBuf> {
     let usual = root().join(".tools/onnx-cases");
     let named = env::var_os("WAVEGATE_ONNX_CASES").map(PathBuf::from);
-    let Some(folder) = named.or(usual.exists().then_some(usual)) else {
-        skip(format_args!("{file}, since scripts/setup has not exported it"));
-        return None;
-    };
-    let text = fs::read_to_string(folder.join(file)).unwrap();
-    Some(text.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
+    let folder = named.or(usual.exists().then_some(usual));
+    if folder.is_none() {
+        skip("ONNX's cases, since scripts/setup has not exported them");
+    }
+    folder
 }
 
-fn run(mut cases: Vec<Value>) {
-    let filter = env::var("WAVEGATE_ONNX_FILTER").unwrap_or_default();
-    cases.retain(|case| name(case).contains(&filter));
+fn load(folder: Option<PathBuf>, file: &str) -> Option<Vec<Value>> {
+    let text = fs::read_to_string(folder?.join(file)).unwrap();
+    assert!(!text.is_empty());
+    let cases = text.lines().map(|line| serde_json::from_str(line).unwrap());
+    Some(cases.filter(|case| name(case).contains(&filter())).collect())
+}
+
+/// Stores a case's model, if it has one. False if that is refused as unsupported.
+fn store(client: &Client, case: &Value) -> Result<bool, String> {
+    if let Some(file) = case["file"].as_str() {
+        let mut put = wavegate();
+        put.args(["waves", "put", name(case)]).arg(models().unwrap().join(file));
+        let put = put.args(["--url", Server::shared().url(), "--token", client.token()]);
+        let output = put.output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+    let Some(model) = case["model"].as_str() else { return Ok(true) };
+    let request = client.request("PUT", &format!("/v1/waves/{}", name(case)));
+    match request.body("application/onnx", BASE64_STANDARD.decode(model).unwrap()) {
+        reply if reply.status == 201 => Ok(true),
+        reply if reply.json()["code"] == "unknown-operator" => Ok(false),
+        reply => Err(format!("{}: {reply}", name(case))),
+    }
+}
+
+/// Gives the number of cases that are supported.
+fn run(mut cases: Vec<Value>) -> usize {
+    let (client, mut failures) = (Server::shared().tenant(), Vec::new());
+    cases.retain(|case| store(&client, case).map_err(|fault| failures.push(fault)) == Ok(true));
     let mut devices: Vec<_> = devices().iter().collect();
     if let Ok(candidate) = env::var("WAVEGATE_ONNX_CANDIDATE") {
         devices.retain(|device| device.candidates.contains(&candidate));
         assert!(!devices.is_empty(), "no device has {candidate}");
         cases.iter_mut().for_each(|case| case["job"]["candidate"] = candidate.as_str().into());
     }
-    let mut failures = Vec::new();
     for device in devices {
-        let verdicts = verdicts(device, &cases);
+        let verdicts = verdicts(&client, device, &cases);
         let passed = verdicts.iter().filter(|verdict| verdict.is_ok()).count();
         println!("{}: {passed} of {} cases pass", device.id, verdicts.len());
         failures.extend(verdicts.into_iter().filter_map(Result::err));
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+    cases.len()
 }
 
 /// One for each case, except those that a pinned candidate cannot serve.
-fn verdicts(device: &Device, cases: &[Value]) -> Vec<Result<(), String>> {
+fn verdicts(client: &Client, device: &Device, cases: &[Value]) -> Vec<Result<(), String>> {
     let threads = thread::available_parallelism().map_or(1, NonZero::get);
     let share = |first: usize| {
-        let client = Server::shared().tenant();
         let verdict = |case: &Value| {
             let reply = client.job(&device.pin(&case["job"]));
             let is_unserved =

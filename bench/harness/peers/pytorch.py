@@ -19,7 +19,7 @@ def start() -> None:
     torch.ones(1, device="cuda").item()
 
 
-def _clock(launch: Callable[[], object]) -> Timing:
+def clock_launches(launch: Callable[[], object]) -> Timing:
     synchronize = torch.cuda.current_stream().synchronize
 
     def call() -> None:
@@ -45,7 +45,7 @@ def _call_price(spot: Tensor, strike: Tensor, years: Tensor) -> Tensor:
 def price(elements: int, indices: list[int]) -> Sampled:
     inputs = [torch.rand(elements, device="cuda") + 0.5 for _ in range(3)]
     compiled = torch.compile(_call_price)
-    timing = _clock(lambda: compiled(*inputs))
+    timing = clock_launches(lambda: compiled(*inputs))
     return timing, _on_host(*(vector[indices] for vector in (*inputs, compiled(*inputs))))
 
 
@@ -55,8 +55,8 @@ def matmul(dtype: str, shape: tuple[int, int, int], rows: list[int], columns: li
     m, k, n = shape
     a, b = ((torch.rand(size, device="cuda") - 0.5).to(DTYPES[dtype]) for size in ((m, k), (k, n)))
     y = a @ b
-    timing = _clock(lambda: torch.mm(a, b, out=y))
-    stream = _clock(lambda: [torch.mm(a, b, out=y) for _ in range(STREAMED_CALLS)])
+    timing = clock_launches(lambda: torch.mm(a, b, out=y))
+    stream = clock_launches(lambda: [torch.mm(a, b, out=y) for _ in range(STREAMED_CALLS)])
     timing = dataclasses.replace(timing, streamed_us=stream.median_us / STREAMED_CALLS)
     return timing, _on_host(a[rows], b[:, columns], y[rows][:, columns])
 
@@ -66,7 +66,9 @@ def read_us(size_bytes: int) -> float:
     source = torch.rand(size_bytes // 4, device="cuda")
     target = torch.empty_like(source)
     copies = 8
-    return _clock(lambda: [target.copy_(source) for _ in range(copies)]).median_us / copies / 2
+    return (
+        clock_launches(lambda: [target.copy_(source) for _ in range(copies)]).median_us / copies / 2
+    )
 
 
 def k_means(data: Array, k: int, turns: int) -> Sampled:
@@ -84,4 +86,4 @@ def k_means(data: Array, k: int, turns: int) -> Sampled:
             (centres - before).abs().max().item()
         return centres
 
-    return _clock(cluster), _on_host(cluster())
+    return clock_launches(cluster), _on_host(cluster())

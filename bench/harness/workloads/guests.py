@@ -31,17 +31,17 @@ def prepare(bench: Bench) -> Measurement:
     # The interpreters take long to build and to compile.
     languages = ["rust", "c"] if bench.small else list(ALLOWED_US)
     for name in [*languages, "k-means"]:
-        component = _component(bench, name).read_bytes()
-        bench.tenant.client.send("PUT", f"/v1/modules/{name}", component, "application/wasm")
+        guest = component(bench, name, PROJECTS[name]).read_bytes()
+        bench.tenant.client.send("PUT", f"/v1/modules/{name}", guest, "application/wasm")
     driver = worker.start(bench, {} if bench.on_cpu else {"driver": ("driver", {})})
     eager = worker.start(bench, {} if bench.on_cpu else {"pytorch": ("pytorch", {})})
     return _measure(bench, languages, driver, eager)
 
 
-def _component(bench: Bench, name: str) -> Path:
+def component(bench: Bench, name: str, path: str) -> Path:
     kept = bench.guests / f"{name}.wasm"
     if bench.builds_guests:
-        project = shutil.copytree(ROOT / PROJECTS[name], bench.folder / name)
+        project = shutil.copytree(ROOT / path, bench.folder / name)
         tools = ROOT / "scripts/with-guest-tools"
         command: list[str | Path] = [tools, bench.service.binary, "build", project]
         built = subprocess.run(command, capture_output=True, text=True, check=False)

@@ -13,6 +13,7 @@ from harness.peers import worker
 from harness.peers.worker import Worker
 from harness.report import Row
 from harness.timing import Array, spread
+from harness.workloads import exported
 
 SAMPLES = 50
 
@@ -20,7 +21,9 @@ Rows = NDArray[np.number]
 
 
 def prepare(bench: Bench) -> Measurement:
-    peers = worker.start(bench, {"ort": ("onnx_runtime", {})} if bench.on_cpu else {})
+    if not bench.on_cpu:
+        return exported.prepare_models(bench)
+    peers = worker.start(bench, {"ort": ("onnx_runtime", {})})
     random, rows = np.random.default_rng(0), 2 if bench.small else 32
     images = random.standard_normal((rows, *networks.IMAGE), np.float32)
     texts = random.integers(networks.VOCABULARY, size=(rows, networks.TOKENS))
