@@ -115,6 +115,7 @@ impl Limits {
     }
 }
 
+/// A whole number between two bounds.
 fn within<'de, D: Deserializer<'de>, const LEAST: usize, const MOST: usize>(
     deserializer: D,
 ) -> Result<usize, D::Error> {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram as Durations};
 use prometheus_client::registry::Registry;
 
@@ -35,6 +35,10 @@ const FAMILIES: &[(&str, MetricType, &str)] = &[
     ("graph_updates", Counter, "Attempts to update a recorded graph, by outcome."),
     ("device_ready", Gauge, "1 while the device has a running sidecar."),
     ("device_budget_bytes", Gauge, "The device memory that the service may use."),
+    ("device_used_bytes", Gauge, "The device memory that its sidecar has counted as taken."),
+    ("waves_in_flight", Gauge, "Waves that are queued or running in the device's sidecar."),
+    ("evictions", Counter, "Tensors that the device's present sidecar has evicted."),
+    ("sidecar_restarts", Counter, "How often the device's sidecar has been replaced."),
 ];
 
 type Labels = Vec<(&'static str, String)>;
@@ -127,6 +131,10 @@ impl Scrape {
             self.add_waves(label, &zeros);
             self.add("device_ready", &[label], device.is_ready().into());
             self.add("device_budget_bytes", &[label], device.budget_bytes());
+            self.add("device_used_bytes", &[label], device.pulse().used_bytes);
+            self.add("waves_in_flight", &[label], device.in_flight() as u64);
+            self.add("evictions", &[label], device.pulse().evictions);
+            self.add("sidecar_restarts", &[label], device.restarts());
         }
     }
 }
@@ -136,7 +144,7 @@ impl Collector for Scrape {
         for &(name, kind, help) in FAMILIES {
             let mut family = encoder.encode_descriptor(name, help, None, kind)?;
             for (labels, (value, took)) in self.0.get(name).into_iter().flatten() {
-                let encode = |series: &mut prometheus_client::encoding::MetricEncoder| match kind {
+                let encode = |series: &mut MetricEncoder| match kind {
                     Counter => series.encode_counter::<NoLabelSet, _, f64>(value, None),
                     Durations => {
                         let (sum, buckets) = (took.sum_seconds(), took.buckets());

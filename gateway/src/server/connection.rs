@@ -8,6 +8,7 @@ use std::{io, net};
 
 use axum::body::{Body, HttpBody};
 use axum::http::StatusCode;
+use axum::response::Response;
 use http_body_util::BodyExt;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -17,11 +18,11 @@ use rustix::net::sockopt::set_tcp_user_timeout;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use wavegate_wave::limits;
 
 use super::Tls;
-use super::crowd::Activity;
+use super::crowd::{Activity, Busy};
 use crate::http::{Observation, is_event_stream};
 use crate::worker::Worker;
 
@@ -78,9 +79,10 @@ impl Connection {
                     activity.trust();
                 }
                 observation.end(worker, &mut response);
-                if response.body().size_hint().exact().is_none() && is_event_stream(&response) {
-                    let hold = move |frame| (frame, &busy).0;
-                    response = response.map(|events| Body::new(events.map_frame(hold)));
+                let response = busy_while_streaming(response, busy);
+                let is_refusal = response.status() == StatusCode::TOO_MANY_REQUESTS;
+                if let Some(pause) = activity.pause(is_refusal) {
+                    Box::pin(sleep(pause)).await;
                 }
                 Ok::<_, Infallible>(response)
             }
@@ -98,4 +100,11 @@ impl Connection {
             }
         }
     }
+}
+
+fn busy_while_streaming(response: Response, busy: Busy) -> Response {
+    if response.body().size_hint().exact().is_some() || !is_event_stream(&response) {
+        return response;
+    }
+    response.map(|events| Body::new(events.map_frame(move |frame| (frame, &busy).0)))
 }

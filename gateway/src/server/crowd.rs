@@ -1,11 +1,17 @@
 //! One worker's connections. When they are too many, idle ones make way for the new.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use tokio::task::AbortHandle;
 
 use crate::metrics::Metrics;
+
+/// The pause before a refusal, by how many the connection has had and not been forgiven.
+const PAUSES_MS: [u64; 6] = [0, 0, 4, 16, 64, 256];
+/// The other replies that it takes to forgive one.
+const FORGIVENESS: usize = 32;
 
 /// What one connection is doing. Its clock is the number of connections that have been accepted.
 pub struct Activity {
@@ -13,6 +19,8 @@ pub struct Activity {
     active_at: AtomicU64,
     is_busy: AtomicBool,
     has_shown_token: AtomicBool,
+    /// [`FORGIVENESS`] for each refusal, less one for each other reply.
+    demerits: AtomicUsize,
 }
 
 /// Keeps a connection from being closed to make room.
@@ -22,6 +30,16 @@ impl Activity {
     pub fn begin(self: &Arc<Self>) -> Busy {
         self.is_busy.store(true, Relaxed);
         Busy(self.clone())
+    }
+
+    /// How long to hold a reply back. A client that ignores `Retry-After` would otherwise keep the
+    /// worker busy with refusals, in the time that admitted jobs need.
+    pub fn pause(&self, is_refusal: bool) -> Option<Duration> {
+        let earlier = self.demerits.load(Relaxed);
+        let next = if is_refusal { earlier + FORGIVENESS } else { earlier.saturating_sub(1) };
+        self.demerits.store(next.min(PAUSES_MS.len() * FORGIVENESS - 1), Relaxed);
+        let pause_ms = PAUSES_MS[earlier / FORGIVENESS];
+        (is_refusal && pause_ms > 0).then(|| Duration::from_millis(pause_ms))
     }
 
     pub fn trust(&self) {
@@ -69,6 +87,7 @@ impl Crowd {
             active_at: self.metrics.accepted.fetch_add(1, Relaxed).into(),
             is_busy: false.into(),
             has_shown_token: false.into(),
+            demerits: 0.into(),
         });
         let (open, served) = (Open(self.metrics.clone()), Box::pin(serve(activity.clone())));
         let task = tokio::spawn(async move {

@@ -63,8 +63,8 @@ impl Tenant {
 }
 
 /// Whether something that all tenants share has room, were `used` of its `limit` in use and `own`
-/// of that one tenant's. The last quarter is kept for those who have little, so that a flood sheds
+/// of that one tenant's. Each can have three quarters of what the others leave, so a flood sheds
 /// its own sender first.
 pub fn has_room(used: u64, own: u64, limit: u64) -> bool {
-    used <= limit - limit / 4 || used <= limit && own <= (limit / 64).max(1)
+    limit.checked_sub(used).is_some_and(|free| own <= 3 * free)
 }

@@ -174,6 +174,21 @@ fn the_metrics_add_up_the_workers() {
 }
 
 #[test]
+fn the_metrics_show_a_devices_load_and_its_sidecars_end() {
+    let server = Server::start(Setup::without_drivers());
+    let (tenant, of) =
+        (server.tenant(), |name| metric(&server, &format!(r#"{name}{{device="cpu:0"}}"#)));
+    let running = Posted::new(&server, &tenant, &endless(LONG_MS));
+    running.wait_until_running(&tenant);
+    eventually("the wave shows", || of("waves_in_flight") == 1.0 && of("device_used_bytes") > 0.0);
+    assert_eq!((metric(&server, "running_jobs"), of("sidecar_restarts_total")), (1.0, 0.0));
+    drop(running);
+    eventually("the wave has gone", || of("waves_in_flight") == 0.0);
+    server.process().children().into_iter().for_each(|sidecar| sidecar.kill());
+    eventually("the restart shows", || of("sidecar_restarts_total") == 1.0);
+}
+
+#[test]
 fn failures_are_logged_with_an_id_and_nothing_that_the_client_wrote() {
     let server =
         Server::start(Setup { args: vec!["--workers=1".into()], ..Setup::without_drivers() });

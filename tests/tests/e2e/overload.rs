@@ -10,7 +10,7 @@ use wavegate_tests::{PATIENCE, Server, eventually};
 
 use crate::accounts::metric;
 use crate::descriptor::{declared, endless, ints, ones, tensor, unary};
-use crate::modules::{component, probe, upload};
+use crate::modules::{self, probe};
 use crate::npy;
 use crate::queue::{await_status, submit};
 use crate::settings::configured;
@@ -41,8 +41,7 @@ fn requests_per_second_bounds_all_workers_together() {
     let server = Server::shared();
     let tenant = server.tenant_with(json!({"requests_per_second": 5}));
     let (clients, began) = ([(); 4].map(|()| server.client(Some(tenant.token()))), Instant::now());
-    let replies: Vec<_> =
-        clients.iter().cycle().take(100).map(|it| it.get("/v1/devices")).collect();
+    let replies: Vec<_> = clients.iter().cycle().take(20).map(|it| it.get("/v1/devices")).collect();
     let most = 5.0 + 5.0 * began.elapsed().as_secs_f64();
     let (served, refused): (Vec<_>, _) = replies.into_iter().partition(|it| it.status == 200);
     assert!((5.0..=most).contains(&(served.len() as f64)), "{} were served", served.len());
@@ -53,6 +52,14 @@ fn requests_per_second_bounds_all_workers_together() {
     server.tenant().get("/v1/devices").ok();
     thread::sleep(Duration::from_secs(1));
     tenant.get("/v1/devices").ok();
+}
+
+#[test]
+fn a_client_that_ignores_retry_after_is_slowed() {
+    let (tenant, began) =
+        (Server::shared().tenant_with(json!({"concurrent_jobs": 0})), Instant::now());
+    (0..6).for_each(|_| _ = tenant.request("POST", "/v1/jobs").body("text/plain", "").expect(429));
+    assert!(began.elapsed() >= Duration::from_millis(340));
 }
 
 #[test]
@@ -75,30 +82,27 @@ fn host_memory_bytes_counts_bodies_inputs_and_replies() {
 
 #[test]
 fn host_memory_bytes_counts_guests() {
-    let Some(component) = component() else { return };
+    let Some(_) = modules::tenant() else { return };
     let tenant = Server::shared().tenant_with(json!({"host_memory_bytes": 16 * MIB}));
-    upload(&tenant, "probe", &component).ok();
     (0..3).for_each(|_| _ = tenant.run(&probe(json!({"do": "echo", "value": 1}))));
     let greedy = tenant.job(&probe(json!({"do": "allocate"})));
     greedy.refused(422, "memory-limit").naming("host_memory_bytes");
-    let _running = Posted::new(Server::shared(), &tenant, &probe(json!({"do": "loop"})));
+    let running = Posted::new(Server::shared(), &tenant, &probe(json!({"do": "loop"})));
     eventually("an instance's first memory counts", || {
         tenant.usage("host_memory_bytes") >= MIB as u64
     });
-    drop(_running);
+    drop(running);
     eventually("all is given back", || tenant.usage("host_memory_bytes") == 0);
 }
 
 #[test]
 fn a_kept_failures_log_counts_as_stored_or_is_dropped() {
-    let Some(component) = component() else { return };
+    let Some(_) = modules::tenant() else { return };
     let chatty = probe(json!({"do": "emit", "json": "1", "count": 0, "then": {"do": "panic"}}));
     for spare_bytes in [MIB, chatty.to_string().len()] {
-        let tenant =
-            Server::shared().tenant_with(json!({"stored_bytes": component.len() + spare_bytes}));
-        upload(&tenant, "probe", &component).ok();
+        let tenant = Server::shared().tenant_with(json!({"stored_bytes": spare_bytes}));
         let error = await_status(&tenant, &submit(&tenant, &chatty), "failed")["error"].take();
-        let counted = tenant.usage("stored_bytes") as usize - component.len();
+        let counted = tenant.usage("stored_bytes") as usize;
         assert_eq!(error["log"].is_string(), spare_bytes == MIB, "{error}");
         assert_eq!(counted, error.to_string().len().min(spare_bytes));
     }
@@ -128,8 +132,8 @@ fn overload_sheds_the_tenant_that_causes_it() {
     eventually("the flood is in", || metric(&server, "host_memory_bytes") == 6.0 * MIB as f64);
     assert_eq!(flooder.job(&ones(1)).refused(429, "overloaded").header("retry-after"), "1");
     neighbour.run(&ones(1));
-    neighbour.run(&ones(4000));
-    assert_eq!(Posted::partly(&server, &neighbour, MIB, "{").status(), 429);
+    neighbour.run(&ones(50_000));
+    assert_eq!(Posted::partly(&server, &neighbour, 2 * MIB, "{").status(), 429);
     drop(flood);
     eventually("the flooder is served again", || flooder.job(&ones(1)).status == 200);
 }

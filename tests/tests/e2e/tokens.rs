@@ -126,12 +126,12 @@ fn a_prefix_binds_routes_lists_jobs_and_what_waves_refer_to() {
 fn a_prefix_binds_guests_in_async_jobs_too_and_across_a_restart() {
     let Some(component) = component() else { return };
     let (mut server, whole) = service();
-    upload(&whole, "probe", &component).ok();
+    upload(&server.admin(), "shared/probe", &component).ok();
     let weights = json!({"dtype": "f32", "shape": [1], "data": [2]});
     ["a/t", "b/t"]
         .iter()
         .for_each(|name| _ = whole.put(&format!("/v1/tensors/{name}"), &weights).ok());
-    let (narrow, _) = issue(&server, json!({"prefixes": ["a/", "probe"]}));
+    let (narrow, _) = issue(&server, json!({"prefixes": ["c/", "a/"]}));
     let read = |name| probe(json!({"do": "read-stored", "name": name}));
     narrow.run(&read("a/t"));
     narrow.job(&read("b/t")).refused(403, "forbidden");
