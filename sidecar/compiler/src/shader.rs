@@ -72,6 +72,8 @@ pub enum Parameter {
     Earlier,
     /// The workgroups in this launch.
     Launched,
+    /// How many of those each of the device's workgroups plays.
+    Rounds,
     /// So many workgroups take too little time to be worth stopping before they start.
     Unchecked,
     /// Of a binding's runtime-sized array.

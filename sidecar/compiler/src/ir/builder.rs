@@ -50,14 +50,19 @@ impl Builder {
             sparse: false,
         };
         let built = Built { kernel, buffers: Vec::new(), arguments: Vec::new() };
-        Self { binding, built: RefCell::new(built), held_bytes: Cell::new(0) }
+        Self::extend(built, binding)
     }
 
     /// Goes on with a kernel: what follows sees all that its workgroup has done so far.
     pub fn resume(built: Built, binding: Binding) -> Self {
-        let builder = Self { binding, built: RefCell::new(built), held_bytes: Cell::new(0) };
+        let builder = Self::extend(built, binding);
         builder.barrier();
         builder
+    }
+
+    /// Goes on with a kernel, where its work-items are.
+    pub fn extend(built: Built, binding: Binding) -> Self {
+        Self { binding, built: RefCell::new(built), held_bytes: Cell::new(0) }
     }
 
     pub fn finish(self) -> Built {

@@ -11,6 +11,7 @@ mod merge_sort;
 mod nest;
 mod place;
 mod ready;
+mod rounds;
 mod scan;
 mod scatter;
 mod scheduler;

@@ -7,7 +7,7 @@ use wavegate_wave::{Dtype, HostTensor, Scalar, Shape, TensorType};
 use super::place::{Draft, DraftLaunch};
 use super::scheduler::Scheduler;
 use super::{Command, NativeLaunch, Place};
-use super::{coverage, nest, ready};
+use super::{coverage, nest, ready, rounds};
 use crate::ir;
 use crate::plan::{Access, BufferId, Nest, Role, Store, TenantKernel, Term, TermId, TermKind};
 use crate::shader::{Entry, Family, Parameter, RECORD_WORDS, Shader, Storage};
@@ -36,16 +36,20 @@ pub fn schedule(scheduler: &mut Scheduler, step: &TenantKernel) {
     let bytes = shader.table.len();
     let ty = TensorType::new(Dtype::U8, &[bytes]).expect("a table is small");
     let table = HostTensor::new(ty, &shader.table[..]).expect("any byte is a u8");
+    let groups: usize = step.dispatch.groups.iter().map(|&count| count as usize).product();
+    let is_gpu = scheduler.target.subgroup.is_some();
+    let rounds = if is_gpu && children == 0 { rounds::count(&shader.first, groups) } else { 1 };
     let launcher = Launcher {
+        rounds,
         step,
         queue,
         table: scheduler.add_buffer(Role::Literal(table), Dtype::U8, bytes),
         records: scheduler.temporary(Dtype::U32, children * queue.capacity as usize * RECORD_WORDS),
         running: scheduler.temporary(Dtype::Bool, 1),
     };
-    let groups: usize = step.dispatch.groups.iter().map(|&count| count as usize).product();
     launcher.clear(scheduler, &shader, groups);
-    let first = admit(scheduler, &shader.first);
+    let in_rounds = (rounds > 1).then(|| rounds::in_rounds(&shader.first));
+    let first = admit(scheduler, in_rounds.as_ref().unwrap_or(&shader.first));
     for earlier in (0..groups).step_by(LAUNCH_GROUPS) {
         let launched = LAUNCH_GROUPS.min(groups - earlier);
         launcher.launch(scheduler, "kernel", first, earlier, launched);
@@ -110,6 +114,7 @@ fn fill_with_zeros(scheduler: &mut Scheduler, buffer: BufferId, spared: usize) {
 struct Launcher<'a> {
     step: &'a TenantKernel,
     queue: Queue,
+    rounds: usize,
     table: BufferId,
     records: BufferId,
     running: BufferId,
@@ -163,6 +168,7 @@ impl Launcher<'_> {
         scheduler.work.operations = scheduler.work.operations.saturating_add(operations);
         let arguments = self.arguments(scheduler, entry, earlier, groups);
         let buffers = entry.buffers.iter().map(|&storage| self.buffer(storage)).collect();
+        let groups = groups.div_ceil(self.rounds);
         scheduler.push(Draft::Launch(DraftLaunch { kernel, groups, buffers, arguments, label }));
     }
 
@@ -182,6 +188,7 @@ impl Launcher<'_> {
             Parameter::Shift(axis) => ir::reciprocal(dispatch.groups[axis].into()).1,
             Parameter::Earlier => earlier as u64,
             Parameter::Launched => groups as u64,
+            Parameter::Rounds => self.rounds as u64,
             Parameter::Unchecked => unchecked.min(u32::MAX.into()),
             Parameter::Length(binding) => dispatch.lengths[binding].into(),
             Parameter::Capacity => self.queue.capacity.into(),

@@ -62,7 +62,8 @@ fn products_of_every_shape_and_layout() {
 #[test]
 fn a_long_map_reaches_its_last_points() {
     let wave = json!({"nodes": nodes("y Sub a b"), "outputs": ["y"]});
-    check_everywhere([exact(I8, wave, &[&[(1 << 20) + 5], &[]])]);
+    let shapes: [[&[usize]; 2]; 2] = [[&[(1 << 20) + 5], &[]], [&[1025, 1027], &[1027]]];
+    check_everywhere(shapes.map(|shapes| exact(I8, wave.clone(), &shapes)));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod library;
 mod operand;
 mod output;
+mod padded;
 mod skinny;
 mod tiled;
 mod top;
@@ -32,7 +33,10 @@ const SMALL_PRODUCT: usize = 1024;
 const LONG_SUM: usize = 16_384;
 
 pub fn schedule(scheduler: &mut Scheduler, product: &MatMul) {
-    if library::schedule(scheduler, product) || ready::run_matmul(scheduler, product) {
+    if padded::schedule(scheduler, product)
+        || library::schedule(scheduler, product)
+        || ready::run_matmul(scheduler, product)
+    {
         return;
     }
     let is_tall = product.n <= SKINNY_ROWS && product.n < product.m;

@@ -16,6 +16,8 @@ use crate::schedule::team::Lanes;
 const PATCH: usize = 4;
 /// One work-item adds up the lanes' shares of each sum, so more would take longer.
 const MOST_LANES: usize = 64;
+/// Each takes a register.
+const FETCHED_VALUES: usize = 80;
 
 #[derive(Clone, Copy)]
 pub struct Skinny {
@@ -23,6 +25,8 @@ pub struct Skinny {
     patch: Tile,
     /// The neighbouring terms of a sum that a lane takes at once.
     depth: usize,
+    /// How many such steps it fetches before it multiplies the first.
+    steps: usize,
     lanes: Lanes,
     teams: usize,
 }
@@ -49,7 +53,15 @@ impl Skinny {
         let shuffles = count > to_coalesce && rows * patch.columns <= PATCH;
         let subgroup = scheduler.target.subgroup.filter(|_| shuffles);
         let lanes = Lanes { count, spacing: if along_rows { 1 } else { teams }, subgroup };
-        Self { dtype, patch, depth, lanes, teams }
+        // A product that does not fill the device takes as long as its loads wait for each other.
+        let is_sparse = workgroup > 1 && patch.count(product) * count <= scheduler.capacity();
+        let fits = |&steps: &usize| {
+            is_sparse
+                && product.k.is_multiple_of(count * depth * steps)
+                && steps * depth * (patch.rows + patch.columns) <= FETCHED_VALUES
+        };
+        let steps = [8, 4, 2].into_iter().find(fits).unwrap_or(1);
+        Self { dtype, patch, depth, steps, lanes, teams }
     }
 
     pub fn tile(self) -> Tile {
@@ -66,11 +78,18 @@ impl Skinny {
         let first_column = placed.first_column() + team * columns;
 
         let zeros = vec![b.zero(summed(self.dtype)); rows * columns];
-        let range = (lane * self.depth, b.size(product.k), self.lanes.count * self.depth);
-        let sums = b.fold(range, &zeros, |place, sums| {
-            let lefts = self.fetch(&left, left_rows, (placed.first_row(), rows), place);
-            let rights = self.fetch(&right, right_rows, (first_column, columns), place);
-            multiply(&lefts, &rights, sums)
+        let stride = self.lanes.count * self.depth;
+        let range = (lane * self.depth, b.size(product.k), stride * self.steps);
+        let sums = b.fold(range, &zeros, |first, sums| {
+            let fetch = |step: usize| {
+                let place = first + step * stride;
+                let lefts = self.fetch(&left, left_rows, (placed.first_row(), rows), place);
+                (lefts, self.fetch(&right, right_rows, (first_column, columns), place))
+            };
+            let fetched: Vec<_> = (0..self.steps).map(fetch).collect();
+            fetched
+                .iter()
+                .fold(sums.to_vec(), |sums, (lefts, rights)| multiply(lefts, rights, &sums))
         });
 
         let together = self.lanes.subgroup.map_or(1, |size| size as usize / self.lanes.spacing);
