@@ -20,6 +20,7 @@ from harness.processes import Processes
 from harness.report import Report
 from harness.workloads import (
     auto,
+    growth,
     exported,
     guests,
     kernels,
@@ -47,6 +48,7 @@ WORKLOADS: dict[str, Callable[[Bench], Measurement]] = {
     "models": models.prepare,
     "generate": exported.prepare_generate,
     "auto": auto.prepare,
+    "growth": growth.prepare,
     "guests": guests.prepare,
 }
 # The workload `cpu` is these, on that device.

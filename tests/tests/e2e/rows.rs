@@ -197,7 +197,8 @@ fn new_lengths_need_no_new_kernels_and_leave_nothing_behind() {
             files_under(cache.path()).len()
         };
         // A kernel's text may depend on a length's last few bits, and on its magnitude.
-        let compiled = grow(FIRST, FIRST + 16, 1);
+        let (before, compiled) = (files_under(cache.path()).len(), grow(FIRST, FIRST + 16, 1));
+        assert!(compiled > before || device.kind() == "cpu", "the cache does not show kernels");
         assert!(grow(FIRST + 16, FIRST + 80, 1) <= compiled + 2, "{}", device.id);
         grow(FIRST + 80, 2 * FIRST + 80, FIRST / 3);
         tenant.delete("/v1/tensors/corpus").ok();
