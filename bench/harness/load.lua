@@ -9,7 +9,7 @@ function setup(thread)
 end
 
 function init(args)
-  answers = {}
+  answers, shed, late = {}, 0, 0
   local pause_ms, body = tonumber(args[1]), args[1 + number]
   if pause_ms > 0 then
     delay = function() return pause_ms end
@@ -20,7 +20,11 @@ function init(args)
 end
 
 function response(status, _, body)
-  if status ~= 200 then
+  if status == 429 then
+    shed = shed + 1
+  elseif status == 422 and body:find("deadline-exceeded", 1, true) then
+    late = late + 1
+  elseif status ~= 200 then
     refusal = status .. " " .. body:gsub("%s", " ")
   elseif wrk.body then
     local _, key = body:find('"data":', 1, true)
@@ -30,9 +34,12 @@ function response(status, _, body)
 end
 
 function done(summary, latency)
-  local errors = summary.errors
+  local errors, all_shed, all_late = summary.errors, 0, 0
+  for _, thread in ipairs(threads) do
+    all_shed, all_late = all_shed + thread:get("shed"), all_late + thread:get("late")
+  end
   print("totals", summary.requests, summary.duration, latency:percentile(50), latency:percentile(99),
-    errors.connect + errors.read + errors.write + errors.timeout)
+    errors.connect + errors.read + errors.write + errors.timeout, all_shed, all_late)
   for index, thread in ipairs(threads) do
     local refused = thread:get("refusal")
     if refused then print("refusal", refused) end

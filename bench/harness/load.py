@@ -40,6 +40,9 @@ class Load:
     p99_us: float
     # The server's, with all its processes.
     cores: float
+    # Refused with 429, and failed at their deadlines. Neither counts among the requests.
+    shed_per_second: float
+    late_per_second: float
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,15 @@ class Wrk:
     pack: Path | None
     threads: int
 
-    def run(self, endpoint: Endpoint, connections: int, seconds: int, pause_ms: int = 0) -> Load:
+    def run(
+        self,
+        endpoint: Endpoint,
+        connections: int,
+        seconds: int,
+        pause_ms: int = 0,
+        *,
+        may_shed: bool = False,
+    ) -> Load:
         threads = min(connections, self.threads, QUERIES)
         command = [
             *("wrk", f"-t{threads}", f"-c{connections}", f"-d{seconds}s", "--timeout=10s"),
@@ -61,10 +72,17 @@ class Wrk:
         cores = (endpoint.process.cpu_seconds() - used) / (time.monotonic() - started)
         if wrk.returncode:
             raise RuntimeError(f"wrk failed: {(wrk.stdout + wrk.stderr).decode()}")
-        requests, duration_us, p50_us, p99_us, lost = _check(endpoint, wrk.stdout.decode())
+        requests, duration_us, p50_us, p99_us, lost, shed, late = _check(
+            endpoint, wrk.stdout.decode()
+        )
+        if shed + late and not may_shed:
+            raise RuntimeError(f"{shed:.0f} requests got 429, and {late:.0f} timed out")
         if lost or not requests:
             raise RuntimeError(f"{requests:.0f} requests were answered and {lost:.0f} lost")
-        return Load(requests / duration_us * 1e6, p50_us, p99_us, cores)
+        rate = 1e6 / duration_us
+        return Load(
+            (requests - shed - late) * rate, p50_us, p99_us, cores, shed * rate, late * rate
+        )
 
     def _environment(self) -> dict[str, str] | None:
         if not self.pack:

@@ -47,6 +47,11 @@ class Row:
         return f"{self.name:<32}{ours:>9} {self.unit:<6} {verdict:<19} {', '.join(rest)}".rstrip()
 
 
+def bounded(name: str, unit: str, figure: float, limit: float, note: str = "") -> Row:
+    """A figure that has a limit to stay under, in place of a peer."""
+    return Row(name, unit, {WAVEGATE: float(figure), "limit": limit}, 1, note)
+
+
 def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 

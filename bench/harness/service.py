@@ -72,16 +72,22 @@ class Service:
     operator: Client
     binary: Path
 
-    def tenant(self, name: str, device: str) -> Tenant:
-        request = encode({"name": name, "quota": QUOTA})
+    def tenant(self, name: str, device: str, **quota: int) -> Tenant:
+        request = encode({"name": name, "quota": QUOTA | quota})
         token = self.operator.send("POST", "/v1/admin/tenants", request)["token"]
         return Tenant(bearer(self.operator.port, token), device)
 
 
-def serve(processes: Processes, binary: Path, folder: Path, arguments: Sequence[str]) -> Service:
+def serve(
+    processes: Processes,
+    binary: Path,
+    folder: Path,
+    arguments: Sequence[str],
+    name: str = "wavegate",
+) -> Service:
     token = secrets.token_hex(32)
     process = processes.start(
-        "wavegate",
+        name,
         [binary, "serve", "--listen", f"{HOST}:0", "--data", folder / "data", *arguments],
         {"WAVEGATE_ADMIN_TOKEN": token},
     )

@@ -130,7 +130,7 @@ fn best_bucket(
             still_to_ask -= 1;
             if !bucket.wanted.swap(true, Relaxed) {
                 let (shared, prepared) = (state.clone(), prepared.clone());
-                state.background.spawn_fifo(move || {
+                state.background.spawn(prepared.plan.spec.share.tenant, move || {
                     prepared.family.buckets[index]
                         .plan
                         .get_or_init(|| bucket_plan(&shared, &prepared, 2 << index));

@@ -5,18 +5,22 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-use wavegate_protocol::{
-    Answer, Envelope, Frozen, PlanId, PlanSpec, Region, Request, TensorId, socket,
-};
-use wavegate_wave::{Code, Error, Result, limits};
+use rayon::ThreadPoolBuilder;
+use wavegate_protocol::{Answer, Envelope, Frozen, PlanId, PlanSpec, Request, TensorId, socket};
+use wavegate_wave::{Result, limits};
 
 use crate::link::Link;
 use crate::plan::Plan;
-use crate::state::{Resident, STACK_BYTES, State, thread_pool};
-use crate::{growth, survive};
+use crate::resident::Resident;
+use crate::spill::Extent;
+use crate::state::{STACK_BYTES, State};
+use crate::{failed, growth};
 
 pub fn spawn(state: Arc<State>, socket: UnixStream) -> anyhow::Result<()> {
-    let pool = thread_pool("control", limits::CONTROL_THREADS)?;
+    let pool = ThreadPoolBuilder::new()
+        .num_threads(limits::CONTROL_THREADS)
+        .thread_name(|_| "control".into());
+    let pool = pool.stack_size(STACK_BYTES).build()?;
     std::thread::Builder::new().name("socket".into()).spawn(move || {
         while let Ok((Envelope { serial, body }, files)) = socket::receive(&socket) {
             let state = state.clone();
@@ -42,13 +46,14 @@ pub fn spawn(state: Arc<State>, socket: UnixStream) -> anyhow::Result<()> {
 }
 
 fn answer(state: &State, request: Request, files: Vec<OwnedFd>) -> Result<Answer> {
+    let adopt =
+        |files, is_stored| state.ledger.spill.adopt(only(files)?.into(), is_stored).map_err(failed);
     match request {
-        Request::Load(id) => return load(state, id, only(&files)?),
-        Request::Extend(extension) => {
-            let file = Frozen::open(only(&files)?).map_err(failed)?;
-            return growth::extend(state, extension, &file);
+        Request::Load { tensor, is_stored } => {
+            return load(state, tensor, adopt(files, is_stored)?);
         }
-        Request::Read(id) => return read(state, id, only(&files)?),
+        Request::Extend(extension) => growth::extend(state, extension, adopt(files, true)?)?,
+        Request::Read(id) => return read(state, id, &only(files)?),
         Request::Quote(spec) => {
             return Ok(Answer::Quote(Plan::new(state, spec, Vec::new())?.quote()));
         }
@@ -78,32 +83,16 @@ fn answer(state: &State, request: Request, files: Vec<OwnedFd>) -> Result<Answer
     Ok(Answer::Done)
 }
 
-fn load(state: &State, id: TensorId, file: &OwnedFd) -> Result<Answer> {
-    let region = Region::open_read_only(file.as_fd()).map_err(failed)?;
-    let bytes = region.len() as u64;
-    check_fits(state, bytes)?;
-    let Some(charge) = state.ledger.charge(bytes) else {
-        return Ok(Answer::NoRoom);
-    };
-    let memory = state.device.load(region).map_err(survive)?;
-    state.tensors.lock().insert(id, Arc::new(Resident { memory, charge }));
+fn load(state: &State, id: TensorId, file: Extent) -> Result<Answer> {
+    let bytes = file.bytes as u64;
+    state.check_fits(bytes)?;
+    state.tensors.lock().insert(id, Resident::in_files(bytes, vec![(0, Arc::new(file))]));
     Ok(Answer::Done)
-}
-
-pub fn check_fits(state: &State, bytes: u64) -> Result<()> {
-    let (budget, device) = (state.ledger.budget_bytes(), state.device.info().id);
-    if bytes > budget {
-        let detail = format!("a tensor of {bytes} bytes cannot fit the {budget} bytes of {device}");
-        return Err(Error::new(Code::MemoryLimit, detail));
-    }
-    Ok(())
 }
 
 fn read(state: &State, id: TensorId, file: &OwnedFd) -> Result<Answer> {
     let tensor = state.tensor(id)?;
-    Frozen::fill_from_peer(file.as_fd(), |into| tensor.memory.read(into))
-        .map_err(failed)?
-        .map_err(survive)?;
+    Frozen::fill_from_peer(file.as_fd(), |into| tensor.read(into)).map_err(failed)??;
     Ok(Answer::Done)
 }
 
@@ -118,10 +107,6 @@ fn prepare(state: &State, id: PlanId, spec: PlanSpec, constants: &[TensorId]) ->
     Ok(Answer::Quote(quote))
 }
 
-fn only(files: &[OwnedFd]) -> Result<&OwnedFd> {
-    files.first().ok_or_else(|| failed(io::Error::other("a request came without its file")))
-}
-
-fn failed(error: io::Error) -> Error {
-    Error::new(Code::DeviceFailed, error.to_string())
+fn only(mut files: Vec<OwnedFd>) -> Result<OwnedFd> {
+    files.pop().ok_or_else(|| failed(io::Error::other("a request came without its file")))
 }

@@ -2,27 +2,31 @@
 
 use std::io;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use wavegate_device::Armed;
-use wavegate_protocol::{Completion, DeviceTime, Order, PlanId, Report};
+use wavegate_device::{Armed, Finished};
+use wavegate_protocol::{
+    Answer, Completion, DeviceTime, Envelope, Order, PlanId, Pulse, Report, Submission, socket,
+};
 use wavegate_wave::{Error, Result, limits};
 
-use crate::batch;
 use crate::job::{Job, Origin};
 use crate::lanes::Lanes;
 use crate::link::Link;
-use crate::queue::Queues;
-use crate::run::{Reservation, Run, cancelled};
+use crate::queue::{Claim, Queues};
+use crate::run::{Event, Run, stopped};
+use crate::schedule::overloaded;
 use crate::state::State;
 
-const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
-
-struct Dispatcher<'a> {
-    state: &'a Arc<State>,
+pub struct Dispatcher<'a> {
+    pub state: &'a Arc<State>,
+    pub waker: Waker,
+    pub queues: Queues,
+    pub lanes: Lanes,
+    /// When a run that had been stopped was last seen to hold the device.
+    pub evicted_at: Instant,
     links: Vec<Link>,
-    queues: Queues,
-    lanes: Lanes,
     /// What the links' gauges say of how long a new wave would wait.
     backlog: Duration,
     /// How much longer than usual to poll, after the last run that ended.
@@ -35,6 +39,8 @@ pub fn run(state: &Arc<State>) -> anyhow::Result<()> {
     rustix::thread::set_current_timer_slack(std::num::NonZero::new(1000))?;
     let mut dispatcher = Dispatcher {
         state,
+        waker: state.doorbell.clone().into(),
+        evicted_at: Instant::now(),
         links: Vec::new(),
         queues: Queues::default(),
         lanes: Default::default(),
@@ -50,17 +56,16 @@ pub fn run(state: &Arc<State>) -> anyhow::Result<()> {
         let flushed = dispatcher.flush();
         may_start |= busy;
         if may_start {
-            may_start = dispatcher.start_run();
+            may_start = dispatcher.give_turn();
             busy |= may_start;
             dispatcher.publish_backlog();
         }
         let now = Instant::now();
-        if now - swept_at > SWEEP_INTERVAL {
-            if dispatcher.lanes.runs().any(|run| run.is_stuck(now)) {
-                crate::exit("a cancelled wave has not stopped");
-            }
-            state.ledger.sweep();
-            state.families.sweep();
+        if state.sheds_long_work() {
+            dispatcher.evict_long_work(now);
+        }
+        if now - swept_at >= limits::PULSE_INTERVAL {
+            dispatcher.sweep(now);
             swept_at = now;
         }
         if busy {
@@ -81,124 +86,136 @@ impl Dispatcher<'_> {
             while let Some(order) = self.links[link].orders.pop()? {
                 match order {
                     Order::Cancel { ticket, plan } => self.cancel(Origin { link, ticket }, plan),
-                    Order::Submit(submission) => {
-                        let origin = Origin { link, ticket: submission.ticket };
-                        match Job::check(self.state, &self.links[link], origin, submission) {
-                            Ok(job) => self.queues.push(job),
-                            Err(error) => self.complete(origin, DeviceTime::default(), Err(error)),
-                        }
-                    }
+                    Order::Submit(submission) => self.enqueue(link, submission),
                 }
             }
         }
         Ok(any)
     }
 
+    fn enqueue(&mut self, link: usize, submission: Submission) {
+        let origin = Origin { link, ticket: submission.ticket };
+        let checked = Job::check(self.state, &self.links[link], origin, submission);
+        if let Err(error) = checked.and_then(|job| self.queues.push(job).map_err(overloaded)) {
+            self.refuse(origin, error);
+        }
+    }
+
     fn cancel(&mut self, origin: Origin, plan: PlanId) {
-        let family =
-            self.state.plans.lock().get(&plan).map(|prepared| Arc::as_ptr(&prepared.family));
-        if family.and_then(|family| self.queues.cancel(family, origin)).is_some() {
-            return self.complete(origin, DeviceTime::default(), Err(cancelled()));
-        }
-        for run in self.lanes.runs_mut() {
-            if let Some(job) = run.jobs.iter_mut().find(|job| job.origin == origin) {
-                job.cancelled = true;
-                if run.jobs.iter().all(|job| job.cancelled) {
-                    run.stop();
-                }
+        let tenant = self.state.plans.lock().get(&plan).map(|it| it.plan.spec.share.tenant);
+        match tenant.and_then(|tenant| Some((tenant, self.queues.find(tenant, origin)?))) {
+            Some((tenant, (Claim::Line(line), position))) => {
+                self.queues.remove(tenant, line, &[position]);
+                self.refuse(origin, stopped());
             }
+            Some((tenant, (Claim::Paused(at), _))) => {
+                let mut run = self.queues.take_paused(tenant, at);
+                run.cancel(origin);
+                self.set_aside(run);
+            }
+            None => self.lanes.runs.iter_mut().for_each(|run| run.cancel(origin)),
         }
+    }
+
+    /// A paused run waits for its turn, unless it has only to end.
+    fn set_aside(&mut self, run: Run) {
+        if run.is_stopped() { self.lanes.add(run) } else { self.queues.pause(run) }
     }
 
     fn finish_runs(&mut self) -> bool {
         let mut any = false;
-        while let Some((run, outcome)) = self.lanes.take_ended() {
+        while let Some((mut run, event)) = self.lanes.take_ready() {
             any = true;
             let is_polled = run.armed == Armed::Polled;
             self.linger = if is_polled { limits::linger(run.expected) } else { Duration::ZERO };
-            let time =
-                outcome.as_ref().map_or(DeviceTime::default(), |finished| finished.device_time);
-            self.queues.charge(run.plan.spec.share, time);
-            let (jobs, reports) = match outcome {
-                Ok(finished) => run.finish(self.state, finished),
-                Err(error) => (run.jobs, Err(error)),
-            };
-            match reports {
-                Ok(reports) => {
-                    let rows: usize = jobs.iter().map(Job::rows).sum();
-                    for (job, report) in jobs.into_iter().zip(reports) {
-                        let part = DeviceTime { ns: time.ns * job.rows() as u64 / rows as u64 };
-                        self.complete(job.origin, part, Ok(report));
-                    }
-                }
-                Err(error) => self.fail(jobs, time, error),
+            let (tenant, now) = (run.tenant(), run.since);
+            self.queues.charge(tenant, run.take_time(&event), now);
+            if self.state.sheds_long_work()
+                && run.has_long_workgroups()
+                && self.queues.has_neighbour(tenant, now)
+            {
+                run.evict_as_long_work();
+            }
+            match event {
+                Event::Paused(_) => self.set_aside(run),
+                Event::Ended(outcome) => self.end(run, outcome),
             }
         }
         any
     }
 
+    /// Completes the jobs of a run that has left the device.
+    pub fn end(&mut self, run: Run, outcome: Result<Finished>) {
+        let (time, is_long_work) = (run.device_time(), run.is_long_work);
+        let (jobs, reports) = match outcome {
+            Ok(finished) => run.finish(self.state, finished),
+            Err(error) => (run.jobs, Err(error)),
+        };
+        let reports = match reports {
+            Ok(reports) => reports,
+            Err(error) if jobs.len() == 1 => {
+                return self.complete(jobs[0].origin, time, is_long_work, Err(error));
+            }
+            Err(error) => return self.fail(jobs, error),
+        };
+        let rows: usize = jobs.iter().map(Job::rows).sum();
+        for (job, report) in jobs.into_iter().zip(reports) {
+            let part = DeviceTime { ns: time.ns * job.rows() as u64 / rows as u64 };
+            self.complete(job.origin, part, is_long_work, Ok(report));
+        }
+    }
+
     /// A failure may be one job's doing, so the jobs of a batch go back to run one at a time.
-    fn fail(&mut self, jobs: Vec<Job>, time: DeviceTime, error: Error) {
+    pub fn fail(&mut self, jobs: Vec<Job>, error: Error) {
         if let [job] = &jobs[..] {
-            return self.complete(job.origin, time, Err(error));
+            return self.refuse(job.origin, error);
         }
         for job in jobs.into_iter().rev() {
             if job.cancelled {
-                self.complete(job.origin, DeviceTime::default(), Err(cancelled()));
+                self.refuse(job.origin, stopped());
             } else {
                 self.queues.push_front(Job { runs_alone: true, ..job });
             }
         }
     }
 
-    fn complete(&mut self, origin: Origin, device_time: DeviceTime, outcome: Result<Report>) {
-        self.links[origin.link].completions.push(&Completion {
-            ticket: origin.ticket,
-            device_time,
-            outcome,
-        });
+    pub fn refuse(&mut self, origin: Origin, error: Error) {
+        self.complete(origin, DeviceTime::default(), false, Err(error));
+    }
+
+    fn complete(
+        &mut self,
+        Origin { link, ticket }: Origin,
+        device_time: DeviceTime,
+        is_long_work: bool,
+        outcome: Result<Report>,
+    ) {
+        let completion = Completion { ticket, device_time, is_long_work, outcome };
+        self.links[link].completions.push(&completion);
     }
 
     fn flush(&mut self) -> bool {
         self.links.iter_mut().fold(true, |all, link| link.completions.flush() & all)
     }
 
-    /// Starts the most deserving run that can start. Says whether there was one.
-    fn start_run(&mut self) -> bool {
-        let started = Instant::now();
-        if self.queues.is_empty() || !self.lanes.has_room(started) {
-            return false;
+    /// Also shows the gateway that this thread is alive.
+    fn sweep(&mut self, now: Instant) {
+        let (State { ledger, families, replies, .. }, runs) = (&**self.state, &self.lanes.runs);
+        if runs.iter().any(|run| run.is_stuck(now)) {
+            crate::exit("a cancelled wave has not stopped");
         }
-        for family in self.queues.in_turn() {
-            let waiting = self.queues.jobs(family);
-            let Some(quota_left_bytes) = self.lanes.allowance(&waiting[0], started) else {
-                continue;
-            };
-            let (plan, positions) = batch::select(self.state, waiting);
-            let route = plan.planner.choose(&self.state.background);
-            if plan.reserved_bytes(route) > quota_left_bytes {
-                continue;
-            }
-            let Some(reservation) = Reservation::new(self.state, &plan, route) else {
-                // Short runs will soon make room, and smaller waves must not take it first.
-                if self.lanes.runs().any(|run| run.is_young(started)) {
-                    return false;
-                }
-                continue;
-            };
-            let jobs = self.queues.take(family, &positions);
-            if let Err((jobs, error)) =
-                Run::start(self.state, &mut self.lanes, reservation, jobs, started)
-            {
-                self.fail(jobs, DeviceTime::default(), error);
-            }
-            return true;
-        }
-        false
+        ledger.sweep(now);
+        families.sweep();
+        self.queues.sweep(|tenant| runs.iter().any(|run| run.tenant() == tenant), now);
+        let pulse = Pulse { used_bytes: ledger.charged_bytes(), evictions: ledger.evictions() };
+        let body: Result<_> = Ok(Answer::Pulse(pulse));
+        // If the gateway has gone, the thread that reads its requests sees that too.
+        _ = socket::send(&replies.lock(), &Envelope { serial: 0, body }, &[]);
     }
 
     fn publish_backlog(&mut self) {
-        let backlog: Duration = self.lanes.runs().map(|run| run.expected).sum();
+        let running: Duration = self.lanes.runs.iter().map(|run| run.expected).sum();
+        let backlog = running + self.queues.backlog();
         // Short waves come and go too quickly to steer by, or to be worth a write to every link.
         if backlog.abs_diff(self.backlog) > limits::SHORT_RUN
             || backlog.is_zero() && !self.backlog.is_zero()
@@ -212,11 +229,12 @@ impl Dispatcher<'_> {
 
     /// Sleeps for as long as the runs in flight allow. Says whether it did.
     fn rest(&self, now: Instant) -> bool {
-        let polled = self.lanes.runs().filter(|run| run.armed == Armed::Polled);
-        // A waiting job may be able to start as soon as a run is no longer young.
-        let longest = if self.queues.is_empty() { SWEEP_INTERVAL } else { limits::LONG_RUN };
-        let nap =
-            polled.map(|run| nap(now - run.started, run.expected)).fold(longest, Duration::min);
+        let polled = self.lanes.runs.iter().filter(|run| run.armed == Armed::Polled);
+        let naps = polled.filter_map(|run| Some(nap(run.age(now)?, run.expected)));
+        // What waits may be able to start as soon as time has passed.
+        let longest =
+            if self.queues.is_empty() { limits::PULSE_INTERVAL } else { limits::SHARED_SLICE };
+        let nap = naps.fold(longest, Duration::min);
         if nap.is_zero() {
             std::thread::yield_now();
             return false;

@@ -3,12 +3,13 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 use wavegate_protocol::{Slot, Submission, TensorId};
-use wavegate_wave::Result;
+use wavegate_wave::{Result, limits};
 
 use crate::batch::Prepared;
 use crate::link::Link;
 use crate::plan::mismatch;
-use crate::state::{Resident, State};
+use crate::resident::Resident;
+use crate::state::State;
 
 /// A submission whose tensors agree with its plan's contract.
 pub struct Job {
@@ -19,6 +20,11 @@ pub struct Job {
     pub explain: bool,
     pub check_time: Duration,
     pub queued_at: Instant,
+    pub deadline: Instant,
+    /// What it adds to the wait of those behind it. One that joins a batch adds next to nothing.
+    pub backlog: Duration,
+    /// Whether it can be run again in the sidecar for long work.
+    pub may_move: bool,
     /// Set when a batch that it was in has failed.
     pub runs_alone: bool,
     pub cancelled: bool,
@@ -34,6 +40,15 @@ pub struct Origin {
 pub enum JobInput {
     Staged(&'static [u8]),
     Resident(Arc<Resident>),
+}
+
+impl JobInput {
+    pub fn resident(&self) -> Option<&Arc<Resident>> {
+        match self {
+            Self::Staged(_) => None,
+            Self::Resident(tensor) => Some(tensor),
+        }
+    }
 }
 
 pub enum JobOutput {
@@ -63,9 +78,7 @@ impl Job {
         let inputs = submission.inputs.iter().zip(&spec.inputs).map(|(slot, input)| match *slot {
             Slot::Arena { offset } => link.input(offset, input.ty.bytes()).map(JobInput::Staged),
             Slot::Resident(id) => match state.tensor(id)? {
-                tensor if tensor.charge.bytes() >= input.ty.bytes() as u64 => {
-                    Ok(JobInput::Resident(tensor))
-                }
+                tensor if tensor.bytes >= input.ty.bytes() as u64 => Ok(JobInput::Resident(tensor)),
                 _ => Err(mismatch("a resident input is too small")),
             },
         });
@@ -76,8 +89,12 @@ impl Job {
         });
         let outputs = outputs.collect::<Result<_>>()?;
         let queued_at = Instant::now();
+        let backlog = if prepared.rows.is_ok() { 0 } else { prepared.plan.planner.run_ns() };
         Ok(Self {
             origin,
+            deadline: queued_at + Duration::from_micros(submission.patience_us),
+            backlog: Duration::from_nanos(backlog),
+            may_move: submission.may_move,
             prepared,
             inputs,
             outputs,
@@ -87,6 +104,17 @@ impl Job {
             runs_alone: false,
             cancelled: false,
         })
+    }
+
+    /// Whether waiting has left it less time than it takes, so that to run it would be a waste.
+    pub fn is_too_late(&self, now: Instant) -> bool {
+        let (waited, left) = (now - self.queued_at, self.deadline - now);
+        let planner = &self.prepared.plan.planner;
+        // It may have to share the device with the run before it.
+        waited > left && planner.is_measured() && {
+            let run = Duration::from_nanos(planner.run_ns());
+            left < 2 * run + limits::SHORT_RUN && waited > run
+        }
     }
 
     /// The rows that it takes in a batch.

@@ -1,78 +1,90 @@
-//! The runs in flight, and the rules for who may start another.
+//! The runs in flight, and the rules for who may have a lane.
 //!
-//! Only a few runs are young at once, so that jobs wait in the fair queue, where they batch,
-//! rather than on the device. A run that proves long keeps its lane but stops counting as young,
+//! Only a few slices are young at once, so that jobs wait in the fair queue, where they batch,
+//! rather than on the device. A slice that proves long keeps its lane but stops counting as young,
 //! and the device shares its time between it and those that come after.
 
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Instant;
 
-use wavegate_device::Finished;
-use wavegate_wave::{Result, limits};
+use wavegate_device::Urgency;
+use wavegate_wave::limits;
 
 use crate::job::Job;
-use crate::run::Run;
+use crate::run::{Event, Run};
 
-/// As long as the highest lane in use, so that polling passes over no more than that.
 #[derive(Default)]
-pub struct Lanes(Vec<Option<Run>>);
+pub struct Lanes {
+    /// Those that are on the device or fetching their tensors. Paused runs are in the queue.
+    pub runs: Vec<Run>,
+    /// A bit for each lane that is taken.
+    taken: u32,
+}
 
 impl Lanes {
-    pub fn runs(&self) -> impl Iterator<Item = &Run> + Clone {
-        self.0.iter().flatten()
+    /// What is left of its tenant's memory quota, if a job may begin another run.
+    pub fn allowance(&self, job: &Job, paused: &[Run]) -> Option<u64> {
+        let share = job.prepared.plan.spec.share;
+        let own = self.runs.iter().filter(|run| run.tenant() == share.tenant).chain(paused);
+        let is_kin = |run: &&Run| Arc::ptr_eq(&run.jobs[0].prepared.family, &job.prepared.family);
+        // The last lanes are for tenants that have none.
+        let is_crowded = self.taken.count_ones() as usize >= limits::LANES / 3;
+        let most = if is_crowded { limits::CROWDED_TENANT_RUNS } else { limits::TENANT_RUNS };
+        (own.clone().filter(is_kin).count() < limits::WAVE_RUNS && own.clone().count() < most)
+            .then(|| share.memory_bytes.saturating_sub(own.map(Run::reserved_bytes).sum()))
     }
 
-    pub fn runs_mut(&mut self) -> impl Iterator<Item = &mut Run> {
-        self.0.iter_mut().flatten()
+    pub fn may_fetch(&self) -> bool {
+        self.runs.iter().filter(|run| run.is_fetching()).count() < limits::FETCHES
     }
 
+    /// Whether a slice of any kind could begin.
     pub fn has_room(&self, now: Instant) -> bool {
-        self.first_free() < limits::LANES && count_young(self.runs(), now) < limits::YOUNG_RUNS
+        [Urgency::Brief, Urgency::Long]
+            .into_iter()
+            .any(|kind| self.young(kind, now).count() < most_young(kind))
     }
 
-    /// If a job may have a lane, what is left of its tenant's memory quota.
-    pub fn allowance(&self, job: &Job, now: Instant) -> Option<u64> {
-        let plan = &job.prepared.plan;
-        let tenants =
-            self.runs().filter(|run| run.plan.spec.share.tenant == plan.spec.share.tenant);
-        let family = tenants
-            .clone()
-            .filter(|run| Arc::ptr_eq(&run.jobs[0].prepared.family, &job.prepared.family));
-        // Neither one tenant nor all loops together can have every lane.
-        let is_allowed = family.count() < limits::WAVE_RUNS
-            && count_young(tenants.clone(), now) < limits::YOUNG_RUNS - 1
-            && tenants.clone().count() < limits::TENANT_LANES
-            && (!plan.has_loop
-                || self.runs().filter(|run| run.plan.has_loop).count() < limits::LOOP_LANES);
-        is_allowed.then(|| {
-            plan.spec.share.memory_bytes.saturating_sub(tenants.map(Run::reserved_bytes).sum())
-        })
+    /// Whether a tenant may begin a slice. It cannot have all that are urgent.
+    pub fn admits(&self, tenant: u64, urgency: Urgency, now: Instant) -> bool {
+        let young = self.young(urgency, now);
+        young.clone().count() < most_young(urgency)
+            && young.filter(|run| run.tenant() == tenant).count() < limits::YOUNG_RUNS - 1
     }
 
-    pub fn first_free(&self) -> usize {
-        self.0.iter().position(Option::is_none).unwrap_or(self.0.len())
+    /// The young slices that count against one of this urgency.
+    fn young(&self, urgency: Urgency, now: Instant) -> impl Iterator<Item = &Run> + Clone {
+        let is_alike =
+            move |run: &&Run| (run.urgency == Urgency::Long) == (urgency == Urgency::Long);
+        self.runs.iter().filter(is_alike).filter(move |run| run.is_young(now))
     }
 
-    /// `lane` is the first free one.
-    pub fn occupy(&mut self, lane: usize, run: Run) {
-        match self.0.get_mut(lane) {
-            Some(free) => *free = Some(run),
-            None => self.0.push(Some(run)),
+    /// The first free lane that is no more urgent than this.
+    pub fn free(&self, urgency: Urgency) -> Option<usize> {
+        (urgency.first_lane()..limits::LANES).find(|lane| self.taken & 1 << lane == 0)
+    }
+
+    pub fn add(&mut self, run: Run) {
+        self.taken |= run.lane.map_or(0, |lane| 1 << lane);
+        self.runs.push(run);
+    }
+
+    /// Takes out a run that has ended or paused, if there is one.
+    pub fn take_ready(&mut self) -> Option<(Run, Event)> {
+        let mut runs = self.runs.iter_mut().enumerate();
+        let (at, event) = runs.find_map(|(at, run)| Some((at, run.poll()?)))?;
+        let mut run = self.runs.swap_remove(at);
+        if !matches!(event, Event::Paused(pause) if pause.keeps_lane) {
+            self.release(&mut run);
         }
+        Some((run, event))
     }
 
-    /// Takes a run that has ended off its lane, if there is one.
-    pub fn take_ended(&mut self) -> Option<(Run, Result<Finished>)> {
-        let ended = self.0.iter_mut().find_map(|lane| match lane.as_mut()?.poll() {
-            Poll::Ready(outcome) => Some((lane.take()?, outcome)),
-            Poll::Pending => None,
-        })?;
-        while self.0.pop_if(|lane| lane.is_none()).is_some() {}
-        Some(ended)
+    pub fn release(&mut self, run: &mut Run) {
+        self.taken &= !run.lane.take().map_or(0, |lane| 1 << lane);
     }
 }
 
-fn count_young<'a>(runs: impl Iterator<Item = &'a Run>, now: Instant) -> usize {
-    runs.filter(|run| run.is_young(now)).count()
+fn most_young(urgency: Urgency) -> usize {
+    if urgency == Urgency::Long { limits::YOUNG_LONG_SLICES } else { limits::YOUNG_RUNS }
 }

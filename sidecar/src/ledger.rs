@@ -1,121 +1,162 @@
-//! The one account of a device's memory: resident tensors, running frames and idle frames.
+//! The one account of a device's memory: tensors, running frames and idle frames. When there is
+//! no room, what has been idle longest leaves.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
-use wavegate_device::{Device, Frame};
+use wavegate_device::Device;
+use wavegate_protocol::Doorbell;
 use wavegate_wave::limits;
 
+use crate::charge::{Charge, Totals};
+use crate::frames::IdleFrames;
 use crate::loan::Loans;
-use crate::plan::Plan;
+use crate::resident::{Eviction, Resident};
+use crate::spill::Spill;
+
+/// After a spill has failed, as on a full disk, only what needs none is evicted for this long.
+const SPILL_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Ledger {
     device: Arc<dyn Device>,
     budget_bytes: u64,
     pub loans: Loans,
-    charged_bytes: Arc<AtomicU64>,
-    /// Frames between runs, by wave. They stay charged, and are freed when room is needed.
-    idle: Mutex<HashMap<u64, Vec<IdleFrame>>>,
-}
-
-/// Bytes counted against the budget until this is dropped. Declare it after the memory that it
-/// stands for, so that the memory is freed first.
-pub struct Charge {
-    bytes: u64,
-    charged_bytes: Arc<AtomicU64>,
-}
-
-impl Charge {
-    pub fn bytes(&self) -> u64 {
-        self.bytes
-    }
-
-    pub fn shrink_to(&mut self, bytes: u64) {
-        self.charged_bytes.fetch_sub(std::mem::replace(&mut self.bytes, bytes) - bytes, Relaxed);
-    }
-
-    pub fn absorb(&mut self, mut other: Self) {
-        self.bytes += std::mem::take(&mut other.bytes);
-    }
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.charged_bytes.fetch_sub(self.bytes, Relaxed);
-    }
-}
-
-pub struct ChargedFrame {
-    pub frame: Box<dyn Frame>,
-    pub charge: Charge,
-}
-
-struct IdleFrame {
-    frame: ChargedFrame,
-    plan: Weak<Plan>,
-    route: usize,
-    since: Instant,
+    totals: Arc<Totals>,
+    pub frames: Mutex<IdleFrames>,
+    pub spill: Spill,
+    /// The tensors on the device, by their last use that is known here, and their addresses. A
+    /// run does not touch this: a tensor moves back when it comes up and proves to have been used.
+    tensors: Mutex<BTreeMap<(Instant, usize), Weak<Resident>>>,
+    leaving: Sender<Arc<Resident>>,
+    leaving_bytes: AtomicU64,
+    spill_failed_at: Mutex<Option<Instant>>,
+    evictions: AtomicU64,
 }
 
 impl Ledger {
-    pub fn new(device: Arc<dyn Device>, budget_bytes: u64, loans: Loans) -> Self {
-        Self { device, budget_bytes, loans, charged_bytes: Arc::default(), idle: Mutex::default() }
+    /// The doorbell rings when a spill has made room.
+    pub fn new(
+        device: Arc<dyn Device>,
+        budget_bytes: u64,
+        loans: Loans,
+        spill: Spill,
+        doorbell: Arc<Doorbell>,
+    ) -> std::io::Result<Arc<Self>> {
+        let (leaving, leavers) = mpsc::channel();
+        let ledger = Arc::new(Self {
+            device,
+            budget_bytes,
+            loans,
+            totals: Arc::default(),
+            frames: Mutex::default(),
+            spill,
+            tensors: Mutex::default(),
+            leaving,
+            leaving_bytes: 0.into(),
+            spill_failed_at: Mutex::default(),
+            evictions: 0.into(),
+        });
+        let spiller = ledger.clone();
+        let thread = std::thread::Builder::new().name("spill".into());
+        thread.spawn(move || spiller.spill_each(leavers, &doorbell))?;
+        Ok(ledger)
     }
 
     pub fn budget_bytes(&self) -> u64 {
         self.budget_bytes
     }
 
-    /// Counts `bytes` if they fit, freeing the longest-idle frames to make room.
+    pub fn charged_bytes(&self) -> u64 {
+        self.totals.charged_bytes()
+    }
+
+    /// How often a tensor has left the device to make room.
+    pub fn evictions(&self) -> u64 {
+        self.evictions.load(Relaxed)
+    }
+
+    /// Counts `bytes`, if they fit once idle things have left. Some take a while to leave.
     pub fn charge(&self, bytes: u64) -> Option<Charge> {
-        let add = |charged: u64| charged.checked_add(bytes).filter(|&sum| sum <= self.budget_bytes);
-        while let Err(charged) = self.charged_bytes.fetch_update(Relaxed, Relaxed, add) {
-            self.loans.note_shortage(charged.saturating_add(bytes));
-            let mut idle = self.idle.lock();
-            // Each wave's frames are in the order in which they became idle.
-            let waves = idle.values_mut().filter(|frames| !frames.is_empty());
-            waves.min_by_key(|frames| frames[0].since)?.remove(0);
+        loop {
+            if let Some(charge) = self.totals.charge(bytes, self.budget_bytes) {
+                self.device.trim(self.budget_bytes.saturating_sub(self.charged_bytes()));
+                return Some(charge);
+            }
+            let lack = self.charged_bytes().saturating_add(bytes).saturating_sub(self.budget_bytes);
+            // Nothing leaves in vain, nor beyond what is needed.
+            if self.is_leaving(lack) {
+                return None;
+            } else if lack > self.totals.idle_bytes() || lack > 0 && !self.evict_oldest() {
+                self.loans.note_shortage(self.budget_bytes.saturating_add(lack));
+                return None;
+            }
         }
-        self.device.trim(self.budget_bytes - self.charged_bytes.load(Relaxed));
-        Some(Charge { bytes, charged_bytes: self.charged_bytes.clone() })
     }
 
-    pub fn park(&self, plan: &Arc<Plan>, route: usize, frame: ChargedFrame) {
-        let frame = IdleFrame { frame, plan: Arc::downgrade(plan), route, since: Instant::now() };
-        self.idle.lock().entry(plan.spec.wave_id).or_default().push(frame);
+    /// Whether spills that have begun will free so much.
+    fn is_leaving(&self, bytes: u64) -> bool {
+        (1..=self.leaving_bytes.load(Relaxed)).contains(&bytes)
     }
 
-    pub fn unpark(&self, plan: &Arc<Plan>, route: usize) -> Option<ChargedFrame> {
-        self.take(plan, |idle| idle.plan.as_ptr() == Arc::as_ptr(plan) && idle.route == route)
+    /// Lets a tensor that has come to the device be evicted in its turn.
+    pub fn enlist(&self, tensor: &Arc<Resident>, now: Instant) {
+        self.tensors.lock().insert((now, Arc::as_ptr(tensor).addr()), Arc::downgrade(tensor));
+        if self.totals.charges() > limits::DEVICE_BLOCKS {
+            self.evict_oldest();
+        }
     }
 
-    /// A frame of the same wave at shapes that were used only once, so that a stream of ever-new
-    /// shapes passes one frame along instead of leaving one behind for each.
-    pub fn donor(&self, plan: &Arc<Plan>) -> Option<ChargedFrame> {
-        self.take(plan, |idle| {
-            idle.plan
-                .upgrade()
-                .is_some_and(|other| !Arc::ptr_eq(&other, plan) && other.planner.runs() == 1)
-        })
+    /// Says whether anything has left, or begun to.
+    fn evict_oldest(&self) -> bool {
+        let oldest_frame = self.frames.lock().oldest();
+        self.evict_tensor(oldest_frame)
+            || oldest_frame.inspect(|_| self.frames.lock().free_oldest()).is_some()
     }
 
-    fn take(&self, plan: &Plan, wanted: impl Fn(&IdleFrame) -> bool) -> Option<ChargedFrame> {
-        let mut idle = self.idle.lock();
-        let frames = idle.get_mut(&plan.spec.wave_id)?;
-        Some(frames.remove(frames.iter().rposition(wanted)?).frame)
+    fn evict_tensor(&self, before: Option<Instant>) -> bool {
+        let may_spill = self.spill_failed_at.lock().is_none_or(|at| at.elapsed() > SPILL_PAUSE);
+        let (mut tensors, mut busy) = (self.tensors.lock(), Vec::new());
+        let has_evicted = loop {
+            let oldest = tensors.first_entry();
+            let Some(oldest) = oldest.filter(|it| before.is_none_or(|at| it.key().0 < at)) else {
+                break false;
+            };
+            let ((since, address), listed) = oldest.remove_entry();
+            let Some(tensor) = listed.upgrade() else { continue };
+            match tensor.evict(since, may_spill) {
+                Eviction::Used(used) => _ = tensors.insert((used, address), listed),
+                Eviction::Refused => busy.push(((since, address), listed)),
+                Eviction::Done => break true,
+                Eviction::MustSpill => {
+                    self.leaving_bytes.fetch_add(tensor.bytes, Relaxed);
+                    self.leaving.send(tensor).expect("the thread outlives its sender");
+                    break true;
+                }
+            }
+        };
+        tensors.extend(busy);
+        self.evictions.fetch_add(has_evicted.into(), Relaxed);
+        has_evicted
     }
 
-    /// Frees the frames that have been idle too long, and those whose plans are gone.
-    pub fn sweep(&self) {
-        let now = Instant::now();
-        self.idle.lock().retain(|_, frames| {
-            frames.retain(|idle| {
-                idle.plan.strong_count() > 0 && now - idle.since < limits::FRAME_IDLE_TIME
-            });
-            !frames.is_empty()
-        });
+    fn spill_each(&self, leavers: Receiver<Arc<Resident>>, doorbell: &Doorbell) {
+        for tensor in leavers {
+            if let Err(error) = tensor.spill(&self.spill) {
+                tracing::warn!(%error, "an idle tensor cannot be moved to disk");
+                *self.spill_failed_at.lock() = Some(Instant::now());
+                self.enlist(&tensor, Instant::now());
+            }
+            self.leaving_bytes.fetch_sub(tensor.bytes, Relaxed);
+            doorbell.ring();
+        }
+    }
+
+    pub fn sweep(&self, now: Instant) {
+        self.frames.lock().sweep(now);
+        self.tensors.lock().retain(|_, tensor| tensor.strong_count() > 0);
     }
 }

@@ -1,24 +1,33 @@
 //! The process that owns one device. It knows nothing of HTTP or WebAssembly.
 //!
-//! The `control` threads answer the gateway's socket, and do whatever may take long: loading
+//! The `control` threads answer the gateway's socket, and do whatever may take long: reading
 //! tensors, validating waves and compiling. The one `dispatch` thread serves the rings: it checks
 //! each submission, batches what is waiting, reserves memory, and takes runs through the lanes.
 #![deny(unsafe_code)]
 
+mod account;
+mod background;
 mod batch;
+mod charge;
 mod control;
 mod dispatch;
+mod frames;
 mod growth;
 mod job;
 mod lanes;
 mod ledger;
+mod line;
 #[expect(unsafe_code, reason = "slices of the gateway's shared memory")]
 mod link;
 mod loan;
 mod plan;
 mod planner;
 mod queue;
+mod reservation;
+mod resident;
 mod run;
+mod schedule;
+mod spill;
 mod state;
 
 use std::os::unix::net::UnixStream;
@@ -81,6 +90,10 @@ fn exit(cause: &str) -> ! {
 fn vanish() -> ! {
     _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
     std::process::abort()
+}
+
+fn failed(error: std::io::Error) -> Error {
+    Error::new(Code::DeviceFailed, error.to_string())
 }
 
 /// What to tell the user about a device's error, if this process can outlive it.

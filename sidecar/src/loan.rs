@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use wavegate_protocol::{Answer, Envelope, socket};
 use wavegate_wave::Result;
 
-use crate::ledger::{Charge, Ledger};
+use crate::charge::Charge;
+use crate::ledger::Ledger;
 
 #[derive(Default)]
 pub struct Loans {
@@ -42,7 +43,9 @@ impl Ledger {
     pub fn withhold(&self, bytes: u64) -> Answer {
         let mut withheld = self.loans.withheld.lock();
         match &mut *withheld {
-            Some(charge) if bytes <= charge.bytes() => charge.shrink_to(bytes),
+            Some(charge) if bytes <= charge.bytes() => {
+                drop(charge.split_off(charge.bytes() - bytes))
+            }
             // A loan only grows, so a later request has overtaken this one.
             Some(_) if self.loans.lender.is_some() => return Answer::Done,
             held => {

@@ -1,12 +1,15 @@
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
-use wavegate_device::Staging;
+use wavegate_device::{Staging, Urgency};
 use wavegate_protocol::{Duty, PlanSpec, Quote};
 use wavegate_wave::program::{InPlace, Prim};
-use wavegate_wave::{Code, Contract, Error, Refusal, Result, TensorType};
+use wavegate_wave::{Code, Contract, Error, Refusal, Result, TensorType, limits};
 
 use crate::planner::Planner;
-use crate::state::{Resident, State};
+use crate::resident::Resident;
+use crate::state::State;
 
 /// A validated wave at one signature, with the routes that can run it within its tenant's quota.
 pub struct Plan {
@@ -14,8 +17,10 @@ pub struct Plan {
     pub contract: Contract,
     pub constants: Vec<Arc<Resident>>,
     pub planner: Planner,
-    pub has_loop: bool,
-    resident_output_bytes: u64,
+    pub has_kernel: bool,
+    pub resident_output_bytes: u64,
+    /// If its time depends on its data: the runs that it must have had to be taken for short.
+    trusted_at_runs: Option<AtomicU64>,
 }
 
 impl Plan {
@@ -75,11 +80,19 @@ impl Plan {
         };
         let planner =
             Planner::new(state.device.routes(program, &staging), spec.candidate, device, fits)?;
-        let has_loop = program
-            .nodes
-            .iter()
-            .any(|node| matches!(node.prim, Prim::Repeat { .. } | Prim::Kernel(_)));
-        Ok(Self { spec, contract, constants, planner, has_loop, resident_output_bytes })
+        let prims = || program.nodes.iter().map(|node| &node.prim);
+        let has_kernel = prims().any(|prim| matches!(prim, Prim::Kernel(_)));
+        let has_loop = has_kernel || prims().any(|prim| matches!(prim, Prim::Repeat { .. }));
+        let trusted_at_runs = has_loop.then(|| 2.into());
+        Ok(Self {
+            spec,
+            contract,
+            constants,
+            planner,
+            has_kernel,
+            resident_output_bytes,
+            trusted_at_runs,
+        })
     }
 
     /// A quote needs no constants, but a run needs each to have the bytes that the contract gives
@@ -88,7 +101,7 @@ impl Plan {
         let expected = self.contract.program().operands[self.spec.inputs.len()..]
             .iter()
             .map(TensorType::bytes);
-        let found = self.constants.iter().map(|constant| constant.charge.bytes() as usize);
+        let found = self.constants.iter().map(|constant| constant.bytes as usize);
         if expected.len() == found.len() && expected.zip(found).all(|(least, has)| has >= least) {
             return Ok(());
         }
@@ -97,6 +110,23 @@ impl Plan {
 
     pub fn reserved_bytes(&self, route: usize) -> u64 {
         self.planner.route(route).frame_bytes() + self.resident_output_bytes
+    }
+
+    pub fn urgency(&self, route: usize) -> Urgency {
+        match &self.trusted_at_runs {
+            Some(runs) if self.planner.runs() < runs.load(Relaxed) => Urgency::Long,
+            _ => Urgency::of(self.planner.cost(route)),
+        }
+    }
+
+    /// A run that was let ahead as a short one, and was not, makes that ever rarer.
+    pub fn review_urgency(&self, given: Urgency, taken: Duration) {
+        if let Some(runs) = &self.trusted_at_runs
+            && given < Urgency::Long
+            && taken > 4 * limits::SHORT_RUN
+        {
+            runs.store(2 * self.planner.runs(), Relaxed);
+        }
     }
 
     pub fn quote(&self) -> Quote {

@@ -8,10 +8,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rayon::ThreadPool;
 use wavegate_device::{Offer, Route};
 use wavegate_protocol::{Candidate, Candidates, Considered, DeviceId};
 use wavegate_wave::{Code, Error, Result};
+
+use crate::background::Background;
 
 /// A route is tried if its cost is at most this many times the best.
 const CONTENDER_FACTOR: u64 = 2;
@@ -184,7 +185,7 @@ impl Planner {
     }
 
     /// The built route that the next run should take.
-    pub fn choose(&self, background: &ThreadPool) -> usize {
+    pub fn choose(&self, background: &Background, tenant: u64) -> usize {
         let mut history = self.history.lock();
         let is_long = self.routes[history.current].estimate_ns >= HOT_RUN.as_nanos() as u64;
         if !history.builds_started && (history.runs >= HOT_RUNS || is_long) {
@@ -192,7 +193,7 @@ impl Planner {
             for (_, built) in self.contenders() {
                 // A plan that is released meanwhile is not worth compiling for.
                 let built = Arc::downgrade(built);
-                background.spawn_fifo(move || _ = built.upgrade().map(|built| built.build()));
+                background.spawn(tenant, move || _ = built.upgrade().map(|built| built.build()));
             }
         }
         let mut untried = self
@@ -232,6 +233,14 @@ impl Planner {
 
     fn cost_ns(&self, history: &History, index: usize) -> u64 {
         history.trials[index].measured_ns().unwrap_or(self.routes[index].estimate_ns)
+    }
+
+    pub fn cost(&self, index: usize) -> Duration {
+        Duration::from_nanos(self.cost_ns(&self.history.lock(), index))
+    }
+
+    pub fn is_measured(&self) -> bool {
+        self.history.lock().trials.iter().any(|trial| trial.measured_ns().is_some())
     }
 
     /// What a run costs on the best route, built or not.

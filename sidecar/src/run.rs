@@ -2,69 +2,71 @@
 //! gives its memory back only when the device has finished with it.
 
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
-use wavegate_device::{Armed, Bindings, Finished, Memory, Source};
-use wavegate_protocol::{Dispatch, GraphUpdate, HostStages, Report, Trace};
+use wavegate_device::gap::LongSlice;
+use wavegate_device::{Armed, Bindings, Finished, Memory, Pause, Source, Urgency};
+use wavegate_protocol::{DeviceTime, Dispatch, GraphUpdate, HostStages, Report, Trace};
 use wavegate_wave::{Code, Error, Result, limits};
 
-use crate::job::{Job, JobInput, JobOutput};
-use crate::lanes::Lanes;
-use crate::ledger::{Charge, ChargedFrame};
+use crate::job::{Job, JobInput, JobOutput, Origin};
 use crate::plan::Plan;
-use crate::state::{Resident, State};
-use crate::survive;
-
-/// All the device memory that one run of a validated plan will use.
-pub struct Reservation {
-    plan: Arc<Plan>,
-    route: usize,
-    frame: ReservedFrame,
-    /// One for each output; `None` where it is staged or in place.
-    outputs: SmallVec<[Option<Charge>; 2]>,
-}
-
-enum ReservedFrame {
-    Idle(ChargedFrame),
-    New { charge: Charge, donor: Option<ChargedFrame> },
-}
-
-impl Reservation {
-    /// Fails if the device has no room just now.
-    pub fn new(state: &State, plan: &Arc<Plan>, route: usize) -> Option<Self> {
-        let ledger = &state.ledger;
-        let outputs = plan.contract.outputs().iter().enumerate().map(|(output, ty)| {
-            match plan.spec.allocates(output) {
-                true => ledger.charge(ty.bytes() as u64).map(Some),
-                false => Some(None),
-            }
-        });
-        let outputs = outputs.collect::<Option<_>>()?;
-        let frame = match ledger.unpark(plan, route) {
-            Some(frame) => ReservedFrame::Idle(frame),
-            None => {
-                let charge = ledger.charge(plan.planner.route(route).frame_bytes())?;
-                ReservedFrame::New { charge, donor: ledger.donor(plan) }
-            }
-        };
-        Some(Self { plan: plan.clone(), route, frame, outputs })
-    }
-}
+use crate::reservation::{self, Backing, Reservation};
+use crate::state::State;
+use crate::{failed, survive};
 
 pub struct Run {
     pub jobs: Vec<Job>,
     pub plan: Arc<Plan>,
-    pub started: Instant,
+    pub lane: Option<usize>,
+    pub urgency: Urgency,
+    first_urgency: Urgency,
+    /// When its present slice, pause or fetch began.
+    pub since: Instant,
+    /// How long that slice was asked to be.
+    pub slice: Duration,
     pub armed: Armed,
     pub expected: Duration,
+    /// Its workgroups have proved to hold the device for long.
+    pub is_long_work: bool,
+    phase: Phase,
+    /// When it first had a lane, and how long it has had one in its earlier slices.
+    launched: Option<Instant>,
+    busy: Duration,
+    /// The device time that its tenant has been charged for.
+    charged: DeviceTime,
     route: usize,
-    frame: ChargedFrame,
-    outputs: SmallVec<[Option<Arc<Resident>>; 2]>,
+    backing: Backing,
     stages: HostStages,
     graph_update: Option<GraphUpdate>,
-    stopped_at: Option<Instant>,
+    is_stopped: bool,
+    cancelled_at: Option<Instant>,
+}
+
+enum Phase {
+    /// A thread is bringing its tensors to the device.
+    Fetching(Receiver<Result<()>>),
+    Waiting,
+    OnDevice {
+        _gap: Option<LongSlice>,
+    },
+}
+
+/// A run's turn on the device.
+pub struct Grant {
+    pub lane: usize,
+    pub urgency: Urgency,
+    pub slice: Duration,
+    pub long_slice: Option<LongSlice>,
+}
+
+pub enum Event {
+    /// It needs a turn to go on.
+    Paused(Pause),
+    Ended(Result<Finished>),
 }
 
 /// Jobs that did not get as far as the device, and why.
@@ -80,63 +82,77 @@ impl Stopwatch {
 }
 
 impl Run {
-    /// Takes `jobs` through the stages and onto a free lane. Reserving began at `started`.
-    pub fn start(
-        state: &State,
-        lanes: &mut Lanes,
+    /// Gives `jobs` their memory, and begins to fetch what is away. Reserving began at `started`.
+    pub fn new(
+        state: &Arc<State>,
         reservation: Reservation,
         jobs: Vec<Job>,
+        urgency: Urgency,
         started: Instant,
-    ) -> Result<(), NotSubmitted> {
+    ) -> Result<Self, NotSubmitted> {
         let mut watch = Stopwatch(started);
-        let reserve_ns = watch.lap_ns();
+        let contract_validate_and_reserve = watch.lap_ns();
         let (plan, route) = (reservation.plan.clone(), reservation.route);
-        let (frame, mut outputs) = match back(state, reservation) {
-            Ok(backing) => backing,
+        let backed = reservation.back(state, &jobs[0]).and_then(|backing| {
+            let phase = fetch(state, &plan, &jobs[0], &backing)?;
+            Ok((backing, phase))
+        });
+        let (backing, phase) = match backed {
+            Ok(backed) => backed,
             Err(error) => return Err((jobs, error)),
         };
-        for pair in &plan.spec.in_place {
-            if let JobInput::Resident(tensor) = &jobs[0].inputs[pair.operand] {
-                outputs[pair.output] = Some(tensor.clone());
-            }
-        }
-        let mut run = Self {
+        let stages = HostStages {
+            contract_validate_and_reserve,
+            backing_and_input_encode: watch.lap_ns(),
+            ..HostStages::default()
+        };
+        Ok(Self {
             expected: Duration::from_nanos(plan.planner.run_ns()),
             jobs,
             plan,
-            started,
-            armed: Armed::Polled,
+            lane: None,
+            urgency,
+            first_urgency: urgency,
+            since: started,
+            slice: Duration::ZERO,
+            armed: Armed::Wakes,
+            is_long_work: false,
+            phase,
+            launched: None,
+            busy: Duration::ZERO,
+            charged: DeviceTime::default(),
             route,
-            frame,
-            outputs,
-            stages: HostStages {
-                contract_validate_and_reserve: reserve_ns,
-                ..HostStages::default()
-            },
+            backing,
+            stages,
             graph_update: None,
-            stopped_at: None,
-        };
-        match run.launch(lanes, &state.doorbell.clone().into(), watch) {
-            Ok(lane) => lanes.occupy(lane, run),
-            Err(error) => return Err((run.jobs, survive(error))),
+            is_stopped: false,
+            cancelled_at: None,
+        })
+    }
+
+    /// Puts its next slice on the device. After an error nothing of it is there.
+    pub fn go(&mut self, grant: Grant, waker: &Waker) -> Result<()> {
+        (self.urgency, self.slice, self.since) = (grant.urgency, grant.slice, Instant::now());
+        self.backing.frame.frame.pace(grant.slice);
+        match self.launched {
+            Some(_) => self.backing.frame.frame.resume(grant.lane),
+            None => self.launch(grant.lane, waker),
         }
+        .map_err(survive)?;
+        (self.lane, self.phase) = (Some(grant.lane), Phase::OnDevice { _gap: grant.long_slice });
         Ok(())
     }
 
-    fn launch(
-        &mut self,
-        lanes: &Lanes,
-        waker: &Waker,
-        mut watch: Stopwatch,
-    ) -> wavegate_device::Result<usize> {
+    fn launch(&mut self, lane: usize, waker: &Waker) -> wavegate_device::Result<()> {
+        let mut watch = Stopwatch(*self.launched.insert(self.since));
         self.bind()?;
-        let (stages, frame) = (&mut self.stages, &mut self.frame.frame);
-        stages.backing_and_input_encode = watch.lap_ns();
+        let (stages, frame) = (&mut self.stages, &mut self.backing.frame.frame);
+        stages.backing_and_input_encode += watch.lap_ns();
         self.graph_update = frame.encode()?;
         stages.provider_node_encode = watch.lap_ns();
 
         let mut enclosing = Stopwatch(watch.0);
-        let lane = lanes.first_free();
+        self.lane = Some(lane);
         stages.lane_reserve = watch.lap_ns();
         frame.submit(lane)?;
         stages.device_runtime_submit = watch.lap_ns();
@@ -144,7 +160,7 @@ impl Run {
         self.armed = frame.arm(waker).unwrap_or_else(|error| crate::exit(&error.to_string()));
         stages.completion_arm = watch.lap_ns();
         stages.lane_reserve_submit_and_arm = enclosing.lap_ns();
-        Ok(lane)
+        Ok(())
     }
 
     fn bind(&mut self) -> wavegate_device::Result<()> {
@@ -158,48 +174,133 @@ impl Run {
             staged.collect()
         };
         let pieces: SmallVec<[_; 4]> = (0..first.inputs.len()).map(pieces).collect();
-        let inputs = first.inputs.iter().zip(&pieces).map(|(input, pieces)| match input {
-            JobInput::Staged(_) => Source::Host(pieces),
-            JobInput::Resident(tensor) => Source::Resident(&tensor.memory),
+        let Backing { frame, operands: pins, outputs } = &mut self.backing;
+        let mut residents =
+            pins.iter().map(|pin| Source::Resident(pin.memory().expect("it has been fetched")));
+        let inputs = first.inputs.iter().zip(&pieces).filter_map(|(input, pieces)| match input {
+            JobInput::Staged(_) => Some(Source::Host(pieces)),
+            JobInput::Resident(_) => residents.next(),
         });
-        let constants =
-            self.plan.constants.iter().map(|constant| Source::Resident(&constant.memory));
-        let operands: SmallVec<[_; 16]> = inputs.chain(constants).collect();
+        let mut operands: SmallVec<[_; 16]> = inputs.collect();
+        operands.extend(residents);
         let mut outputs: SmallVec<[Option<Arc<dyn Memory>>; 4]> =
-            self.outputs.iter().map(|output| Some(output.as_ref()?.memory.clone())).collect();
+            outputs.iter().map(|output| output.as_ref()?.1.memory().cloned()).collect();
         outputs.resize(self.plan.contract.program().outputs.len(), None);
         let profile = self.jobs.iter().any(|job| job.explain);
-        self.frame.frame.bind(Bindings { operands: &operands, outputs: &outputs, profile })
+        frame.frame.bind(Bindings { operands: &operands, outputs: &outputs, profile })
+    }
+
+    pub fn tenant(&self) -> u64 {
+        self.plan.spec.share.tenant
     }
 
     pub fn reserved_bytes(&self) -> u64 {
         self.plan.reserved_bytes(self.route)
     }
 
-    pub fn is_young(&self, now: Instant) -> bool {
-        now - self.started < limits::LONG_RUN
+    pub fn is_fetching(&self) -> bool {
+        matches!(self.phase, Phase::Fetching(_))
     }
 
-    pub fn stop(&mut self) {
-        self.stopped_at.get_or_insert_with(Instant::now);
-        self.frame.frame.stop();
+    /// How long its present slice has been on the device.
+    pub fn age(&self, now: Instant) -> Option<Duration> {
+        matches!(self.phase, Phase::OnDevice { .. }).then(|| now - self.since)
+    }
+
+    pub fn is_young(&self, now: Instant) -> bool {
+        self.age(now).is_some_and(|age| age < limits::LONG_RUN)
+    }
+
+    /// Unlike a run that has been paused, which may go on for any time.
+    pub fn frees_memory_soon(&self, now: Instant) -> bool {
+        self.is_young(now) && self.busy < limits::LONG_RUN
+    }
+
+    /// The urgency of its next slice.
+    pub fn next_urgency(&self) -> Urgency {
+        self.urgency.max(Urgency::of(Duration::from_nanos(self.charged.ns)))
+    }
+
+    /// The device time of the slice that `event` ends.
+    pub fn take_time(&mut self, event: &Event) -> Duration {
+        let total = match event {
+            Event::Paused(Pause { device_time, .. })
+            | Event::Ended(Ok(Finished { device_time, .. })) => self.charged.max(*device_time),
+            Event::Ended(Err(_)) => self.charged,
+        };
+        Duration::from_nanos(total.ns - std::mem::replace(&mut self.charged, total).ns)
+    }
+
+    pub fn device_time(&self) -> DeviceTime {
+        self.charged
+    }
+
+    /// It stops once all of its jobs have been cancelled.
+    pub fn cancel(&mut self, origin: Origin) {
+        let Some(job) = self.jobs.iter_mut().find(|job| job.origin == origin) else { return };
+        job.cancelled = true;
+        if self.jobs.iter().all(|job| job.cancelled) {
+            self.cancelled_at = Some(Instant::now());
+            self.stop();
+        }
+    }
+
+    pub fn has_long_workgroups(&self) -> bool {
+        self.backing.frame.frame.has_long_workgroups()
+    }
+
+    /// Has the gateway run it, or at least those that follow, in the sidecar for long work.
+    pub fn evict_as_long_work(&mut self) {
+        self.is_long_work = true;
+        if self.may_move() {
+            self.stop();
+        }
+    }
+
+    /// What has been overwritten cannot be read again.
+    pub fn may_move(&self) -> bool {
+        self.plan.spec.in_place.is_empty() && matches!(&self.jobs[..], [job] if job.may_move)
+    }
+
+    fn stop(&mut self) {
+        self.is_stopped = true;
+        self.backing.frame.frame.stop();
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped
     }
 
     /// Whether it is inside one kernel so long that only the sidecar's exit will stop it.
     pub fn is_stuck(&self, now: Instant) -> bool {
-        self.stopped_at.is_some_and(|stopped_at| now - stopped_at > limits::STOP_TIME)
+        self.age(now).is_some() && self.cancelled_at.is_some_and(|at| now - at > limits::STOP_TIME)
     }
 
-    pub fn poll(&mut self) -> Poll<Result<Finished>> {
-        self.frame.frame.poll().map_err(survive)
+    pub fn poll(&mut self) -> Option<Event> {
+        let event = match &self.phase {
+            Phase::Fetching(fetched) => match fetched.try_recv().ok()? {
+                Ok(()) => Event::Paused(Pause::default()),
+                Err(error) => Event::Ended(Err(error)),
+            },
+            Phase::Waiting if self.launched.is_none() => Event::Ended(Err(stopped())),
+            Phase::Waiting | Phase::OnDevice { .. } => match self.backing.frame.frame.poll() {
+                Poll::Ready(outcome) => Event::Ended(outcome.map_err(survive)),
+                Poll::Pending => Event::Paused(self.backing.frame.frame.pause()?),
+            },
+        };
+        let now = Instant::now();
+        self.busy += self.age(now).unwrap_or_default();
+        (self.phase, self.since) = (Phase::Waiting, now);
+        Some(event)
     }
 
     /// Ends the reservation. On success each job's outputs are in place, and it has a report.
     pub fn finish(mut self, state: &State, finished: Finished) -> (Vec<Job>, Result<Vec<Report>>) {
         if finished.stopped {
-            return (self.jobs, Err(cancelled()));
+            return (self.jobs, Err(stopped()));
         }
-        self.plan.planner.record(self.route, self.started.elapsed());
+        self.plan.planner.record(self.route, self.busy);
+        self.plan.review_urgency(self.first_urgency, self.busy);
         let reports = self.check_fault().map(|()| {
             self.deliver(state);
             // A batch says nothing of what one of its jobs costs alone.
@@ -210,7 +311,7 @@ impl Run {
             let report = |job| Report { run_ns, dispatch: dispatch.take(), trace: trace(job) };
             self.jobs.iter().map(report).collect()
         });
-        state.ledger.park(&self.plan, self.route, self.frame);
+        state.ledger.frames.lock().park(&self.plan, self.route, self.backing.frame);
         (self.jobs, reports)
     }
 
@@ -219,7 +320,7 @@ impl Run {
         if !contract.makes_checks() {
             return Ok(());
         }
-        let word = self.frame.frame.output(contract.outputs().len());
+        let word = self.backing.frame.frame.output(contract.outputs().len());
         match u32::from_le_bytes(*word.first_chunk().expect("the fault word is a u32")) {
             0 => Ok(()),
             word => Err(contract.fault(word)),
@@ -227,19 +328,21 @@ impl Run {
     }
 
     fn deliver(&mut self, state: &State) {
-        for (index, resident) in self.outputs.iter_mut().enumerate() {
+        let Backing { frame, outputs, .. } = &mut self.backing;
+        for (index, resident) in outputs.iter_mut().enumerate() {
             let mut offset = 0;
             for job in &mut self.jobs {
                 match &mut job.outputs[index] {
                     JobOutput::Staged(into) => {
-                        into.copy_from_slice(
-                            &self.frame.frame.output(index)[offset..][..into.len()],
-                        );
+                        into.copy_from_slice(&frame.frame.output(index)[offset..][..into.len()]);
                         offset += into.len();
                     }
                     JobOutput::Resident(id) => {
-                        let tensor =
+                        let (tensor, _pin) =
                             resident.take().expect("a job with a resident output runs alone");
+                        if self.plan.spec.allocates(index) {
+                            state.ledger.enlist(&tensor, self.since);
+                        }
                         state.tensors.lock().insert(*id, tensor);
                     }
                 }
@@ -252,7 +355,7 @@ impl Run {
         host_ns.contract_validate_and_reserve += job.check_time.as_nanos() as u64;
         Dispatch {
             host_ns,
-            queued_ns: (self.started - job.queued_at).as_nanos() as u64,
+            queued_ns: self.launched.map_or(0, |at| (at - job.queued_at).as_nanos() as u64),
             candidates: self.plan.planner.route(self.route).candidates(),
             graph_update: self.graph_update,
         }
@@ -275,28 +378,27 @@ impl Run {
     }
 }
 
-type Backing = (ChargedFrame, SmallVec<[Option<Arc<Resident>>; 2]>);
-
-/// Turns what was reserved into memory.
-fn back(state: &State, reservation: Reservation) -> Result<Backing> {
-    let frame = match reservation.frame {
-        ReservedFrame::Idle(frame) => frame,
-        ReservedFrame::New { charge, donor } => {
-            let (donor, _donor_charge) = donor.map(|donor| (donor.frame, donor.charge)).unzip();
-            let frame =
-                reservation.plan.planner.route(reservation.route).frame(donor).map_err(survive)?;
-            ChargedFrame { frame, charge }
-        }
+/// A new run's first phase. Tensors that are not on the device yet get a thread.
+fn fetch(state: &Arc<State>, plan: &Plan, job: &Job, backing: &Backing) -> Result<Phase> {
+    let operands = reservation::operands(plan, job).zip(&backing.operands);
+    let away = operands.filter(|(_, pin)| pin.memory().is_none());
+    let away: Vec<_> = away.map(|(tensor, pin)| (tensor.clone(), pin.clone())).collect();
+    if away.is_empty() {
+        return Ok(Phase::Waiting);
+    }
+    let (state, (sender, fetched)) = (state.clone(), mpsc::channel());
+    let fetch = move || {
+        let mut away = away.into_iter();
+        let outcome =
+            away.try_for_each(|(tensor, pin)| tensor.fetch(&pin, &*state.device).map(drop));
+        _ = sender.send(outcome);
+        state.doorbell.ring();
     };
-    let allocate = |charge: Charge| {
-        let memory = state.device.allocate(charge.bytes() as usize).map_err(survive)?;
-        Ok(Arc::new(Resident { memory, charge }))
-    };
-    let outputs = reservation.outputs.into_iter().map(|charge| charge.map(allocate).transpose());
-    Ok((frame, outputs.collect::<Result<_>>()?))
+    std::thread::Builder::new().name("fetch".into()).spawn(fetch).map_err(failed)?;
+    Ok(Phase::Fetching(fetched))
 }
 
-/// What a cancelled submission completes with. Nobody is waiting to read it.
-pub fn cancelled() -> Error {
-    Error::new(Code::DeadlineExceeded, "the wave was cancelled")
+/// What a stopped run completes with. The gateway has given it up, or will run it elsewhere.
+pub fn stopped() -> Error {
+    Error::new(Code::DeviceFailed, "the wave was stopped")
 }

@@ -3,15 +3,17 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use rayon::{ThreadPool, ThreadPoolBuilder};
-use wavegate_device::{Device, Memory};
-use wavegate_protocol::{Doorbell, Duty, PlanId, Setup, TensorId};
-use wavegate_wave::{Code, Error, Result, limits};
+use wavegate_device::Device;
+use wavegate_protocol::{DeviceKind, Doorbell, Duty, PlanId, Setup, TensorId};
+use wavegate_wave::{Code, Error, Result};
 
+use crate::background::Background;
 use crate::batch::{Families, Prepared};
-use crate::ledger::{Charge, Ledger};
+use crate::ledger::Ledger;
 use crate::link::Link;
 use crate::loan::Loans;
+use crate::resident::Resident;
+use crate::spill::Spill;
 
 /// Drivers' compilers recurse as deeply as they would on a main thread.
 pub const STACK_BYTES: usize = 8 << 20;
@@ -22,7 +24,7 @@ pub struct State {
     pub duty: Duty,
     /// The gateway's socket, for writing.
     pub replies: Arc<Mutex<UnixStream>>,
-    pub ledger: Ledger,
+    pub ledger: Arc<Ledger>,
     pub tensors: Mutex<HashMap<TensorId, Arc<Resident>>>,
     pub plans: Mutex<HashMap<PlanId, Arc<Prepared>>>,
     pub families: Families,
@@ -30,13 +32,7 @@ pub struct State {
     pub new_links: Mutex<Vec<Link>>,
     /// Wakes the dispatch thread.
     pub doorbell: Arc<Doorbell>,
-    /// For work that no job waits for: better routes, and plans for batches.
-    pub background: ThreadPool,
-}
-
-pub struct Resident {
-    pub memory: Arc<dyn Memory>,
-    pub charge: Charge,
+    pub background: Arc<Background>,
 }
 
 impl State {
@@ -48,7 +44,13 @@ impl State {
     ) -> anyhow::Result<Self> {
         let replies = Arc::new(Mutex::new(socket.try_clone()?));
         let loans = Loans::new((setup.duty != Duty::Main).then(|| replies.clone()));
-        let ledger = Ledger::new(device.clone(), setup.budget_bytes, loans);
+        let ledger = Ledger::new(
+            device.clone(),
+            setup.budget_bytes,
+            loans,
+            Spill::new(setup.cache.clone()),
+            doorbell.clone(),
+        )?;
         ledger.withhold(setup.withheld_bytes);
         Ok(Self {
             duty: setup.duty,
@@ -60,17 +62,27 @@ impl State {
             families: Families::default(),
             new_links: Mutex::default(),
             doorbell,
-            background: thread_pool("background", limits::BACKGROUND_THREADS)?,
+            background: Background::start()?,
         })
+    }
+
+    /// Whether short waves must be kept clear of long ones. The kernel does that for a CPU's threads.
+    pub fn sheds_long_work(&self) -> bool {
+        self.duty == Duty::Main && self.device.info().id.kind != DeviceKind::Cpu
+    }
+
+    pub fn check_fits(&self, bytes: u64) -> Result<()> {
+        let (budget, device) = (self.ledger.budget_bytes(), self.device.info().id);
+        if bytes > budget {
+            let detail =
+                format!("a tensor of {bytes} bytes cannot fit the {budget} bytes of {device}");
+            return Err(Error::new(Code::MemoryLimit, detail));
+        }
+        Ok(())
     }
 
     pub fn tensor(&self, id: TensorId) -> Result<Arc<Resident>> {
         let tensor = self.tensors.lock().get(&id).cloned();
         tensor.ok_or_else(|| Error::new(Code::TensorLost, "a tensor is no longer on the device"))
     }
-}
-
-pub fn thread_pool(name: &'static str, threads: usize) -> anyhow::Result<ThreadPool> {
-    let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| name.into());
-    Ok(pool.stack_size(STACK_BYTES).build()?)
 }

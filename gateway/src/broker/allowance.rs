@@ -1,7 +1,8 @@
 //! Bounds what one tenant's plans cost the sidecars: in compiling now, and in memory afterwards.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Weak};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, Weak};
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -9,10 +10,32 @@ use wavegate_wave::limits;
 
 use super::variant::Variant;
 
+/// Every tenant's plans, so that many tenants cannot do what one may not.
+static ALL_PLANNED: LazyLock<Mutex<Planned>> = LazyLock::new(Mutex::default);
+/// Counts the plans that have been made. It is a clock that stands still while nothing is evicted.
+static EPOCH: AtomicU64 = AtomicU64::new(0);
+
+/// The epoch at which a variant was last used.
+#[derive(Default)]
+pub struct Recency(AtomicU64);
+
+/// Plans, in the order in which they were made or last found to be in use.
+#[derive(Default)]
+struct Planned {
+    entries: VecDeque<Entry>,
+    nodes: usize,
+}
+
+#[derive(Clone)]
+struct Entry {
+    variant: Weak<Variant>,
+    nodes: usize,
+    epoch: u64,
+}
+
 pub struct PlanAllowance {
     turns: Arc<Semaphore>,
-    /// An entry for each plan that has been prepared, the oldest first.
-    planned: Mutex<VecDeque<Weak<Variant>>>,
+    planned: Mutex<Planned>,
 }
 
 impl Default for PlanAllowance {
@@ -30,19 +53,41 @@ impl PlanAllowance {
         self.turns.clone().acquire_owned().await.expect("the semaphore is never closed")
     }
 
-    /// Makes room for a new plan of `variant`, by forgetting old ones, which can be made again.
+    /// Makes room for a new plan of `variant`, by forgetting idle ones, which can be made again.
     pub(super) fn make_room(&self, variant: &Arc<Variant>) {
-        let weight = |variant: &Variant| variant.nodes.max(limits::PLAN_LEAST_NODES);
-        let (mut planned, mut nodes) = (self.planned.lock(), weight(variant));
-        let mut kept = VecDeque::from([Arc::downgrade(variant)]);
-        for older in planned.iter().rev().filter_map(Weak::upgrade) {
-            nodes += weight(&older);
-            if nodes <= limits::PLANNED_NODES {
-                kept.push_front(Arc::downgrade(&older));
-            } else if !Arc::ptr_eq(&older, variant) {
-                older.forget_plans();
+        let nodes = variant.nodes.max(limits::PLAN_LEAST_NODES);
+        let epoch = EPOCH.fetch_add(1, Relaxed) + 1;
+        let entry = Entry { variant: Arc::downgrade(variant), nodes, epoch };
+        self.planned.lock().add(entry.clone(), limits::PLANNED_NODES);
+        ALL_PLANNED.lock().add(entry, limits::ALL_PLANNED_NODES);
+    }
+}
+
+impl Recency {
+    /// Every worker reads this, so it is written only when it changes.
+    pub fn touch(&self) {
+        let epoch = EPOCH.load(Relaxed);
+        if self.0.load(Relaxed) != epoch {
+            self.0.store(epoch, Relaxed);
+        }
+    }
+}
+
+impl Planned {
+    fn add(&mut self, new: Entry, most_nodes: usize) {
+        self.nodes += new.nodes;
+        while self.nodes > most_nodes
+            && let Some(oldest) = self.entries.pop_front()
+        {
+            let variant = oldest.variant.upgrade();
+            let used = variant.as_ref().map_or(0, |variant| variant.recency.0.load(Relaxed));
+            if used > oldest.epoch && oldest.epoch < new.epoch {
+                self.entries.push_back(Entry { epoch: new.epoch, ..oldest });
+            } else {
+                self.nodes -= oldest.nodes;
+                variant.iter().for_each(|variant| variant.forget_plans());
             }
         }
-        *planned = kept;
+        self.entries.push_back(new);
     }
 }

@@ -1,14 +1,16 @@
 //! A device, and the thread that keeps a sidecar running for it.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwapOption, Guard};
 use tokio::sync::watch;
-use wavegate_protocol::{DeviceInfo, Setup};
+use wavegate_protocol::{DeviceInfo, Pulse, Setup};
 use wavegate_wave::{Code, Error, Result};
 
 use super::annex::Annexes;
+use super::link::Link;
 use super::port::Port;
 use super::sidecar::Sidecar;
 
@@ -22,6 +24,7 @@ pub struct Device {
     pub(super) ports: Arc<[Port]>,
     pub(super) annexes: Annexes,
     supervised: Once,
+    restarts: AtomicU64,
     running: ArcSwapOption<Sidecar>,
     /// Why the last start failed, if it did. It is sent again after every start.
     failure: watch::Sender<Option<String>>,
@@ -29,8 +32,8 @@ pub struct Device {
 
 impl Device {
     pub(super) fn new(info: DeviceInfo, setup: Setup, ports: Arc<[Port]>) -> Self {
-        let (annexes, running, failure) = Default::default();
-        Self { info, setup, ports, annexes, supervised: Once::new(), running, failure }
+        let (annexes, restarts, running, failure) = Default::default();
+        Self { info, setup, ports, annexes, supervised: Once::new(), restarts, running, failure }
     }
 
     pub fn budget_bytes(&self) -> u64 {
@@ -38,7 +41,22 @@ impl Device {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.running().is_some()
+        self.running().as_ref().is_some_and(|sidecar| sidecar.vitals.is_responsive())
+    }
+
+    /// How often its main sidecar has ended.
+    pub fn restarts(&self) -> u64 {
+        self.restarts.load(Relaxed)
+    }
+
+    /// The waves that its main sidecar has.
+    pub fn in_flight(&self) -> usize {
+        self.running().iter().flat_map(|sidecar| &sidecar.links).map(Link::in_flight).sum()
+    }
+
+    /// What that last said of its memory.
+    pub fn pulse(&self) -> Pulse {
+        self.running().as_ref().map(|sidecar| sidecar.vitals.last()).unwrap_or_default()
     }
 
     pub(super) fn running(&self) -> Guard<Option<Arc<Sidecar>>> {
@@ -81,6 +99,7 @@ impl Device {
                     self.failure.send_replace(None);
                     sidecar.take_replies(drop);
                     self.running.store(None);
+                    self.restarts.fetch_add(1, Relaxed);
                     // Only its exit proves that the device has stopped using what it was given.
                     let status = child.end();
                     tracing::warn!(%device, status, "a sidecar ended, and is being replaced");

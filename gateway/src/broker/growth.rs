@@ -5,11 +5,10 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use tokio::sync::Mutex;
-use wavegate_protocol::{Answer, Extension, Request};
+use wavegate_protocol::{Extension, Request};
 use wavegate_store::Pieces;
 use wavegate_wave::Result;
 
-use super::sidecar::unexpected;
 use super::tensor::Resident;
 use crate::blocking;
 
@@ -30,9 +29,9 @@ impl Extent {
     }
 }
 
-/// False if the device has no room. It goes on if the future is dropped, since a second request
+/// It goes on if the future is dropped, since a second request
 /// must not reach the sidecar while that still works on the first.
-pub async fn extend(resident: Arc<Resident>, pieces: Pieces) -> Result<bool> {
+pub async fn extend(resident: Arc<Resident>, pieces: Pieces) -> Result<()> {
     let extending = async move {
         let Resident { id, sidecar, extent, .. } = &*resident;
         let _alone = extent.growing.lock().await;
@@ -45,13 +44,10 @@ pub async fn extend(resident: Arc<Resident>, pieces: Pieces) -> Result<bool> {
                 file_start: piece.start,
                 total_bytes: pieces.bytes(),
             });
-            match sidecar.ask(request, Some(file.into()), resident.clone()).await? {
-                Answer::Done => extent.set(piece.end),
-                Answer::NoRoom => return Ok(false),
-                answer => return Err(unexpected(&answer)),
-            }
+            sidecar.ask(request, Some(file.into()), resident.clone()).await?;
+            extent.set(piece.end);
         }
-        Ok(true)
+        Ok(())
     };
     blocking::joined(tokio::spawn(extending).await)
 }

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use wavegate_protocol::ring::{Receiver, Ring, Sender};
 use wavegate_protocol::{Completion, Doorbell, Order, PlanId, Submission};
 
+use super::flight::Pending;
 use super::port::Port;
-use super::submit::Pending;
 use super::watch::Watch;
 
 /// The lock is its worker's alone, but for guests that have moved to other threads.
@@ -113,7 +113,11 @@ impl Link {
         self.0.lock().iter().for_each(|open| open.completions.wake());
     }
 
-    /// How long the sidecar expects its running waves to take.
+    pub fn in_flight(&self) -> usize {
+        self.0.lock().as_ref().map_or(0, |open| open.pending.len())
+    }
+
+    /// How long the sidecar expects the waves that it has to take.
     pub fn backlog_ns(&self) -> u64 {
         self.0.lock().as_ref().map_or(0, |open| open.completions.gauge())
     }

@@ -15,6 +15,7 @@ use wavegate_wave::{Code, Error, Result, limits};
 use super::fresh_id;
 use super::link::Link;
 use super::port::Port;
+use super::pulse::Vitals;
 
 pub struct Sidecar {
     /// Tells this process from earlier and later ones for the same device.
@@ -24,6 +25,7 @@ pub struct Sidecar {
     pub budget_bytes: u64,
     /// One for each worker, but none if its duty is native.
     pub links: Vec<Link>,
+    pub vitals: Vitals,
     socket: UnixStream,
     outbox: mpsc::Sender<(Envelope<Request>, Option<OwnedFd>)>,
     /// `None` once the process has exited.
@@ -57,7 +59,8 @@ impl Sidecar {
             Ok(link)
         };
         let links = ports.iter().map(attach).collect::<io::Result<_>>()?;
-        child.socket.set_read_timeout(None)?;
+        // It may also hang in the middle of a message.
+        child.socket.set_read_timeout(Some(limits::PULSE_INTERVAL * limits::HUNG_PULSES))?;
 
         let (outbox, requests) = mpsc::channel::<(_, Option<OwnedFd>)>();
         let socket = child.socket.try_clone()?;
@@ -77,6 +80,7 @@ impl Sidecar {
                 duty: setup.duty,
                 budget_bytes: setup.budget_bytes,
                 links,
+                vitals: Vitals::new(),
                 socket,
                 outbox,
                 waiters,
@@ -85,24 +89,31 @@ impl Sidecar {
         ))
     }
 
-    /// Hands replies to their waiters until the socket fails. `wants` hears of requests for memory.
+    /// Hands replies to their waiters until the socket fails or the sidecar hangs.
+    /// `wants` hears of requests for memory.
     pub fn take_replies(&self, mut wants: impl FnMut(u64)) {
         let most_bytes = match self.duty {
             Duty::Native => limits::UNTRUSTED_MESSAGE_BYTES,
             Duty::Main | Duty::LongWork => limits::MESSAGE_BYTES,
         };
-        while let Ok((Envelope { serial, body }, _)) =
-            socket::receive_within(&self.socket, most_bytes)
-        {
-            if let Ok(Answer::Wants(bytes)) = body {
-                wants(bytes);
-                continue;
-            }
-            let waiter = self.waiters.lock().as_mut().and_then(|waiters| waiters.remove(&serial));
-            if let Some(waiter) = waiter {
-                _ = waiter.reply.send(body);
+        while self.vitals.await_message(&self.socket) {
+            let Ok((Envelope { serial, body }, _)) =
+                socket::receive_within(&self.socket, most_bytes)
+            else {
+                return;
+            };
+            match body {
+                Ok(Answer::Wants(bytes)) => wants(bytes),
+                Ok(Answer::Pulse(pulse)) => self.vitals.feel(pulse),
+                body => {
+                    let waiter = self.waiters.lock().as_mut().and_then(|all| all.remove(&serial));
+                    if let Some(waiter) = waiter {
+                        _ = waiter.reply.send(body);
+                    }
+                }
             }
         }
+        tracing::error!(device = %self.device, duty = %self.duty, "a sidecar has hung");
     }
 
     /// Has the supervisor replace a process that has broken the protocol.

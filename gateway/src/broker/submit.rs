@@ -1,27 +1,21 @@
-//! A wave's way from a job to a sidecar's ring, and its completion's way back.
+//! A wave's way from a job to the sidecar that is to run it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
-use tokio::sync::oneshot;
-use tokio::time::timeout_at;
-use wavegate_protocol::{
-    Completion, DeviceId, DeviceTime, Dispatch, PlanSpec, Report, Slot, Submission, Trace,
-};
+use wavegate_protocol::{Duty, PlanSpec};
 use wavegate_wave::program::InPlace;
 use wavegate_wave::{Result, TensorType};
 
-use super::padding::{self, Trim};
+use super::flight::{Errand, Output, Tensors};
+use super::padding;
 use super::placement::Traffic;
-use super::sidecar::{Sidecar, lost};
-use super::variant::{Plan, Variant};
-use super::watch::Watch;
+use super::sidecar::Sidecar;
+use super::variant::Variant;
 use super::wave::Signature;
-use super::{Bid, Broker, ReadyWave, Target, Tensor};
-use crate::tenants::{Meter, Reserved, Tenant};
-
-type Tensors = SmallVec<[Arc<Tensor>; 2]>;
+use super::{Broker, InFlight, ReadyWave, Target, Tensor};
+use crate::tenants::Tenant;
 
 pub struct Order<'a> {
     pub worker: usize,
@@ -37,98 +31,7 @@ pub struct Order<'a> {
     /// May refuse the wave, on seeing its outputs' types.
     pub admit: &'a mut (dyn FnMut(&[TensorType]) -> Result<()> + Send),
     pub explain: bool,
-}
-
-/// All that a submission uses. The link holds it until the completion or the sidecar's exit,
-/// whatever becomes of the job.
-pub struct Pending {
-    // First, so that the reservation has ended by the time that the job hears.
-    reserved: Reserved,
-    reply: oneshot::Sender<Reply>,
-    plan: Arc<Plan>,
-    _inputs: Tensors,
-    outputs: Tensors,
-}
-
-struct Reply {
-    device_time: DeviceTime,
-    outcome: Result<(Tensors, Report)>,
-}
-
-impl Pending {
-    pub fn complete(self, Completion { device_time, outcome, .. }: Completion) {
-        self.reserved.end(device_time);
-        let outcome = outcome.map(|report| {
-            self.plan.record(report.run_ns);
-            (self.outputs, report)
-        });
-        _ = self.reply.send(Reply { device_time, outcome });
-    }
-}
-
-/// A submitted wave. Dropping it cancels the wave.
-pub struct InFlight {
-    broker: Arc<Broker>,
-    worker: usize,
-    plan: Arc<Plan>,
-    /// Whether it writes into an input, which is then spoilt even if it fails.
-    pub overwrites: bool,
-    /// `None` once the wave has ended.
-    ticket: Option<u64>,
-    trim: Option<Box<Trim>>,
-    bids: Vec<Bid>,
-    watch: Option<Watch>,
-    reply: oneshot::Receiver<Reply>,
-}
-
-pub struct Finished {
-    pub outputs: Tensors,
-    pub device: DeviceId,
-    pub device_time: DeviceTime,
-    pub bids: Vec<Bid>,
-    pub dispatch: Option<Dispatch>,
-    pub trace: Option<Box<Trace>>,
-}
-
-impl InFlight {
-    async fn reply(&mut self) -> Result<Reply, oneshot::error::RecvError> {
-        if let Some(watch @ Watch { begins: Some(begins), .. }) = self.watch {
-            if let Ok(reply) = timeout_at(begins.into(), &mut self.reply).await {
-                return reply;
-            }
-            self.plan.handle.sidecar.links[self.worker].watch(watch);
-            self.broker.ports[self.worker].submitted.notify_one();
-        }
-        (&mut self.reply).await
-    }
-
-    pub async fn wait(mut self) -> Result<Finished> {
-        let device = self.plan.handle.sidecar.device;
-        let reply = self.reply().await;
-        self.ticket = None;
-        let Reply { device_time, outcome } = reply.map_err(|_| lost(device))?;
-        let (mut outputs, Report { dispatch, trace, .. }) = outcome?;
-        if let Some(trim) = self.trim.take() {
-            Box::pin(trim.apply(&mut outputs)).await?;
-        }
-        Ok(Finished {
-            outputs,
-            device,
-            device_time,
-            bids: std::mem::take(&mut self.bids),
-            dispatch,
-            trace,
-        })
-    }
-}
-
-impl Drop for InFlight {
-    fn drop(&mut self) {
-        if let Some(ticket) = self.ticket {
-            self.plan.handle.sidecar.links[self.worker].cancel(ticket, self.plan.handle.id);
-            self.broker.ports[self.worker].submitted.notify_one();
-        }
-    }
+    pub deadline: Instant,
 }
 
 impl Broker {
@@ -138,6 +41,10 @@ impl Broker {
         let trim = match order.wave.linked.paddings() {
             [] => None,
             _ => Box::pin(padding::pad(&mut order, &port.arena)).await?,
+        };
+        let probation = match order.wave.health.is_suspect() {
+            true => Box::pin(order.wave.health.admit()).await?,
+            false => None,
         };
         let signature = order.wave.signature(&order.inputs).await?;
         (order.admit)(&signature.outputs)?;
@@ -156,57 +63,18 @@ impl Broker {
             Some(sidecar) => (sidecar, Vec::new()),
             None => self.place(worker, order.target, &variant, traffic).await?,
         };
-        let plan = variant.plan(&sidecar).await?;
-
-        let mut submission = Submission {
-            ticket: 0,
-            plan: plan.handle.id,
-            inputs: SmallVec::new(),
-            outputs: SmallVec::new(),
-            explain: order.explain,
-        };
-        for input in &order.inputs {
-            submission.inputs.push(match input.arena_offset() {
-                Some(offset) => Slot::Arena { offset },
-                None => Slot::Resident(input.resident(&sidecar).await?.id),
+        let seat = self.seat(&variant, &sidecar).await?;
+        order.wave.expect_run(Duration::from_nanos(seat.plan.run_ns()));
+        let outputs =
+            signature.outputs.iter().cloned().zip(leases).map(|(ty, lease)| match lease {
+                Some(lease) => Output::Staged(Arc::new(Tensor::staged(ty, lease))),
+                None => Output::Resident(ty),
             });
-        }
-        let outputs = signature.outputs.iter().cloned().zip(leases).map(|(ty, lease)| {
-            let (slot, tensor) = match lease {
-                Some(lease) => (Slot::Arena { offset: lease.offset() }, Tensor::staged(ty, lease)),
-                None => {
-                    let (tensor, id) = Tensor::on_device(ty, sidecar.clone());
-                    (Slot::Resident(id), tensor)
-                }
-            };
-            submission.outputs.push(slot);
-            Arc::new(tensor)
-        });
-        let (outputs, (sender, reply)) = (outputs.collect(), oneshot::channel());
-        let reserved = Meter::reserve(order.tenant.meter(worker), plan.reserved_bytes);
-        let pending =
-            Pending { reserved, reply: sender, plan: plan.clone(), _inputs: order.inputs, outputs };
-        let run = Duration::from_nanos(plan.run_ns());
-        order.wave.expect_run(run);
-        let watch = Watch::for_run(sidecar.device.kind, run);
-        let ticket = sidecar.links[worker].submit(
-            submission,
-            pending,
-            watch.filter(|watch| watch.begins.is_none()),
-        );
-        let ticket = Some(ticket.ok_or_else(|| lost(sidecar.device))?);
-        port.submitted.notify_one();
-        Ok(InFlight {
-            broker: self.clone(),
-            worker,
-            plan,
-            overwrites,
-            ticket,
-            trim,
-            bids,
-            reply,
-            watch,
-        })
+        let Order { deadline, explain, inputs, tenant, .. } = order;
+        let outputs = outputs.collect();
+        let errand = Errand { worker, deadline, explain, inputs, outputs, probation };
+        let flight = self.send(errand, seat, tenant.meter(worker)).await?;
+        Ok(InFlight { flight, overwrites, trim, bids })
     }
 }
 
@@ -221,7 +89,8 @@ impl Order<'_> {
         let mut is_possible = |pair: &InPlace| {
             let input = self.inputs.get(pair.operand).filter(|_| is_resident(pair.output));
             let input = input.filter(|input| self.given_up.iter().any(|it| Arc::ptr_eq(it, input)));
-            input.and_then(|input| input.birthplace()).is_some_and(|sidecar| {
+            let birthplace = input.and_then(|input| input.birthplace());
+            birthplace.filter(|sidecar| sidecar.duty == Duty::Main).is_some_and(|sidecar| {
                 home.get_or_insert_with(|| sidecar.clone()).serial == sidecar.serial
             })
         };
@@ -257,12 +126,7 @@ impl Order<'_> {
                 in_place: in_place.clone(),
                 candidate: self.target.candidate,
             };
-            Some(Variant::new(
-                spec,
-                self.wave.constants.clone(),
-                signature.nodes,
-                self.tenant.plans.clone(),
-            ))
+            Some(Variant::new(spec, self.wave, signature.nodes, self.tenant.plans.clone()))
         };
         signature.variants.find(wanted, make).expect("it is made if it is not found")
     }

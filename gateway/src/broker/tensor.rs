@@ -3,21 +3,18 @@
 use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
 
 use bytes::Bytes;
-use wavegate_protocol::{Answer, Arena, DeviceKind, Frozen, Lease, Region, Request, TensorId};
+use wavegate_protocol::{Arena, DeviceKind, Duty, Frozen, Lease, Region, Request, TensorId};
 use wavegate_store::{Blob, Pieces, Store};
 use wavegate_wave::{Code, Error, HostTensor, Result, TensorType, limits};
 
+use super::annex::Annex;
 use super::fresh_id;
 use super::growth::{self, Extent};
 use super::per_sidecar::PerSidecar;
-use super::sidecar::{Sidecar, unexpected};
+use super::sidecar::Sidecar;
 use crate::blocking;
-
-/// How often a full device is asked again whether it has room.
-const ROOM_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Tensor {
     ty: TensorType,
@@ -47,11 +44,18 @@ pub struct Resident {
     pub id: TensorId,
     pub(super) sidecar: Arc<Sidecar>,
     pub(super) extent: Extent,
+    /// Keeps an extra sidecar running for a tensor that was computed there.
+    _annex: Option<Arc<Annex>>,
 }
 
 impl Resident {
-    fn new(sidecar: Arc<Sidecar>) -> Arc<Self> {
-        Arc::new(Self { id: TensorId(fresh_id()), sidecar, extent: Extent::default() })
+    fn new(sidecar: Arc<Sidecar>, annex: Option<Arc<Annex>>) -> Arc<Self> {
+        Arc::new(Self {
+            id: TensorId(fresh_id()),
+            sidecar,
+            extent: Extent::default(),
+            _annex: annex,
+        })
     }
 }
 
@@ -125,8 +129,12 @@ impl Tensor {
     }
 
     /// An output that a sidecar is to write and hold, and the number that it will have there.
-    pub(super) fn on_device(ty: TensorType, sidecar: Arc<Sidecar>) -> (Self, TensorId) {
-        let resident = Resident::new(sidecar);
+    pub(super) fn on_device(
+        ty: TensorType,
+        sidecar: Arc<Sidecar>,
+        annex: Option<Arc<Annex>>,
+    ) -> (Self, TensorId) {
+        let resident = Resident::new(sidecar, annex);
         let id = resident.id;
         (Self::loadable(ty, Source::Device(resident)), id)
     }
@@ -170,7 +178,9 @@ impl Tensor {
 
     /// The same tensor as `keep` leaves it: for later jobs on any worker, and with no blob.
     pub async fn unsaved(self: &Arc<Self>) -> Result<Arc<Self>> {
-        if self.arena_offset().is_none() && !self.is_saved() {
+        // An extra sidecar is ended when it is idle, or to stop a kernel.
+        let is_safe = self.birthplace().is_none_or(|sidecar| sidecar.duty == Duty::Main);
+        if self.arena_offset().is_none() && !self.is_saved() && is_safe {
             return Ok(self.clone());
         }
         Ok(Arc::new(Self::on_heap(self.ty.clone(), self.bytes().await?)))
@@ -198,7 +208,7 @@ impl Tensor {
         HostTensor::new(self.ty.clone(), &*self.bytes().await?).map(Some)
     }
 
-    /// Its copy in a sidecar, made if need be. A full device is waited for.
+    /// Its copy in a sidecar, made if need be.
     pub(super) async fn resident(&self, sidecar: &Arc<Sidecar>) -> Result<Arc<Resident>> {
         let Home::Loadable { source, copies, .. } = &self.home else {
             unreachable!("a staged tensor is passed by its offset")
@@ -207,19 +217,16 @@ impl Tensor {
             Source::Device(resident) if resident.sidecar.serial == sidecar.serial => {
                 Ok(resident.clone())
             }
-            _ => loop {
+            _ => {
                 let load = || source.clone().load(self.ty.bytes(), sidecar.clone());
                 let resident = copies.get_or_make(sidecar, load).await?;
-                let lacks_rows = resident.extent.bytes() < self.ty.bytes();
-                let Some(pieces) = self.pieces().filter(|_| lacks_rows) else {
-                    return Ok(resident);
-                };
-                if Box::pin(growth::extend(resident.clone(), pieces.clone())).await? {
-                    return Ok(resident);
+                if let Some(pieces) =
+                    self.pieces().filter(|_| resident.extent.bytes() < self.ty.bytes())
+                {
+                    Box::pin(growth::extend(resident.clone(), pieces.clone())).await?;
                 }
-                // There is no room for a larger block beside this one, so start afresh.
-                copies.clear();
-            },
+                Ok(resident)
+            }
         }
     }
 
@@ -288,27 +295,18 @@ impl Source {
     }
 
     async fn load(self, bytes: usize, sidecar: Arc<Sidecar>) -> Result<Arc<Resident>> {
-        let resident = Resident::new(sidecar.clone());
+        let resident = Resident::new(sidecar.clone(), None);
         if let Self::Stored(pieces) = &self
             && pieces.single().is_none()
         {
-            while !growth::extend(resident.clone(), pieces.clone()).await? {
-                tokio::time::sleep(ROOM_INTERVAL).await;
-            }
+            growth::extend(resident.clone(), pieces.clone()).await?;
             return Ok(resident);
         }
+        let request =
+            Request::Load { tensor: resident.id, is_stored: matches!(self, Self::Stored(_)) };
         let file = self.into_file(bytes).await?;
         resident.extent.set(bytes);
-        loop {
-            let shared = file.try_clone().map_err(blocking::failed)?;
-            match sidecar
-                .ask(Request::Load(resident.id), Some(shared.into()), resident.clone())
-                .await?
-            {
-                Answer::Done => return Ok(resident),
-                Answer::NoRoom => tokio::time::sleep(ROOM_INTERVAL).await,
-                answer => return Err(unexpected(&answer)),
-            }
-        }
+        sidecar.ask(request, Some(file.into()), resident.clone()).await?;
+        Ok(resident)
     }
 }

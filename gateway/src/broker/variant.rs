@@ -1,18 +1,21 @@
 //! A signature as sidecars see it: with each tensor staged or resident, and perhaps a pinned
 //! candidate. Each sidecar can quote for it, and prepare a plan for it.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use tokio::sync::OwnedSemaphorePermit;
-use wavegate_protocol::{Answer, PlanId, PlanSpec, Quote, Request};
-use wavegate_wave::{Code, Result};
+use wavegate_protocol::{Answer, DeviceKind, PlanId, PlanSpec, Quote, Request};
+use wavegate_wave::{Code, Result, limits};
 
+use super::allowance::Recency;
+use super::health::Health;
 use super::per_sidecar::PerSidecar;
 use super::sidecar::{Sidecar, unexpected};
 use super::tensor::Resident;
-use super::{PlanAllowance, Tensor, fresh_id};
+use super::{PlanAllowance, ReadyWave, Tensor, fresh_id};
 
 /// A plan's runs are counted this far, which is as far as they matter to placement.
 pub const SETTLED_RUNS: u64 = 32;
@@ -23,6 +26,10 @@ pub struct Variant {
     /// The primitives that it lowers to.
     pub nodes: usize,
     allowance: Arc<PlanAllowance>,
+    health: Arc<Health>,
+    pub(super) recency: Recency,
+    /// Whether a sidecar has found that its workgroups keep others waiting.
+    has_long_workgroups: AtomicBool,
     /// How often a device has been chosen for it.
     pub placements: AtomicU64,
     /// A refusal is remembered too.
@@ -33,6 +40,8 @@ pub struct Variant {
 /// A plan in a sidecar, which frees it when this is dropped.
 pub struct Plan {
     pub handle: Arc<PlanHandle>,
+    pub variant: Weak<Variant>,
+    pub health: Arc<Health>,
     pub reserved_bytes: u64,
     run_ns: AtomicU64,
     runs: AtomicU64,
@@ -73,12 +82,35 @@ impl Plan {
 impl Variant {
     pub fn new(
         spec: PlanSpec,
-        constants: Arc<[Arc<Tensor>]>,
+        wave: &ReadyWave,
         nodes: usize,
         allowance: Arc<PlanAllowance>,
     ) -> Self {
-        let (placements, quotes, plans) = Default::default();
-        Self { spec, constants, nodes, allowance, placements, quotes, plans }
+        let (constants, health) = (wave.constants.clone(), wave.health.clone());
+        let (recency, has_long_workgroups, placements, quotes, plans) = Default::default();
+        Self {
+            spec,
+            constants,
+            nodes,
+            allowance,
+            health,
+            recency,
+            has_long_workgroups,
+            placements,
+            quotes,
+            plans,
+        }
+    }
+
+    /// Whether it should keep out of the main sidecar, which has this plan for it.
+    pub fn is_long_work(&self, plan: &Plan) -> bool {
+        plan.handle.sidecar.device.kind != DeviceKind::Cpu
+            && (self.has_long_workgroups.load(Relaxed)
+                || Duration::from_nanos(plan.run_ns()) > limits::UNSTOPPABLE_RUN)
+    }
+
+    pub fn set_long_work(&self, is_long: bool) {
+        self.has_long_workgroups.store(is_long, Relaxed);
     }
 
     pub async fn quote(&self, sidecar: &Arc<Sidecar>) -> Result<Quote> {
@@ -95,7 +127,8 @@ impl Variant {
                 }
             }
         };
-        (*self.quotes.get_or_make(sidecar, ask).await?).clone()
+        let quote = self.quotes.get_or_make(sidecar, ask).await;
+        (*quote.inspect_err(|_| self.health.fail(sidecar))?).clone()
     }
 
     pub fn prepared(&self, sidecar: &Sidecar) -> Option<Arc<Plan>> {
@@ -107,6 +140,7 @@ impl Variant {
     }
 
     pub async fn plan(self: &Arc<Self>, sidecar: &Arc<Sidecar>) -> Result<Arc<Plan>> {
+        self.recency.touch();
         match self.prepared(sidecar) {
             Some(plan) => Ok(plan),
             None => Box::pin(self.make_plan(sidecar)).await,
@@ -115,7 +149,7 @@ impl Variant {
 
     async fn make_plan(self: &Arc<Self>, sidecar: &Arc<Sidecar>) -> Result<Arc<Plan>> {
         if !self.constants.is_empty() {
-            // A wave that is refused must not have put its constants on the device.
+            // A wave that is refused must not have had its constants sent.
             self.quote(sidecar).await?;
         }
         let mut residents = Vec::new();
@@ -128,28 +162,28 @@ impl Variant {
         if !self.plans.has(sidecar) {
             self.allowance.make_room(self);
         }
-        self.plans
-            .get_or_make(sidecar, || prepare(sidecar.clone(), self.spec.clone(), residents, turn))
-            .await
+        let plan = self.plans.get_or_make(sidecar, || self.prepare(sidecar, residents, turn)).await;
+        plan.inspect_err(|_| self.health.fail(sidecar))
     }
-}
 
-async fn prepare(
-    sidecar: Arc<Sidecar>,
-    spec: PlanSpec,
-    residents: Vec<Arc<Resident>>,
-    turn: OwnedSemaphorePermit,
-) -> Result<Arc<Plan>> {
-    let constants = residents.iter().map(|resident| resident.id).collect();
-    let handle = Arc::new(PlanHandle { id: PlanId(fresh_id()), sidecar, _constants: residents });
-    let request = Request::Prepare { plan: handle.id, spec, constants };
-    let quote = into_quote(handle.sidecar.ask(request, None, (handle.clone(), turn)).await?)?;
-    Ok(Arc::new(Plan {
-        handle,
-        reserved_bytes: quote.reserved_bytes,
-        run_ns: quote.run_ns.into(),
-        runs: 0.into(),
-    }))
+    fn prepare(
+        self: &Arc<Self>,
+        sidecar: &Arc<Sidecar>,
+        residents: Vec<Arc<Resident>>,
+        turn: OwnedSemaphorePermit,
+    ) -> impl Future<Output = Result<Arc<Plan>>> + use<> {
+        let constants = residents.iter().map(|resident| resident.id).collect();
+        let (id, sidecar) = (PlanId(fresh_id()), sidecar.clone());
+        let handle = Arc::new(PlanHandle { id, sidecar, _constants: residents });
+        let request = Request::Prepare { plan: id, spec: self.spec.clone(), constants };
+        let (variant, health) = (Arc::downgrade(self), self.health.clone());
+        async move {
+            let answer = handle.sidecar.ask(request, None, (handle.clone(), turn)).await?;
+            let Quote { reserved_bytes, run_ns, .. } = into_quote(answer)?;
+            let (run_ns, runs) = (run_ns.into(), 0.into());
+            Ok(Arc::new(Plan { handle, variant, health, reserved_bytes, run_ns, runs }))
+        }
+    }
 }
 
 fn into_quote(answer: Answer) -> Result<Quote> {

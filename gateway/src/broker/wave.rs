@@ -12,6 +12,7 @@ use wavegate_wave::{
     Code, Contract, Error, Input, LinkedWave, Refusal, Result, TensorType, limits,
 };
 
+use super::health::Health;
 use super::recent::Recent;
 use super::variant::Variant;
 use super::{Tensor, fresh_id};
@@ -22,6 +23,7 @@ pub struct ReadyWave {
     pub linked: Arc<LinkedWave>,
     pub(super) id: u64,
     pub(super) constants: Arc<[Arc<Tensor>]>,
+    pub(super) health: Arc<Health>,
     /// For each input, whether its value has been found to decide a shape.
     decides_shape: Box<[AtomicBool]>,
     signatures: Recent<Signature, { limits::CACHED_SIGNATURES }>,
@@ -56,6 +58,7 @@ impl ReadyWave {
             linked: Arc::new(linked),
             id: fresh_id(),
             constants,
+            health: Arc::default(),
             signatures: Recent::default(),
             validating: Arc::default(),
             is_quick: AtomicBool::new(false),

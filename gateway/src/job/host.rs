@@ -200,6 +200,7 @@ impl JobHost {
                 ),
                 Program::Module { .. } => self.hold(outputs).map(|all| held = all),
             },
+            deadline: job.deadline,
             explain: job.explain && self.traces.len() < limits::TRACED_WAVES,
         };
         let in_flight = job.worker.service.broker.submit(order).await?;

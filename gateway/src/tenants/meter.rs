@@ -92,6 +92,10 @@ impl Meter {
 }
 
 impl Reserved {
+    pub fn meter(&self) -> &Arc<Meter> {
+        &self.meter
+    }
+
     pub fn end(self, used: DeviceTime) {
         self.meter.device_ns.fetch_add(used.ns, Relaxed);
         let byte_ms = self.bytes as f64 * used.ns as f64 / 1e6;

@@ -141,6 +141,7 @@ impl Tenant {
             tenant: self.number,
             memory_bytes: self.terms().quota.memory_bytes,
             weight: self.terms().quota.weight,
+            device_ms_per_minute: self.terms().quota.device_ms_per_minute,
         }
     }
 

@@ -3,15 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Poll, Waker};
-use std::time::Instant;
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use wavegate_device::{Armed, Bindings, DeviceError, Finished, Frame, Memory, Result, Source};
+use wavegate_device::{
+    Armed, Bindings, DeviceError, Finished, Frame, Memory, Pause, Result, Source,
+};
 use wavegate_protocol::GraphUpdate;
 
 use crate::memory::{Block, Resident};
+use crate::pacer::Pacer;
 use crate::route::{Port, Prepared};
-use crate::run::{self, Run};
+use crate::run::Run;
 use crate::span::Span;
 use crate::team::Team;
 
@@ -24,6 +27,7 @@ pub struct CpuFrame {
 #[derive(Default)]
 struct Signals {
     stop: AtomicBool,
+    pacer: Pacer,
     mailbox: Mutex<Mailbox>,
 }
 
@@ -111,21 +115,20 @@ impl Job {
         Ok(())
     }
 
-    fn run(&mut self, stop: &AtomicBool, team: Option<&Arc<Team>>) {
+    fn run(&mut self, Signals { stop, pacer, .. }: &Signals, team: Option<&Arc<Team>>) {
         let run = Run {
             operands: &self.operands.spans,
             outputs: &self.outputs.spans,
             literals: self.prepared.literals.span(),
             scratch: self.scratch.span(),
             stop,
+            pacer,
             workspaces: self.workspaces.span(),
             team,
             workers: self.prepared.workers,
             profile: self.profile.then(Mutex::default),
         };
-        let start = Instant::now();
-        let stopped = self.prepared.executable.run(&run).is_err();
-        let device_time = run::since(start);
+        let (stopped, device_time) = pacer.time(|| self.prepared.executable.run(&run).is_err());
         let kernels = run.profile.map(Mutex::into_inner).unwrap_or_default();
         self.finished = Some(Finished { device_time, kernels, stopped });
         self.bound.clear();
@@ -157,7 +160,7 @@ impl Frame for CpuFrame {
     fn submit(&mut self, lane: usize) -> Result<()> {
         let job = self.job.as_mut().expect("no run is in flight");
         if job.prepared.inline {
-            job.run(&self.signals.stop, None);
+            job.run(&self.signals, None);
             return Ok(());
         }
         let lanes = job.prepared.lanes.clone();
@@ -165,7 +168,7 @@ impl Frame for CpuFrame {
         let (mut job, signals) =
             (self.job.take().expect("it was there above"), self.signals.clone());
         lane.start(move |team| {
-            team.attend(|| job.run(&signals.stop, Some(team)));
+            team.attend(|| job.run(&signals, Some(team)));
             let mut mailbox = signals.mailbox.lock();
             mailbox.returned = Some(job);
             let waker = mailbox.waker.take();
@@ -181,6 +184,7 @@ impl Frame for CpuFrame {
             return Ok(Armed::Polled);
         }
         mailbox.waker = Some(waker.clone());
+        self.signals.pacer.set_waker(waker);
         Ok(Armed::Wakes)
     }
 
@@ -192,8 +196,22 @@ impl Frame for CpuFrame {
         finished.map_or(Poll::Pending, |finished| Poll::Ready(Ok(finished)))
     }
 
+    fn pace(&mut self, slice: Duration) {
+        self.signals.pacer.set_slice(slice);
+    }
+
+    fn pause(&self) -> Option<Pause> {
+        self.signals.pacer.pause().map(|device_time| Pause { device_time, keeps_lane: true })
+    }
+
+    fn resume(&mut self, _lane: usize) -> Result<()> {
+        self.signals.pacer.resume();
+        Ok(())
+    }
+
     fn stop(&mut self) {
         self.signals.stop.store(true, Ordering::Relaxed);
+        self.signals.pacer.release();
     }
 
     fn output(&self, index: usize) -> &[u8] {

@@ -12,6 +12,7 @@ mod lines;
 mod loops;
 mod memory;
 mod native;
+mod pacer;
 mod route;
 mod run;
 mod span;

@@ -10,6 +10,7 @@ use wavegate_compiler::schedule::{Base, Place};
 use wavegate_protocol::{DeviceTime, KernelTime};
 use wavegate_wave::limits;
 
+use crate::pacer::Pacer;
 use crate::span::Span;
 use crate::team::Team;
 
@@ -25,12 +26,16 @@ pub const TASK_ELEMENTS: usize = 1 << 15;
 /// Tasks get this short where workers would otherwise have none.
 pub const LEAST_TASK_NS: f64 = 2_000.0;
 
+/// The tasks or workgroups for each worker after which a long step may first pause.
+const FIRST_PART_ITEMS: usize = 64;
+
 pub struct Run<'a> {
     pub operands: &'a [Span],
     pub outputs: &'a [Span],
     pub literals: Span,
     pub scratch: Span,
     pub stop: &'a AtomicBool,
+    pub pacer: &'a Pacer,
     /// An equal part for each of the team's threads.
     pub workspaces: Span,
     /// There is none unless this is one of a lane's threads.
@@ -71,6 +76,31 @@ impl Run<'_> {
 
     /// Runs tasks in any order, perhaps at once.
     pub fn each(&self, tasks: usize, task: &(dyn Fn(usize) -> Outcome + Sync)) -> Outcome {
+        self.in_parts(tasks, |part| self.together(part.len(), &|index| task(part.start + index)))
+    }
+
+    /// Does `0..count` a part at a time, and may pause before each. Quick parts grow.
+    pub fn in_parts(&self, count: usize, work: impl Fn(Range<usize>) -> Outcome) -> Outcome {
+        let (mut start, mut size) = (0, FIRST_PART_ITEMS * self.workers);
+        self.give_way();
+        while count - start > 2 * size {
+            let began = Instant::now();
+            work(start..start + size)?;
+            start += size;
+            size *= if began.elapsed() < limits::SHARED_SLICE / 2 { 4 } else { 1 };
+            self.give_way();
+        }
+        work(start..count)
+    }
+
+    /// A run that has no team is on the thread that would have to resume it.
+    fn give_way(&self) {
+        if self.team.is_some() {
+            self.pacer.give_way();
+        }
+    }
+
+    fn together(&self, tasks: usize, task: &(dyn Fn(usize) -> Outcome + Sync)) -> Outcome {
         let checked = |index| self.check().and_then(|()| task(index));
         match self.team.filter(|_| tasks.min(self.workers) > 1) {
             Some(team) => {
@@ -131,6 +161,7 @@ impl Run<'_> {
     pub fn repeat(&self, running: Place, turn: impl Fn() -> Outcome) -> Outcome {
         // SAFETY: no step is in progress between turns.
         while unsafe { self.at(running).read::<u8>(0..1) }[0] != 0 {
+            self.give_way();
             self.check()?;
             turn()?;
         }
@@ -138,7 +169,7 @@ impl Run<'_> {
     }
 }
 
-pub fn since(start: Instant) -> DeviceTime {
+fn since(start: Instant) -> DeviceTime {
     DeviceTime { ns: start.elapsed().as_nanos() as u64 }
 }
 

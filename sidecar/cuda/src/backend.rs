@@ -9,7 +9,8 @@ use wavegate_compiler::ir::Kernel;
 use wavegate_compiler::schedule::{Command, NativeLaunch};
 use wavegate_compiler::target::Target;
 use wavegate_compiler::write;
-use wavegate_device::{DeviceError, Result};
+use wavegate_device::gap::GAPS;
+use wavegate_device::{DeviceError, Result, Urgency};
 use wavegate_protocol::{DeviceId, DeviceInfo, DeviceKind, Enqueue, Region};
 use wavegate_provider::{
     Backend, DiskCache, Executable, Features, FrameMemory, Graphs, Layout, Rates,
@@ -107,7 +108,9 @@ impl Cuda {
         let gpu = Gpu {
             context,
             heap: Heap::new(card, context)?,
-            lanes: (0..LANES).map(|_| context.stream()).collect::<Result<_>>()?,
+            lanes: (0..LANES)
+                .map(|lane| context.lane(Urgency::of_lane(lane)))
+                .collect::<Result<_>>()?,
             recorder: Mutex::new(context.stream()?),
             control: Control::new(&loader.load(control::SOURCE, false)?)?,
             overlaps: architecture >= OVERLAPPING_ARCHITECTURE,
@@ -194,7 +197,7 @@ impl Backend for Cuda {
         if let Command::Native(launch) = call {
             return self.natives.prepare(launch).map(Call::Native);
         }
-        self.gpu.libraries.prepare(call)
+        GAPS.stall(|| self.gpu.libraries.prepare(call))
     }
 
     fn runner(

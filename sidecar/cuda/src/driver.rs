@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_int};
 use std::mem::MaybeUninit;
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
-use wavegate_device::{DeviceError, Result};
+use wavegate_device::{DeviceError, Result, Urgency};
 
 /// Calls a driver function, and names it in the error.
 macro_rules! call {
@@ -167,10 +167,25 @@ impl Context {
     }
 
     pub fn stream(self) -> Result<Stream> {
+        self.lane(Urgency::Long)
+    }
+
+    /// The device takes workgroups from a more urgent stream first. A graph has its stream's urgency.
+    pub fn lane(self, urgency: Urgency) -> Result<Stream> {
         self.enter()?;
+        let (mut least, mut greatest) = (0, 0);
+        // SAFETY: the call writes the two numbers.
+        unsafe { call!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest))? };
+        let priority = match urgency {
+            Urgency::Brief => greatest,
+            Urgency::Short => least.midpoint(greatest),
+            Urgency::Long => least,
+        };
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the call writes the handle.
-        unsafe { written(|stream| call!(cuStreamCreate(stream, flags))).map(Stream) }
+        unsafe {
+            written(|stream| call!(cuStreamCreateWithPriority(stream, flags, priority))).map(Stream)
+        }
     }
 }
 

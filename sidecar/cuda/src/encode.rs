@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::smallvec;
 use wavegate_compiler::schedule::{Launch, Place};
 use wavegate_device::Result;
-use wavegate_provider::{Executable, Location, Step};
+use wavegate_provider::{Executable, Location, Slice, Step};
 
 use crate::backend::{Cuda, Gpu};
 use crate::control::{self, Signal};
@@ -15,8 +15,8 @@ use crate::graph::{Graph, Loop, Node};
 use crate::kernel::{Function, Invocation};
 use crate::mapped::Mapped;
 
-/// How long a loop stays on the device before it returns to the host. Loading a module waits for
-/// every running graph and holds up all launches meanwhile, so this bounds that stall.
+/// How long a loop stays on the device before it returns to the host. That ends its slice, so
+/// that another run, or a call that stalls the device, can have a turn.
 const LOOP_SLICE_NS: u64 = 2_000_000;
 /// Up to this size one workgroup writes outputs to the host sooner than a copy engine does.
 const KERNEL_COPY_BYTES: usize = 32 << 10;
@@ -46,17 +46,26 @@ impl Bound {
         }
     }
 
-    pub fn invocation<'a>(&self, launch: &Launch, function: &'a Function) -> Invocation<'a> {
+    pub fn invocation<'a>(
+        &self,
+        launch: &Launch,
+        function: &'a Function,
+        groups: Range<u32>,
+    ) -> Invocation<'a> {
         let buffers = launch.buffers.iter().map(|&place| self.address(place));
         let parameters = buffers.chain(launch.arguments.iter().map(|argument| argument.bits()));
         let stop = [self.workspace + control::SEEN_OFFSET, self.stop.address()];
         let parameters = parameters.chain(stop.into_iter().filter(|_| function.polls));
-        Invocation { function, groups: launch.groups, parameters: parameters.collect() }
+        Invocation {
+            function,
+            groups: groups.len() as u32,
+            parameters: parameters.chain([groups.start.into()]).collect(),
+        }
     }
 
-    /// Runs a segment a launch at a time.
-    pub fn launch(&self, stream: Stream, segment: usize) -> Result<()> {
-        let mut encoder = Encoder::new(self, stream, segment);
+    /// Runs a slice a launch at a time.
+    pub fn launch(&self, stream: Stream, slice: &Slice) -> Result<()> {
+        let mut encoder = Encoder::new(self, stream, slice.clone());
         encoder.start()?;
         encoder.turns()?;
         encoder.finish()
@@ -66,7 +75,7 @@ impl Bound {
     pub fn record(&self, segment: usize) -> Result<(Graph, Vec<Option<Node>>)> {
         let recorder = self.gpu.recorder.lock();
         let stream = *recorder;
-        let mut encoder = Encoder::new(self, stream, segment);
+        let mut encoder = Encoder::new(self, stream, Slice { segment, part: None });
         let shape = &self.executable.segments[segment];
         if !shape.loops {
             return Graph::record(stream, || {
@@ -94,14 +103,14 @@ impl Bound {
 struct Encoder<'a> {
     bound: &'a Bound,
     stream: Stream,
-    segment: usize,
+    slice: Slice,
     /// Whether the last thing on the stream is a kernel of ours, which the next may overlap.
     follows_kernel: bool,
 }
 
 impl<'a> Encoder<'a> {
-    fn new(bound: &'a Bound, stream: Stream, segment: usize) -> Self {
-        Self { bound, stream, segment, follows_kernel: false }
+    fn new(bound: &'a Bound, stream: Stream, slice: Slice) -> Self {
+        Self { bound, stream, slice, follows_kernel: false }
     }
 
     fn kernel(&mut self, invocation: &Invocation) -> Result<()> {
@@ -114,7 +123,7 @@ impl<'a> Encoder<'a> {
     fn start(&mut self) -> Result<()> {
         let Bound { gpu, executable, block, workspace, mirror, .. } = self.bound;
         let operands = &executable.layout.mirrored_operands;
-        let words = if self.segment == 0 { words(operands) } else { 0 };
+        let words = if self.slice.opens_run() { words(operands) } else { 0 };
         self.kernel(&Invocation {
             function: &gpu.control.start,
             groups: (words as u32).div_ceil(control::WORKGROUP).max(1),
@@ -129,7 +138,7 @@ impl<'a> Encoder<'a> {
     }
 
     fn turns(&mut self) -> Result<()> {
-        self.bound.executable.segments[self.segment].sequence().try_for_each(|step| {
+        self.slice.sequence(&self.bound.executable.segments).try_for_each(|step| {
             self.step(step)?;
             self.lap(step)
         })
@@ -144,7 +153,9 @@ impl<'a> Encoder<'a> {
     fn step(&mut self, step: usize) -> Result<()> {
         let bound = self.bound;
         match &bound.executable.steps[step] {
-            Step::Launch(launch, function) => self.kernel(&bound.invocation(launch, function)),
+            Step::Launch(launch, function) => {
+                self.kernel(&bound.invocation(launch, function, self.slice.groups(launch.groups)))
+            }
             Step::Call { call, .. } => {
                 self.follows_kernel = false;
                 let workspace = bound.workspace + control::CLOCK_BYTES as u64;
@@ -175,7 +186,7 @@ impl<'a> Encoder<'a> {
         let Bound { gpu, executable, block, workspace, mirror, report, .. } = self.bound;
         let outputs = &executable.layout.mirrored_outputs;
         let (to, from) = (mirror.address() + outputs.start as u64, block + outputs.start as u64);
-        let mut words = if executable.is_last(self.segment) { words(outputs) } else { 0 };
+        let mut words = if executable.is_last(&self.slice) { words(outputs) } else { 0 };
         if words > 0 && outputs.len() > KERNEL_COPY_BYTES {
             // SAFETY: the range lies in both the block and the mirror, which outlive the run.
             unsafe { self.stream.copy(to, from, outputs.len())? };
@@ -187,7 +198,7 @@ impl<'a> Encoder<'a> {
 
     /// The address of the segment's flag, or null.
     fn running(&self) -> u64 {
-        let running = self.bound.executable.segments[self.segment].running;
+        let running = self.bound.executable.segments[self.slice.segment].running;
         running.map_or(0, |place| self.bound.address(place))
     }
 }

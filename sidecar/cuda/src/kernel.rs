@@ -6,6 +6,7 @@ use std::sync::Arc;
 use cudarc::driver::sys;
 use smallvec::SmallVec;
 use wavegate_device::Result;
+use wavegate_device::gap::GAPS;
 
 use crate::driver::{Context, Stream, call, log_failure, written};
 
@@ -35,7 +36,8 @@ impl Module {
     pub fn load(context: Context, cubin: &[u8]) -> Result<Arc<Self>> {
         context.enter()?;
         // SAFETY: the bytes are NVRTC's or the linker's own, or a copy whose checksum matched.
-        let handle = unsafe { written(|at| call!(cuModuleLoadData(at, cubin.as_ptr().cast())))? };
+        let load = || unsafe { written(|at| call!(cuModuleLoadData(at, cubin.as_ptr().cast()))) };
+        let handle = GAPS.stall(load)?;
         Ok(Arc::new(Self { context, handle }))
     }
 
@@ -49,7 +51,7 @@ impl Module {
         let handle = unsafe {
             let handle = written(|at| call!(cuModuleGetFunction(at, self.handle, name.as_ptr())))?;
             // Otherwise its first launch would load it, and wait for the whole device.
-            call!(cuFuncLoad(handle))?;
+            GAPS.stall(|| call!(cuFuncLoad(handle)))?;
             handle
         };
         Ok(Function { handle, workgroup, polls: false, _module: self.clone() })
@@ -59,7 +61,7 @@ impl Module {
 impl Drop for Module {
     fn drop(&mut self) {
         // SAFETY: no function of it is left, and runs and graphs hold the functions they use.
-        let unload = |()| unsafe { call!(cuModuleUnload(self.handle)) };
+        let unload = |()| GAPS.stall(|| unsafe { call!(cuModuleUnload(self.handle)) });
         log_failure(self.context.enter().and_then(unload));
     }
 }

@@ -118,7 +118,10 @@ impl Recording {
         for &(step, node) in moved {
             if let Step::Launch(launch, function) = &bound.executable.steps[step] {
                 // SAFETY: the node is this step's in the original graph.
-                unsafe { self.replay.replace(node, &bound.invocation(launch, function))? };
+                unsafe {
+                    self.replay
+                        .replace(node, &bound.invocation(launch, function, 0..launch.groups))?
+                };
             }
         }
         self.residents.get_or_insert_default().clone_from(&bound.residents);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use wavegate_device::{Armed, DeviceError, Result};
 use wavegate_protocol::GraphUpdate;
-use wavegate_provider::{Ended, Executable, FrameMemory, Runner, Upload, indeterminate};
+use wavegate_provider::{Ended, Executable, FrameMemory, Runner, Slice, Upload, indeterminate};
 
 use crate::backend::{Cuda, Gpu};
 use crate::control::Signal;
@@ -59,7 +59,7 @@ impl CudaRunner {
         Ok(Self { recordings, bound, lane: gpu.lanes[0], checked: Instant::now() })
     }
 
-    fn enqueue(&mut self, uploads: &[Upload], segment: usize) -> Result<()> {
+    fn enqueue(&mut self, uploads: &[Upload], slice: &Slice) -> Result<()> {
         let (bound, lane) = (&self.bound, self.lane);
         for &Upload { offset, bytes, source } in uploads {
             let to = bound.block + offset as u64;
@@ -71,10 +71,11 @@ impl CudaRunner {
                 }
             }
         }
-        let Some(held) = self.recordings[usize::from(bound.profile)].get_mut(segment) else {
-            return bound.launch(lane, segment);
+        let held = self.recordings[usize::from(bound.profile)].get_mut(slice.segment);
+        let Some(held) = held.filter(|_| slice.part.is_none()) else {
+            return bound.launch(lane, slice);
         };
-        held.refresh(bound, segment)?;
+        held.refresh(bound, slice.segment)?;
         // SAFETY: the graph names only the frame's memory and what is bound to it now.
         unsafe { held.replay().launch(lane) }
     }
@@ -127,11 +128,11 @@ impl Runner for CudaRunner {
         Ok(outcome)
     }
 
-    fn submit(&mut self, lane: usize, uploads: &[Upload], segment: usize) -> Result<()> {
+    fn submit(&mut self, lane: usize, uploads: &[Upload], slice: &Slice) -> Result<()> {
         self.bound.gpu.context.enter()?;
         self.lane = self.bound.gpu.lanes[lane];
         self.bound.report.set(0);
-        let enqueued = self.enqueue(uploads, segment);
+        let enqueued = self.enqueue(uploads, slice);
         self.checked = Instant::now();
         // Part of the segment may have started, and an error must leave nothing on the device.
         enqueued.or_else(|error| self.lane.wait().map_err(indeterminate).and(Err(error)))

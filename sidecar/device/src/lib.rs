@@ -5,6 +5,7 @@
 //! there is memory for it.
 
 pub mod apart;
+pub mod gap;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use wavegate_protocol::{
     Candidate, Candidates, DeviceInfo, DeviceTime, GraphUpdate, KernelTime, Region,
 };
+use wavegate_wave::limits;
 use wavegate_wave::program::Program;
 
 pub type Result<T, E = DeviceError> = std::result::Result<T, E>;
@@ -132,6 +134,41 @@ pub enum Armed {
     Polled,
 }
 
+/// How soon a device should get to a slice. Each has lanes of its own, the most urgent first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    Brief,
+    Short,
+    Long,
+}
+
+impl Urgency {
+    pub fn of(run: Duration) -> Self {
+        match run {
+            _ if run < limits::BRIEF_RUN => Self::Brief,
+            _ if run < limits::SHORT_RUN => Self::Short,
+            _ => Self::Long,
+        }
+    }
+
+    pub fn of_lane(lane: usize) -> Self {
+        [Self::Brief, Self::Short].get(lane / limits::YOUNG_RUNS).copied().unwrap_or(Self::Long)
+    }
+
+    pub fn first_lane(self) -> usize {
+        self as usize * limits::YOUNG_RUNS
+    }
+}
+
+/// A run that is between two slices.
+#[derive(Clone, Copy, Default)]
+pub struct Pause {
+    /// What it has taken so far.
+    pub device_time: DeviceTime,
+    /// Whether it must go on in the same lane, which nothing else can use meanwhile.
+    pub keeps_lane: bool,
+}
+
 pub struct Finished {
     pub device_time: DeviceTime,
     /// Filled when the bindings asked for a profile.
@@ -158,6 +195,24 @@ pub trait Frame: Any + Send {
 
     /// Ready once the device has stopped using everything that was bound.
     fn poll(&mut self) -> Poll<Result<Finished>>;
+
+    /// About how long the next slice should be. A run that is never told this does not pause.
+    fn pace(&mut self, _slice: Duration) {}
+
+    /// After a `poll` that is pending: whether the run waits for `resume` or `stop`.
+    fn pause(&self) -> Option<Pause> {
+        None
+    }
+
+    /// Begins a paused run's next slice. After an error nothing of the run is on the device.
+    fn resume(&mut self, _lane: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether its workgroups have been found to hold the device for long, however it is sliced.
+    fn has_long_workgroups(&self) -> bool {
+        false
+    }
 
     /// Asks a run to end early, at its next loop turn or step.
     fn stop(&mut self);

@@ -9,7 +9,7 @@ use ocl::core::CommandQueue;
 use ocl::ffi::cl_mem;
 use wavegate_compiler::schedule::Place;
 use wavegate_device::Result;
-use wavegate_provider::{Executable, FrameMemory, Location, Step};
+use wavegate_provider::{Executable, FrameMemory, Location, Slice, Step};
 
 use crate::backend::{Call, OpenCl, Shared};
 use crate::command_buffer::CommandBuffer;
@@ -70,7 +70,8 @@ impl Bound {
         sequence.take(positions.end).skip(positions.start).map(|step| &self.executable.steps[step])
     }
 
-    fn launch(&self, step: &Step<OpenCl>, queue: &CommandQueue) -> Result<()> {
+    /// `slice` says which of a launch's workgroups run.
+    pub fn launch(&self, step: &Step<OpenCl>, slice: &Slice, queue: &CommandQueue) -> Result<()> {
         let at = |place| self.address(place);
         // SAFETY: every place is in the frame's own memory or in memory bound to it, and both
         // outlive the run. The workspace is as large as any call asked for.
@@ -78,7 +79,7 @@ impl Bound {
             match step {
                 Step::Launch(launch, function) => {
                     function.invoke(launch, &at, self.stop.as_ref(), |invocation| {
-                        invocation.launch(queue)
+                        invocation.launch(slice.groups(launch.groups), queue)
                     })
                 }
                 Step::Call { call: Call::Native(call), .. } => {
@@ -145,6 +146,8 @@ impl Encoder {
             // SAFETY: it names only the frame's memory and what is bound to it now.
             return unsafe { recording.replay(queue) };
         }
-        self.bound.steps(stretch).try_for_each(|step| self.bound.launch(step, queue))
+        self.bound
+            .steps(stretch)
+            .try_for_each(|step| self.bound.launch(step, &Slice::default(), queue))
     }
 }

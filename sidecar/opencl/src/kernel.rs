@@ -1,6 +1,7 @@
 //! Building kernels through the disk cache, and giving them their arguments.
 
 use std::ffi::CString;
+use std::ops::Range;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
@@ -157,11 +158,13 @@ impl Function {
 impl Invocation<'_> {
     /// # Safety
     /// The memory that the arguments name must outlive the run.
-    pub unsafe fn launch(self, queue: &CommandQueue) -> Result<()> {
-        let (items, workgroup) = (&[self.items, 1, 1], Some([self.workgroup, 1, 1]));
+    pub unsafe fn launch(self, groups: Range<u32>, queue: &CommandQueue) -> Result<()> {
+        let (items, workgroup) =
+            (&[groups.len() * self.workgroup, 1, 1], Some([self.workgroup, 1, 1]));
+        let first = Some([groups.start as usize * self.workgroup, 0, 0]);
         // SAFETY: the caller's promise.
         unsafe {
-            cl::enqueue_kernel(queue, self.kernel, 1, None, items, workgroup, NO_WAITS, NO_EVENT)
+            cl::enqueue_kernel(queue, self.kernel, 1, first, items, workgroup, NO_WAITS, NO_EVENT)
         }
         .map_err(failed)
     }

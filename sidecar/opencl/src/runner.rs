@@ -11,7 +11,7 @@ use ocl::core::{self as cl, CommandQueue, Event};
 use ocl::ffi::{CL_FALSE, cl_mem, clEnqueueFillBuffer, clEnqueueReadBuffer, clEnqueueWriteBuffer};
 use wavegate_device::{Armed, Result};
 use wavegate_protocol::GraphUpdate;
-use wavegate_provider::{Ended, Executable, FrameMemory, Runner, Upload, indeterminate};
+use wavegate_provider::{Ended, Executable, FrameMemory, Runner, Slice, Upload, indeterminate};
 
 use crate::backend::{OpenCl, Shared};
 use crate::encode::{Encoder, Handle, Stretch};
@@ -24,7 +24,7 @@ pub struct OpenClRunner {
     /// The mirror, and then a byte for a loop's flag.
     host: Pinned,
     lane: &'static CommandQueue,
-    segment: usize,
+    slice: Slice,
     submitted: Instant,
     /// Of the segment in flight: its start, the end of each step if they are timed, and its end.
     marks: Vec<Event>,
@@ -44,7 +44,7 @@ impl OpenClRunner {
             host: shared.heap.pinned(executable.layout.mirror_bytes() + 1)?,
             encoder: Encoder::new(shared, executable, memory)?,
             lane: &shared.lanes[0],
-            segment: 0,
+            slice: Slice::default(),
             submitted: Instant::now(),
             marks: Vec::new(),
             step_times: Vec::new(),
@@ -64,30 +64,43 @@ impl OpenClRunner {
     }
 
     fn enqueue(&mut self, uploads: &[Upload]) -> Result<()> {
-        let (executable, segment) = (self.executable().clone(), self.segment);
+        let (executable, segment) = (self.executable().clone(), self.slice.segment);
         let layout = &executable.layout;
         uploads.iter().try_for_each(|&upload| self.upload(upload))?;
-        if segment == 0 && !layout.mirrored_operands.is_empty() {
+        if self.slice.opens_run() && !layout.mirrored_operands.is_empty() {
             let source = Some(self.host.bytes().as_ptr().expose_provenance());
             self.upload(Upload { offset: 0, bytes: layout.mirrored_operands.len(), source })?;
         }
         self.marks.push(event::mark(self.lane)?);
-        for stretch in self.stretches(segment) {
-            self.encoder.enqueue(&stretch, self.lane)?;
-            if !self.step_times.is_empty() {
-                self.marks.push(event::mark(self.lane)?);
+        if self.slice.part.is_some() {
+            for step in self.slice.sequence(&executable.segments) {
+                self.encoder.bound.launch(&executable.steps[step], &self.slice, self.lane)?;
+                self.lap()?;
+            }
+        } else {
+            for stretch in self.stretches(segment) {
+                self.encoder.enqueue(&stretch, self.lane)?;
+                self.lap()?;
             }
         }
         let (flag, outputs) = (layout.mirror_bytes(), &layout.mirrored_outputs);
         let end = match executable.segments[segment].running {
             Some(running) => self.download(self.encoder.bound.address(running), flag..flag + 1)?,
-            None if executable.is_last(segment) && !outputs.is_empty() => {
+            None if executable.is_last(&self.slice) && !outputs.is_empty() => {
                 self.download((self.encoder.bound.block.raw(), outputs.start), outputs.clone())?
             }
             None => event::mark(self.lane)?,
         };
         self.marks.push(end);
         cl::flush(self.lane).map_err(failed)
+    }
+
+    /// Marks the end of a step, if steps are timed.
+    fn lap(&mut self) -> Result<()> {
+        if !self.step_times.is_empty() {
+            self.marks.push(event::mark(self.lane)?);
+        }
+        Ok(())
     }
 
     fn upload(&self, Upload { offset, bytes, source }: Upload) -> Result<()> {
@@ -123,9 +136,9 @@ impl OpenClRunner {
         let times: Vec<_> = self.marks.iter().map(event::ended_ns).collect();
         let between = |start: Option<u64>, end: Option<u64>| end?.checked_sub(start?);
         let executable = self.executable().clone();
-        let segment = &executable.segments[self.segment];
+        let segment = &executable.segments[self.slice.segment];
         if !self.step_times.is_empty() {
-            for (step, span) in segment.sequence().zip(times.windows(2)) {
+            for (step, span) in self.slice.sequence(&executable.segments).zip(times.windows(2)) {
                 self.step_times[step] += between(span[0], span[1]).unwrap_or(0);
             }
         }
@@ -163,8 +176,8 @@ impl Runner for OpenClRunner {
         Ok(None)
     }
 
-    fn submit(&mut self, lane: usize, uploads: &[Upload], segment: usize) -> Result<()> {
-        (self.lane, self.segment) = (&self.shared.lanes[lane], segment);
+    fn submit(&mut self, lane: usize, uploads: &[Upload], slice: &Slice) -> Result<()> {
+        (self.lane, self.slice) = (&self.shared.lanes[lane], slice.clone());
         self.submitted = Instant::now();
         self.marks.clear();
         let enqueued = self.enqueue(uploads).and_then(|()| match &self.waker {

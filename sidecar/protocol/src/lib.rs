@@ -22,8 +22,8 @@ pub use candidate::{Candidate, Candidates};
 pub use device::{DeviceId, DeviceInfo, DeviceKind, Enqueue, NativeEnqueue};
 pub use doorbell::Doorbell;
 pub use message::{
-    Answer, Completion, Duty, Envelope, Extension, Order, PlanId, PlanSpec, Quote, Report, Request,
-    Setup, Share, Slot, Submission, TensorId,
+    Answer, Completion, Duty, Envelope, Extension, Order, PlanId, PlanSpec, Pulse, Quote, Report,
+    Request, Setup, Share, Slot, Submission, TensorId,
 };
 pub use region::{Frozen, Region};
 pub use trace::{Considered, DeviceTime, Dispatch, GraphUpdate, HostStages, KernelTime, Trace};

@@ -1,3 +1,4 @@
+use std::num::NonZero;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -53,8 +54,8 @@ pub enum Request {
     /// Connects a worker. Comes with its arena, its ring of orders, its ring of completions and
     /// its doorbell.
     Attach,
-    /// Makes the file that comes with it resident.
-    Load(TensorId),
+    /// Makes a tensor of the file that comes with it, which goes to the device when a run needs it.
+    Load { tensor: TensorId, is_stored: bool },
     /// Adds the file that comes with it to the end of a resident tensor, or begins one.
     Extend(Extension),
     /// Copies a resident tensor into the file that comes with it.
@@ -87,10 +88,20 @@ pub struct Extension {
 pub enum Answer {
     Done,
     Quote(Quote),
-    /// The tensor would fit the device, but not just now.
+    /// The device has that much memory, but not just now.
     NoRoom,
     /// Sent unasked, by a sidecar that borrows its memory and needs this much in all.
     Wants(u64),
+    /// Sent unasked and regularly, by the dispatch thread.
+    Pulse(Pulse),
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Pulse {
+    /// What the ledger counts.
+    pub used_bytes: u64,
+    /// Tensors that have left the device to make room.
+    pub evictions: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -122,6 +133,7 @@ pub struct Share {
     pub tenant: u64,
     pub memory_bytes: u64,
     pub weight: u32,
+    pub device_ms_per_minute: Option<NonZero<u64>>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -150,6 +162,10 @@ pub struct Submission {
     pub inputs: SmallVec<[Slot; 4]>,
     pub outputs: SmallVec<[Slot; 2]>,
     pub explain: bool,
+    /// The time until its job's deadline.
+    pub patience_us: u64,
+    /// Whether it may be stopped, to be run again in the sidecar for long work.
+    pub may_move: bool,
 }
 
 /// Where a tensor's bytes are, or are to go.
@@ -165,6 +181,8 @@ pub struct Completion {
     pub ticket: u64,
     /// The submission's part of its batch's time, which a failure uses too.
     pub device_time: DeviceTime,
+    /// The plan belongs in the sidecar for long work. A run that failed was stopped for that.
+    pub is_long_work: bool,
     pub outcome: Result<Report>,
 }
 

@@ -77,6 +77,24 @@ impl Frozen {
         Region::open_read_only(file.as_fd()).map(Self)
     }
 
+    pub fn open_part(file: BorrowedFd, offset: u64, bytes: usize) -> io::Result<Self> {
+        let map =
+            MmapOptions::new().offset(offset).len(bytes).populate().map_raw_read_only(&file)?;
+        Ok(Self(Region { map }))
+    }
+
+    /// Fills part of a file, which nothing else uses until this returns.
+    pub fn fill_part<T>(
+        file: BorrowedFd,
+        offset: u64,
+        bytes: usize,
+        fill: impl FnOnce(&mut [u8]) -> T,
+    ) -> io::Result<T> {
+        let region = Region { map: MmapOptions::new().offset(offset).len(bytes).map_raw(&file)? };
+        // SAFETY: nothing else uses these bytes.
+        Ok(fill(unsafe { region.slice_mut(0, bytes) }))
+    }
+
     /// A new memfd with what `fill` writes over its zeros.
     pub fn fill<T>(bytes: usize, fill: impl FnOnce(&mut [u8]) -> T) -> io::Result<(File, T)> {
         let (region, file) = Region::create(bytes)?;

@@ -13,7 +13,7 @@ use wavegate_protocol::{Candidate, Candidates, DeviceInfo, GraphUpdate, Region};
 use wavegate_wave::TensorType;
 use wavegate_wave::program::Window;
 
-use crate::{Executable, Layout};
+use crate::{Executable, Layout, Slice};
 
 /// One open device's driver.
 pub trait Backend: Sized + Send + Sync + 'static {
@@ -156,7 +156,7 @@ pub struct Upload {
     pub source: Option<usize>,
 }
 
-/// How a segment ended.
+/// How a slice ended.
 #[derive(Clone, Copy, Debug)]
 pub struct Ended {
     pub device_ns: u64,
@@ -164,7 +164,7 @@ pub struct Ended {
     pub running: bool,
 }
 
-/// The driver's side of a frame, which runs one segment at a time. The first segment copies the
+/// The driver's side of a frame, which runs one slice at a time. The first slice copies the
 /// mirror's operands in, and the last copies its outputs out.
 ///
 /// An error other than `Indeterminate` means that nothing of the run is left on the device.
@@ -182,10 +182,10 @@ pub trait Runner: Send + 'static {
     /// Readies a run, whose steps are timed if `profile` is set.
     fn encode(&mut self, profile: bool) -> Result<Option<GraphUpdate>>;
 
-    /// Starts the uploads and then a segment. One that loops may take any number of turns.
-    fn submit(&mut self, lane: usize, uploads: &[Upload], segment: usize) -> Result<()>;
+    /// Starts the uploads and then a slice. A whole segment that loops may take any number of turns.
+    fn submit(&mut self, lane: usize, uploads: &[Upload], slice: &Slice) -> Result<()>;
 
-    /// Arms the completion of this and later segments of the run.
+    /// Arms the completion of this and later slices of the run.
     fn arm(&mut self, waker: &Waker) -> Armed;
 
     fn poll(&mut self) -> Poll<Result<Ended>>;

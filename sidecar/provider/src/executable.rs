@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use wavegate_compiler::schedule::Launch;
 
-use crate::{Backend, Layout, Segment};
+use crate::slice::Timings;
+use crate::{Backend, Layout, Segment, Slice};
 
 pub struct Executable<B: Backend> {
     pub steps: Vec<Step<B>>,
@@ -14,6 +15,7 @@ pub struct Executable<B: Backend> {
     pub graph: bool,
     /// Whether a kernel polls the stop flag, and so may end with its work undone.
     pub polls: bool,
+    pub(crate) timings: Timings,
     pub(crate) literals: Vec<u8>,
 }
 
@@ -31,8 +33,8 @@ impl<B: Backend> Step<B> {
 }
 
 impl<B: Backend> Executable<B> {
-    /// Whether a segment is the one that copies the mirror's outputs out.
-    pub fn is_last(&self, segment: usize) -> bool {
-        segment + 1 == self.segments.len()
+    /// Whether a slice is the one that copies the mirror's outputs out.
+    pub fn is_last(&self, slice: &Slice) -> bool {
+        slice.segment + 1 == self.segments.len() && slice.closes()
     }
 }

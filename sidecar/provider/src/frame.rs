@@ -7,13 +7,18 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::task::{Poll, Waker, ready};
 use std::thread;
+use std::time::Duration;
 
-use wavegate_device::{Armed, Bindings, DeviceError, Finished, Frame, Memory, Result, Source};
+use wavegate_device::{
+    Armed, Bindings, DeviceError, Finished, Frame, Memory, Pause, Result, Source,
+};
 use wavegate_protocol::{DeviceTime, GraphUpdate, KernelTime};
+use wavegate_wave::limits::LONE_SLICE;
 
 use crate::resident::Resident;
+use crate::slice::Cursor;
 use crate::watchdog::Watch;
-use crate::{Backend, Block, Executable, FrameMemory, Runner, Upload};
+use crate::{Backend, Block, Ended, Executable, FrameMemory, Runner, Upload};
 
 pub struct SegmentedFrame<B: Backend> {
     /// Ends before the runner, whose flag it has.
@@ -39,12 +44,23 @@ struct LargeOutput {
 struct Run {
     profile: bool,
     lane: usize,
-    segment: usize,
+    pace: Option<Duration>,
+    cursor: Cursor,
+    /// While the run is paused, what its last slice has left to do.
+    next: Option<Next>,
     device_ns: u64,
     stop_asked: bool,
     waker: Option<Waker>,
     /// Set while a thread reads the large outputs, after the last segment.
     download: Option<Receiver<(Vec<LargeOutput>, Result<()>)>>,
+}
+
+#[derive(Clone, Copy)]
+enum Next {
+    /// The beginning, also after an interruption.
+    Restart,
+    Segment(usize),
+    Part,
 }
 
 impl<B: Backend> SegmentedFrame<B> {
@@ -105,6 +121,37 @@ impl<B: Backend> SegmentedFrame<B> {
         Ok(())
     }
 
+    fn go_on(&mut self, next: Next) -> Result<()> {
+        let (Executable { timings, segments, .. }, run) = (&*self.executable, &mut self.run);
+        let pace = run.pace.unwrap_or(LONE_SLICE);
+        match next {
+            Next::Restart => run.cursor = timings.begin(segments, 0, pace),
+            Next::Segment(segment) => run.cursor = timings.begin(segments, segment, pace),
+            Next::Part => timings.advance(segments, &mut run.cursor, pace),
+        }
+        let uploads = if let Next::Restart = next { &self.uploads[..] } else { &[] };
+        self.watch.iter().for_each(Watch::note_poll);
+        self.runner.submit(run.lane, uploads, &run.cursor.slice).inspect_err(|_| self.watch = None)
+    }
+
+    /// What follows a slice that has ended, unless that was the last.
+    fn after(&mut self, ended: Ended) -> Option<Next> {
+        let (Executable { timings, segments, .. }, run) = (&*self.executable, &mut self.run);
+        if self.watch.as_ref().is_some_and(Watch::take_interruption) {
+            return Some(Next::Restart);
+        }
+        timings.record(segments, &mut run.cursor, ended.device_ns);
+        let (slice, segment) = (&run.cursor.slice, &segments[run.cursor.slice.segment]);
+        let following = if ended.running { segment.next_if_running } else { segment.next };
+        let next = if slice.closes() { Next::Segment(following) } else { Next::Part };
+        (!self.executable.is_last(slice)).then_some(next)
+    }
+
+    fn stopped(&mut self) -> Poll<Result<Finished>> {
+        (self.watch, self.run.next) = (None, None);
+        Poll::Ready(Ok(self.finished(true)))
+    }
+
     /// Copies to pageable memory block their caller, so they get a thread.
     fn start_download(&mut self) -> Result<()> {
         let outputs = self.large_outputs.iter_mut().map(|output| LargeOutput {
@@ -147,7 +194,7 @@ impl<B: Backend> SegmentedFrame<B> {
 
 impl<B: Backend> Frame for SegmentedFrame<B> {
     fn bind(&mut self, bindings: Bindings) -> Result<()> {
-        self.run = Run { profile: bindings.profile, ..Run::default() };
+        self.run = Run { profile: bindings.profile, pace: self.run.pace, ..Run::default() };
         self.uploads.clear();
         if !self.has_literals {
             let offset = self.executable.layout.literals_offset();
@@ -178,7 +225,7 @@ impl<B: Backend> Frame for SegmentedFrame<B> {
     fn submit(&mut self, lane: usize) -> Result<()> {
         self.run.lane = lane;
         self.watch = self.runner.stop_flag().filter(|_| self.executable.polls).map(Watch::new);
-        self.runner.submit(lane, &self.uploads, 0).inspect_err(|_| self.watch = None)
+        self.go_on(Next::Restart)
     }
 
     fn arm(&mut self, waker: &Waker) -> Result<Armed> {
@@ -202,30 +249,49 @@ impl<B: Backend> Frame for SegmentedFrame<B> {
             return Poll::Ready(read.map(|()| self.finished(false)));
         }
 
+        if self.run.next.is_some() {
+            return if self.run.stop_asked { self.stopped() } else { Poll::Pending };
+        }
         self.watch.iter().for_each(Watch::note_poll);
         let ended = ready!(self.runner.poll())?;
         self.has_literals = true;
         self.run.device_ns += ended.device_ns;
-        let last = self.executable.is_last(self.run.segment);
+        let last = self.executable.is_last(&self.run.cursor.slice);
         let is_whole = last && self.large_outputs.is_empty() && !self.executable.polls;
         if self.run.stop_asked && !is_whole {
-            self.watch = None;
-            return Poll::Ready(Ok(self.finished(true)));
-        } else if self.watch.as_ref().is_some_and(Watch::take_interruption) {
-            self.run.segment = 0;
-            self.runner.submit(self.run.lane, &self.uploads, 0)?;
-        } else if last {
-            self.watch = None;
-            if self.large_outputs.is_empty() {
-                return Poll::Ready(Ok(self.finished(false)));
+            return self.stopped();
+        }
+        match self.after(ended) {
+            Some(next) if self.run.pace.is_some() => self.run.next = Some(next),
+            Some(next) => self.go_on(next)?,
+            None => {
+                self.watch = None;
+                if self.large_outputs.is_empty() {
+                    return Poll::Ready(Ok(self.finished(false)));
+                }
+                self.start_download()?;
             }
-            self.start_download()?;
-        } else {
-            let segment = &self.executable.segments[self.run.segment];
-            self.run.segment = if ended.running { segment.next_if_running } else { segment.next };
-            self.runner.submit(self.run.lane, &[], self.run.segment)?;
         }
         Poll::Pending
+    }
+
+    fn pace(&mut self, slice: Duration) {
+        self.run.pace = Some(slice);
+    }
+
+    fn pause(&self) -> Option<Pause> {
+        let device_time = DeviceTime { ns: self.run.device_ns };
+        self.run.next.map(|_| Pause { device_time, keeps_lane: false })
+    }
+
+    fn resume(&mut self, lane: usize) -> Result<()> {
+        self.run.lane = lane;
+        let next = self.run.next.take().expect("the run is paused");
+        self.go_on(next)
+    }
+
+    fn has_long_workgroups(&self) -> bool {
+        self.run.cursor.has_long_workgroups
     }
 
     fn stop(&mut self) {

@@ -13,6 +13,7 @@ mod offer;
 mod resident;
 mod route;
 mod segment;
+mod slice;
 mod watchdog;
 
 pub use backend::{
@@ -22,4 +23,5 @@ pub use executable::{Executable, Step};
 pub use layout::{Layout, Location};
 pub use offer::{Provider, Scheduled, schedules};
 pub use segment::Segment;
+pub use slice::{Part, Slice};
 pub use wavegate_cache::DiskCache;

@@ -69,7 +69,7 @@ impl<B: Backend> Provider<B> {
         if fits_device && bytes > limit {
             return Err(format!("it needs {bytes} bytes in one piece, and the limit is {limit}"));
         }
-        // Only the sidecar's exit stops such a kernel, and that costs other tenants their tensors.
+        // Only its sidecar's exit stops such a kernel, and other tenants' long work ends with that.
         let step = features
             .rates
             .busy(schedule.work, calls, false)

@@ -3,12 +3,13 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use wavegate_compiler::schedule::{Command, Schedule};
+use wavegate_compiler::schedule::{Command, Launch, Schedule};
 use wavegate_device::{Frame, Result, Route};
 use wavegate_protocol::{Candidate, Candidates};
 
 use crate::frame::SegmentedFrame;
 use crate::kernels::KernelCache;
+use crate::slice::{Grid, Timings};
 use crate::{Backend, Executable, Layout, Step, segment};
 
 /// What a driver is assumed to keep on the device for each launch in a graph.
@@ -17,6 +18,7 @@ const GRAPH_BYTES_PER_LAUNCH: u64 = 2 << 10;
 /// It has so much for each from the start.
 const RESIDENT_ITEMS_PER_UNIT: usize = 2048;
 const STANDING_PRIVATE_BYTES: usize = 1 << 10;
+const RESIDENT_GROUPS_PER_UNIT: usize = 32;
 
 /// A schedule that the device can run, and the memory that it takes.
 pub struct Admitted {
@@ -43,6 +45,16 @@ impl<B: Backend> ScheduleRoute<B> {
         self.backend.features().rates.busy(schedule.work, *calls, self.graph)
     }
 
+    /// Workgroups that are resident together are never cut apart, since they may wait for each
+    /// other. A tenant's cannot, so only as many as fill the device stay together.
+    fn grid(&self, launch: &Launch) -> Grid {
+        let kernel = &self.admitted.schedule.kernels[launch.kernel];
+        let items = if kernel.polls { kernel.workgroup as usize } else { 1 };
+        let per_unit = (RESIDENT_ITEMS_PER_UNIT / items).clamp(1, RESIDENT_GROUPS_PER_UNIT);
+        let least = self.backend.features().target.compute_units * per_unit;
+        Grid { groups: launch.groups, least: least as u32 }
+    }
+
     fn executable(&self) -> Result<&Arc<Executable<B>>> {
         if let Some(executable) = self.executable.get() {
             return Ok(executable);
@@ -62,12 +74,19 @@ impl<B: Backend> ScheduleRoute<B> {
         });
         let steps: Vec<_> = steps.collect::<Result<_>>()?;
         let step_time = self.busy().div_f64(steps.len().max(1) as f64);
+        let segments = segment::cut(&schedule.commands, step_time);
+        let polls = schedule.kernels.iter().any(|kernel| kernel.polls);
+        let grids = steps.iter().map(|step| match step {
+            Step::Launch(launch, _) => Some(self.grid(launch)),
+            Step::Call { .. } => None,
+        });
         let executable = Executable {
+            timings: Timings::new(&segments, grids, (!polls).then_some(step_time)),
             steps,
-            segments: segment::cut(&schedule.commands, step_time),
+            segments,
             layout: layout.clone(),
             graph: self.graph,
-            polls: schedule.kernels.iter().any(|kernel| kernel.polls),
+            polls,
             literals: schedule.literals.clone(),
         };
         Ok(self.executable.get_or_init(|| Arc::new(executable)))

@@ -23,7 +23,8 @@ pub struct Watch(Arc<Mutex<State>>);
 struct State {
     /// `None` once the flag may be another frame's.
     flag: Option<&'static AtomicU64>,
-    polled: Instant,
+    /// `None` while the run is between slices.
+    polled: Option<Instant>,
     patience: Duration,
     has_fired: bool,
 }
@@ -32,7 +33,7 @@ impl Watch {
     pub fn new(flag: &'static AtomicU64) -> Self {
         static PATROL: Once = Once::new();
         PATROL.call_once(|| drop(thread::spawn(patrol)));
-        let (flag, polled, patience) = (Some(flag), Instant::now(), FIRST_PATIENCE);
+        let (flag, polled, patience) = (Some(flag), Some(Instant::now()), FIRST_PATIENCE);
         let state = Arc::new(Mutex::new(State { flag, polled, patience, has_fired: false }));
         let mut watched = WATCHED.lock();
         watched.push(Arc::downgrade(&state));
@@ -41,16 +42,18 @@ impl Watch {
     }
 
     pub fn note_poll(&self) {
-        self.0.lock().polled = Instant::now();
+        self.0.lock().polled = Some(Instant::now());
     }
 
-    /// Whether the run was stopped from here. If so, its flag is lowered for the next attempt.
+    /// Whether the slice that has ended was stopped from here. If so, the flag is lowered for the
+    /// next attempt. Nothing is stopped until the next poll is noted.
     pub fn take_interruption(&self) -> bool {
         let mut state = self.0.lock();
         let has_fired = std::mem::take(&mut state.has_fired);
+        state.polled = None;
         if has_fired {
             state.flag.iter().for_each(|flag| flag.store(0, Ordering::Release));
-            (state.polled, state.patience) = (Instant::now(), state.patience * 2);
+            state.patience *= 2;
         }
         has_fired
     }
@@ -69,7 +72,8 @@ fn patrol() {
         watched.retain(|state| state.strong_count() > 0);
         for state in watched.iter().filter_map(Weak::upgrade) {
             let mut state = state.lock();
-            if let Some(flag) = state.flag.filter(|_| state.polled.elapsed() > state.patience) {
+            let is_neglected = state.polled.is_some_and(|at| at.elapsed() > state.patience);
+            if let Some(flag) = state.flag.filter(|_| is_neglected) {
                 state.has_fired = true;
                 flag.store(1, Ordering::Release);
             }

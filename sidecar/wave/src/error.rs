@@ -71,6 +71,7 @@ pub enum Code {
     KernelFailed,
     DeadlineExceeded,
     TensorLost,
+    Quarantined,
     InvalidModule,
     GuestFailed,
     GuestTrap,

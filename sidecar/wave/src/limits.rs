@@ -171,10 +171,47 @@ pub const COMPILED_STEPS: usize = 512;
 pub const CACHED_KERNELS: usize = 1024;
 
 // Devices.
-pub const LANES: usize = 16;
-/// The lanes that one tenant can have, and that all waves with a `Repeat` can have together.
-pub const TENANT_LANES: usize = 6;
-pub const LOOP_LANES: usize = 12;
+pub const LANES: usize = 24;
+/// The runs that one tenant can have begun, and the same while many lanes are taken.
+pub const TENANT_RUNS: usize = 6;
+pub const CROWDED_TENANT_RUNS: usize = 2;
+/// Runs whose tensors are being brought to the device.
+pub const FETCHES: usize = 32;
+/// A run that is shorter than this goes ahead of all others, and one under `SHORT_RUN` comes next.
+pub const BRIEF_RUN: Duration = Duration::from_micros(200);
+/// How long a run keeps the device at a time, with and without another tenant there.
+pub const SHARED_SLICE: Duration = Duration::from_millis(2);
+pub const LONE_SLICE: Duration = Duration::from_millis(50);
+/// Slices of longer runs that are in flight and young: one on the device, and one ready behind it.
+pub const YOUNG_LONG_SLICES: usize = 2;
+/// How long after its last wave a tenant still counts as being there.
+pub const NEIGHBOUR_TIME: Duration = Duration::from_secs(1);
+/// The device time that an idle tenant can save up, and that a busy one can have beyond its share.
+pub const FAIR_CREDIT: Duration = Duration::from_millis(5);
+pub const FAIR_LEAD: Duration = Duration::from_millis(2);
+/// A wave is long work if a slice that cannot be cut takes this long, or if it is estimated at
+/// `UNSTOPPABLE_RUN` in all, since only a sidecar's exit stops a kernel that does not poll.
+pub const LONG_WORKGROUPS: Duration = Duration::from_millis(5);
+pub const UNSTOPPABLE_RUN: Duration = Duration::from_secs(1);
+/// How often a sidecar shows that it is alive. After missing some pulses it is not ready, and
+/// after more it is replaced.
+pub const PULSE_INTERVAL: Duration = Duration::from_secs(1);
+pub const UNREADY_PULSES: u32 = 3;
+pub const HUNG_PULSES: u32 = 10;
+/// A wave is quarantined, for so long, when so many sidecars in a row have ended while they had it.
+pub const QUARANTINE_LOSSES: u32 = 3;
+pub const QUARANTINE_TIME: Duration = Duration::from_secs(600);
+/// How long a wave that has lost a sidecar waits for another such wave to get out of the way.
+pub const PROBATION_TIME: Duration = Duration::from_secs(2);
+/// Tensors and frames on a device, beyond which idle ones leave. Each may be a mapping.
+pub const DEVICE_BLOCKS: usize = 32_768;
+/// Idle frames, with their graphs, and how many are freed between two pulses for their age.
+pub const IDLE_FRAMES: usize = 4096;
+pub const SWEPT_FRAMES: usize = 64;
+/// The threads for work that no job waits for that one tenant can have.
+pub const TENANT_BACKGROUND_THREADS: usize = 2;
+/// The primitives in all tenants' plans, counted as for `PLANNED_NODES`.
+pub const ALL_PLANNED_NODES: usize = 2 * PLANNED_NODES;
 /// How long a cancelled run may take to stop before its sidecar is ended.
 pub const STOP_TIME: Duration = Duration::from_secs(10);
 /// Runs in flight that began less than `LONG_RUN` ago.
@@ -182,7 +219,7 @@ pub const YOUNG_RUNS: usize = 4;
 pub const LONG_RUN: Duration = Duration::from_millis(20);
 /// A sidecar's threads for moving tensors, and for work that no job waits for.
 pub const CONTROL_THREADS: usize = 4;
-pub const BACKGROUND_THREADS: usize = 2;
+pub const BACKGROUND_THREADS: usize = 4;
 /// Runs of one wave in flight: one on the device, and one ready behind it.
 pub const WAVE_RUNS: usize = 2;
 pub const BATCH_ROWS: usize = 512;

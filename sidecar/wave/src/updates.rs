@@ -23,6 +23,10 @@ struct Uses {
 }
 
 pub fn find(program: &Program) -> Vec<InPlace> {
+    // A tenant's kernel may be stopped and its run begun again, which must find the same operands.
+    if program.nodes.iter().any(|node| matches!(node.prim, Prim::Kernel(_))) {
+        return Vec::new();
+    }
     let (uses, mapped) = (uses(program), mapped_operands(program));
     let mut pairs = Vec::new();
     for (output, &value) in program.outputs.iter().enumerate() {

@@ -71,11 +71,15 @@ impl Dialect {
         }
         match self {
             Self::Cuda => {
-                lines.push("const u32 item = threadIdx.x, group = blockIdx.x;".to_owned());
+                lines.push(
+                    "const u32 item = threadIdx.x, group = first_group + blockIdx.x;".to_owned(),
+                );
                 lines.push("follow_previous_kernel();".to_owned());
             }
             Self::OpenCl => {
-                lines.push("const u32 item = get_local_id(0), group = get_group_id(0);".to_owned());
+                lines.push("const u32 item = get_local_id(0);".to_owned());
+                let first_group = "get_global_offset(0) / get_local_size(0)";
+                lines.push(format!("const u32 group = {first_group} + get_group_id(0);"));
                 lines.extend((0..kernel.buffers.len()).map(|at| format!("b{at} += offset{at};")));
             }
         }

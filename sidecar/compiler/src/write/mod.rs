@@ -24,7 +24,8 @@ pub const ENTRY: &str = "run";
 /// The kernel's buffers, and then its arguments, are the function's parameters. In OpenCL a
 /// buffer is two: a memory object, and a `u64` offset in bytes. A kernel that polls takes the
 /// host's stop flag last, as a buffer. In CUDA it follows device memory for what has been seen of
-/// it: 256 zeroed words, 32 bytes apart.
+/// it: 256 zeroed words, 32 bytes apart. A launch may run only some of a grid: in CUDA the very last
+/// parameter is the number of its first workgroup, and in OpenCL the global offset says that.
 pub fn source(kernel: &Kernel, dialect: Dialect) -> String {
     let mut writer = Writer { kernel, dialect, text: String::new(), depth: 0, turns: None };
     writer.function();
@@ -57,6 +58,7 @@ impl Writer<'_> {
         let parameters: Vec<_> = buffers
             .chain(arguments)
             .chain(kernel.polls.then(|| dialect.stop_parameters()))
+            .chain((dialect == Dialect::Cuda).then(|| "u32 first_group".to_owned()))
             .collect();
         let workgroup = if self.turns.is_some() { 1 } else { kernel.workgroup };
         self.line(dialect.qualifiers(workgroup, kernel.sparse));

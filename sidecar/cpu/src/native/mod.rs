@@ -165,15 +165,23 @@ impl Native {
                 let buffers: SmallVec<[_; 8]> =
                     launch.buffers.iter().map(|&place| run.at(place).address()).collect();
                 let groups = launch.groups as usize;
-                run.pieces(groups, groups.div_ceil(self.cores * TASKS_PER_CORE), &|groups| {
-                    // SAFETY: this task starts no other.
-                    let frames = code.frames(unsafe { run.workspace() });
-                    groups.into_iter().try_for_each(|group| {
-                        // SAFETY: the schedule keeps the kernel inside these buffers. Only a
-                        // tenant's workgroups can meet, in memory that Rust does not touch meanwhile.
-                        unsafe { code.call(&buffers, arguments, run.stop, frames, group as u32) };
-                        run.check()
-                    })
+                run.in_parts(groups, |part| {
+                    run.pieces(
+                        part.len(),
+                        part.len().div_ceil(self.cores * TASKS_PER_CORE),
+                        &|groups| {
+                            // SAFETY: this task starts no other.
+                            let frames = code.frames(unsafe { run.workspace() });
+                            groups.map(|group| part.start + group).try_for_each(|group| {
+                                // SAFETY: the schedule keeps the kernel inside these buffers. Only a
+                                // tenant's workgroups can meet, in memory that Rust does not touch meanwhile.
+                                unsafe {
+                                    code.call(&buffers, arguments, run.stop, frames, group as u32)
+                                };
+                                run.check()
+                            })
+                        },
+                    )
                 })
             }
             Call::Repeat { running, body } => {
