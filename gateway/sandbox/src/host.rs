@@ -8,7 +8,7 @@ use crate::{Device, Share};
 
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
 
-/// Is asked for each growth of a guest's memory, in bytes, and lives as long as that memory.
+/// Is asked for each growth of a guest's memory, in bytes, and is dropped when its run ends.
 pub type MemoryAccount = Box<dyn FnMut(usize) -> Result<()> + Send + Sync>;
 
 /// Is given what a guest adds to its log, as it comes.

@@ -29,6 +29,8 @@ impl State {
 
     /// Gives back the host, with the log's text.
     pub fn end(&mut self) -> (Box<dyn Host>, String) {
+        // The memory is reset just after the reply, by when the client may have sent its next job.
+        self.memory.account = None;
         let log = self.log.as_ref().map(Log::text).unwrap_or_default();
         (self.host.take().expect("the job has begun"), log)
     }
