@@ -52,10 +52,11 @@ enum Action {
         count: u64,
         then: Box<Action>,
     },
-    /// Negates 100,000 ones `steps` times, emitting and logging each step's number, and saves a
+    /// Negates `length` ones `steps` times, emitting and logging each step's number, and saves a
     /// checkpoint after every `every`. Step `stall` never ends unless the run began at a checkpoint.
     /// Outputs the first element as `y`, and returns the step that it began at.
     Resume {
+        length: usize,
         steps: u32,
         every: u32,
         stall: Option<u32>,
@@ -102,7 +103,9 @@ fn act(action: Action) -> Result<Value> {
             }
             return act(*then);
         }
-        Action::Resume { steps, every, stall } => return resume(steps, every, stall),
+        Action::Resume { length, steps, every, stall } => {
+            return resume(length, steps, every, stall);
+        }
         Action::Devices => return Ok(job::devices().into_iter().map(|each| each.id).collect()),
         Action::Express { steps, turns } => return expression::run(&steps, turns),
         Action::Fail { code } => {
@@ -138,11 +141,11 @@ fn count(turns: u64) -> Result<Value> {
     Ok(json!(sum))
 }
 
-fn resume(steps: u32, every: u32, stall: Option<u32>) -> Result<Value> {
+fn resume(length: usize, steps: u32, every: u32, stall: Option<u32>) -> Result<Value> {
     let wave = Wave::from_json(NEGATE)?;
     let (first, mut x) = match checkpoint::load::<u32>()? {
         Some((done, mut tensors)) => (done, tensors.take("x")?),
-        None => (0, Tensor::new(&[100_000], &vec![1f32; 100_000])?),
+        None => (0, Tensor::new(&[length], &vec![1f32; length])?),
     };
     for step in first..steps {
         x = wave.run(&[("x", &x)])?.take("y")?;

@@ -21,7 +21,7 @@ pub fn server_with_probe(setup: Setup) -> Option<Server> {
 
 /// Its first run saves a checkpoint after step 3, emits step 4, and never gets past step 5.
 fn stalling() -> Value {
-    let job = probe(json!({"do": "resume", "steps": 7, "every": 4, "stall": 5}));
+    let job = probe(json!({"do": "resume", "length": 300_000, "steps": 7, "every": 4, "stall": 5}));
     with(&job, json!({"store": {"y": "y"}, "limits": {"timeout_ms": LONG_MS}}))
 }
 
@@ -51,7 +51,7 @@ fn a_job_whose_sidecar_dies_resumes_and_emits_each_value_once() {
     let path = submit(&tenant, &stalling());
     let mut lines = lines(&server, &tenant, &path);
     let mut seen = until_stalled(&mut lines);
-    assert!(tenant.usage("stored_bytes") > 400_000);
+    assert!(tenant.usage("stored_bytes") > 1_200_000);
     server.process().children().iter().for_each(|sidecar| sidecar.kill());
     seen.extend(lines);
     let emitted = seen.windows(3).filter(|lines| lines[0] == "event: emit");
@@ -103,7 +103,7 @@ fn a_checkpoint_obeys_the_quota_and_ends_with_its_job() {
     assert_eq!(tenant.usage("stored_bytes"), 0);
     eventually("its files are deleted", || fs::read_dir(&blobs).unwrap().count() == files);
 
-    let job = probe(json!({"do": "resume", "steps": 2, "every": 1}));
+    let job = probe(json!({"do": "resume", "length": 3000, "steps": 2, "every": 1}));
     assert_eq!(
         await_status(&small, &submit(&small, &job), "failed")["error"]["code"],
         "quota-exceeded"

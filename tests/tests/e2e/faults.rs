@@ -100,7 +100,7 @@ impl Load {
 
     /// Gives how many guests succeeded, and how many of those began at a checkpoint.
     fn resume(&self) -> (usize, usize) {
-        let job = probe(json!({"do": "resume", "steps": 5, "every": 1}));
+        let job = probe(json!({"do": "resume", "length": 1000, "steps": 5, "every": 1}));
         let results = Vec::from_iter(self.turns().flat_map(|turn| self.run_async(1, &job, turn)));
         results.iter().for_each(|it| assert_eq!(it["outputs"]["y"]["data"], json!([-1.0])));
         (results.len(), results.iter().filter(|result| result["result"] != 0).count())

@@ -7,16 +7,22 @@ use serde_json::json;
 use wavegate_tests::{Server, Setup, eventually, root};
 
 use crate::descriptor::ints;
+use crate::modules::{component, upload};
+use crate::queue::await_status;
 
-#[test]
-fn format_1_opens_whole() {
+fn serve(format: u32) -> Server {
     let mut server = Server::start(Setup::without_drivers());
     server.kill();
     fs::remove_dir_all(server.data()).unwrap();
-    let saved = root().join("tests/data/format-1");
+    let saved = root().join(format!("tests/data/format-{format}"));
     assert!(Command::new("cp").arg("-r").arg(saved).arg(server.data()).status().unwrap().success());
     server.restart();
+    server
+}
 
+#[test]
+fn format_1_opens_whole() {
+    let mut server = serve(1);
     let (admin, acme) = (server.admin(), "/v1/admin/tenants/acme");
     let token = admin.request("POST", &format!("{acme}/token")).send().expect(200).json();
     let tenant = server.client(token["token"].as_str());
@@ -34,4 +40,27 @@ fn format_1_opens_whole() {
 
     // The module has no code for this engine. It asks for the job's wave, so this shows that it ran.
     tenant.job(&json!({"module": "runner"})).refused(422, "missing-field").naming("names a module");
+
+    // It has been upgraded, and its tensors can grow.
+    tenant.post("/v1/tensors/w/rows", &ints(&[4])).ok();
+    server.kill();
+    server.restart();
+    assert_eq!(server.client(Some(tenant.token())).get("/v1/tensors/w").json(), ints(&[2, 3, 4]));
+}
+
+#[test]
+fn format_2_opens_whole() {
+    let (server, acme) = (serve(2), "/v1/admin/tenants/acme");
+    let token = server.admin().request("POST", &format!("{acme}/token")).send().expect(200).json();
+    let tenant = server.client(token["token"].as_str());
+    // It was put as 8 rows, and then grew by 2 and by 1.
+    assert_eq!(tenant.get("/v1/tensors/grown").json(), ints(&Vec::from_iter(0..11)));
+
+    // Its job has a checkpoint after 4 steps of 7, and has waited for a quota and its module.
+    let Some(component) = component() else { return };
+    upload(&server.admin(), "shared/probe", &component).ok();
+    let id = tenant.get("/v1/jobs").json()["jobs"][0]["id"].take();
+    server.admin().request("PATCH", acme).json(&json!({"quota": {"concurrent_jobs": 1}})).ok();
+    let result = await_status(&tenant, &format!("/v1/jobs/{}", id.as_str().unwrap()), "succeeded");
+    assert_eq!((&result["result"], &result["outputs"]["y"]["data"]), (&json!(4), &json!([-1.0])));
 }
