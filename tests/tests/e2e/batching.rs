@@ -13,7 +13,7 @@ const CLIENTS: usize = 16;
 const JOBS_EACH: usize = 12;
 
 /// Calls `job` from many threads, with a new number each time. Gives the greatest answer.
-fn crowd(job: impl Fn(u64) -> u64 + Sync) -> u64 {
+pub fn crowd(job: impl Fn(u64) -> u64 + Sync) -> u64 {
     static NUMBER: AtomicU64 = AtomicU64::new(0);
     let client = || (0..JOBS_EACH).map(|_| job(NUMBER.fetch_add(1, Ordering::Relaxed))).max();
     thread::scope(|scope| {
@@ -22,7 +22,7 @@ fn crowd(job: impl Fn(u64) -> u64 + Sync) -> u64 {
     })
 }
 
-fn batch_size(trace: &Value) -> u64 {
+pub fn batch_size(trace: &Value) -> u64 {
     trace["batch_size"].as_u64().unwrap()
 }
 

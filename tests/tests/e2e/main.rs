@@ -29,6 +29,7 @@ mod limits;
 mod modules;
 mod neighbours;
 mod npy;
+mod onnx_models;
 mod outputs;
 mod overload;
 mod queue;

@@ -16,15 +16,19 @@ const MATRIX_UNIT_SPEEDUP: usize = 8;
 
 impl Scheduler<'_> {
     pub fn steps(&mut self, steps: &[Step]) {
-        let mut steps = steps.iter().peekable();
+        let mut steps = steps.iter();
         while let Some(step) = steps.next() {
+            if self.attention(step, steps.as_slice()) {
+                steps.nth(1);
+                continue;
+            }
             if !matches!(step, Step::Repeat(_)) {
                 self.begin(step);
             }
             match step {
                 Step::Nest(step) if ready::run_map(self, step) => {}
                 Step::Nest(step) => nest::schedule(self, step),
-                Step::MatMul(step) => match steps.peek() {
+                Step::MatMul(step) => match steps.as_slice().first() {
                     Some(Step::Sort(sort)) if matmul::schedule_top(self, step, sort) => {
                         steps.next();
                     }
@@ -38,6 +42,27 @@ impl Scheduler<'_> {
                 Step::Kernel(step) => shader::schedule(self, step),
             }
         }
+    }
+
+    /// Schedules a step and the next two as one kernel, or returns false and schedules none.
+    fn attention(&mut self, first: &Step, rest: &[Step]) -> bool {
+        let (
+            Step::MatMul(scoring),
+            [second @ Step::Nest(weighing), third @ Step::MatMul(mixing), ..],
+        ) = (first, rest)
+        else {
+            return false;
+        };
+        let Some(attention) = matmul::Attention::find(self, scoring, weighing, mixing) else {
+            return false;
+        };
+        let indices = [first, second, third].map(|step| {
+            self.begin(step);
+            self.index
+        });
+        self.index = if indices.contains(&Dtype::U64) { Dtype::U64 } else { Dtype::U32 };
+        attention.launch(self);
+        true
     }
 
     /// Chooses a step's index dtype and gate, and counts its work.

@@ -4,6 +4,7 @@
 //! random waves.
 
 mod arithmetic;
+mod attention;
 mod frames;
 mod graphs;
 mod loops;

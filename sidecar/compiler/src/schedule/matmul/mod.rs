@@ -1,10 +1,12 @@
 //! Matrix products: by a library, by one of two tiled kernels, or as an ordinary nest.
 
+mod attention;
 mod library;
 mod operand;
 mod output;
 mod padded;
 mod skinny;
+mod split;
 mod tiled;
 mod top;
 
@@ -12,6 +14,7 @@ use smallvec::smallvec;
 use wavegate_wave::Dtype;
 use wavegate_wave::program::{Combine, Op};
 
+pub use attention::Attention;
 pub use top::schedule_top;
 
 use super::scheduler::Scheduler;
@@ -36,6 +39,7 @@ pub fn schedule(scheduler: &mut Scheduler, product: &MatMul) {
     if padded::schedule(scheduler, product)
         || library::schedule(scheduler, product)
         || ready::run_matmul(scheduler, product)
+        || split::schedule(scheduler, product)
     {
         return;
     }

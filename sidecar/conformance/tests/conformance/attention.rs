@@ -1,0 +1,50 @@
+//! Attention as one kernel, written as its operator and as exporters spell it out.
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use wavegate_compiler::schedule::{self, Command, Tier};
+use wavegate_compiler::{fuse, target::Target};
+use wavegate_conformance::workloads::{node_with, nodes};
+use wavegate_conformance::{Case, noise};
+use wavegate_wave::Dtype;
+
+use crate::check_everywhere;
+
+fn case(steps: Vec<Value>, outputs: &[&str], shapes: [&[usize]; 4]) -> Case {
+    let rng = &mut Rng::with_seed(0);
+    let tensors = shapes.map(|shape| noise(rng, Dtype::F32, shape, -1.0, 1.0));
+    let inputs = Vec::from_iter(["q", "k", "v", "mask"].into_iter().zip(tensors));
+    Case::new(json!({"nodes": steps, "outputs": outputs}), &inputs).unwrap().within(2e-5, 2e-5)
+}
+
+fn spelled_out(outputs: &[&str], heads: usize, [m, n, size, width]: [usize; 4]) -> Case {
+    let steps = nodes("s MatMul q k; masked Add s mask; p Softmax masked; y MatMul p v");
+    case(steps, outputs, [&[heads, m, size], &[heads, size, n], &[heads, n, width], &[n]])
+}
+
+fn is_fused(case: &Case) -> bool {
+    let plan = fuse::plan(case.program(), &fuse::Options { fused: true, keep_conv: false });
+    let schedule = schedule::schedule(&plan, &Target::cuda(132), Tier::Generated).unwrap();
+    matches!(&schedule.commands[..], [.., Command::Launch(last)] if last.label == "attention")
+}
+
+#[test]
+fn attention_is_one_kernel() {
+    let causal = json!({"q_num_heads": 4, "kv_num_heads": 4, "is_causal": true});
+    let operator = vec![node_with("y Attention q k v mask", causal)];
+    let cases = [
+        case(operator, &["y"], [&[2, 19, 40], &[2, 21, 40], &[2, 21, 28], &[2, 1, 1, 21]]),
+        spelled_out(&["y"], 1, [9, 301, 45, 70]),
+        spelled_out(&["y"], 270, [33, 66, 3, 2]),
+    ];
+    assert_eq!(cases.each_ref().map(is_fused), [true; 3]);
+    check_everywhere(cases);
+}
+
+#[test]
+fn weights_that_are_read_again_are_still_written() {
+    let cases =
+        [["y", "p"], ["y", "masked"]].map(|outputs| spelled_out(&outputs, 2, [9, 12, 10, 10]));
+    assert_eq!(cases.each_ref().map(is_fused), [false; 2]);
+    check_everywhere(cases);
+}
