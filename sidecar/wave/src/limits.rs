@@ -87,8 +87,6 @@ pub const PLAN_LEAST_NODES: usize = 500;
 pub const CONCURRENT_PREPARATIONS: usize = 4;
 /// One tenant's large descriptors that are decoded at once; more wait.
 pub const CONCURRENT_DECODES: usize = 16;
-/// The memory of one tenant's large replies that have yet to be sent.
-pub const UNSENT_REPLY_BYTES: usize = 4096 * MIB;
 /// Ways of staging and pinning one signature that are kept.
 pub const CACHED_VARIANTS: usize = 16;
 /// One tenant's uploads that are read at once; more wait.
