@@ -1,5 +1,5 @@
 //! A job file's references to the files beside it. The service opens no path, so each file is
-//! stored under a passing name, which takes its place in the descriptor. A shader's text takes
+//! stored under a passing name, which takes its place in the descriptor. A kernel's text takes
 //! its place itself.
 //!
 //! The rest of the text goes as it was written, so that the service judges the user's own JSON.
@@ -8,6 +8,7 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::Context;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::value::RawValue;
 use wavegate_wave::json::Entries;
 
@@ -91,8 +92,8 @@ impl<'a> Uploads<'a> {
                     // At the top, "file" is the name of an input.
                     && depth < SEARCH_DEPTH
                 {
-                    if name.ends_with(".wgsl") {
-                        edits.push((text, serde_json::to_string(&read_text(&folder.join(name))?)?));
+                    if let Some(source) = kernel_source(&folder.join(&name))? {
+                        edits.push((text, serde_json::to_string(&source)?));
                         return Ok(());
                     }
                     let name = self.store("tensors", "application/x-npy", &folder.join(name))?;
@@ -131,6 +132,19 @@ impl Drop for Uploads<'_> {
                 eprintln!("warning: {path} is still stored: {error:#}");
             }
         }
+    }
+}
+
+/// What `source` is for a kernel's file, or `None` for a file of another kind.
+fn kernel_source(file: &Path) -> anyhow::Result<Option<String>> {
+    match file.extension().and_then(|extension| extension.to_str()) {
+        Some("wgsl" | "cu" | "ptx" | "cl") => read_text(file).map(Some),
+        Some("spv") => {
+            let module =
+                std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+            Ok(Some(BASE64_STANDARD.encode(module)))
+        }
+        _ => Ok(None),
     }
 }
 

@@ -22,17 +22,17 @@ pub enum Action {
     Create {
         name: String,
         #[command(flatten)]
-        quota: Quota,
+        terms: Terms,
     },
     /// List the tenants, with their use.
     List,
     /// Show a tenant's use and quota.
     Get { name: String },
-    /// Change fields of a tenant's quota.
+    /// Change fields of a tenant's quota, or its grant for native kernels.
     Set {
         name: String,
         #[command(flatten)]
-        quota: Quota,
+        terms: Terms,
     },
     /// Stop a tenant's jobs and refuse its requests, but keep its data.
     Suspend { name: String },
@@ -62,10 +62,23 @@ pub enum Action {
 }
 
 #[derive(clap::Args)]
-pub struct Quota {
+pub struct Terms {
     /// A field of the quota, such as concurrent_jobs=8. It can be repeated.
     #[arg(long = "quota", value_name = "FIELD=NUMBER", value_parser = field)]
     fields: Vec<(String, Value)>,
+    /// Let it run CUDA C++, PTX, OpenCL C and SPIR-V. `--native-kernels=false` takes that back.
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    native_kernels: Option<bool>,
+}
+
+impl Terms {
+    fn into_json(self) -> Value {
+        let mut terms = json!({"quota": Map::from_iter(self.fields)});
+        if let Some(is_granted) = self.native_kernels {
+            terms["native_kernels"] = is_granted.into();
+        }
+        terms
+    }
 }
 
 fn field(text: &str) -> Result<(String, Value), &'static str> {
@@ -81,8 +94,9 @@ pub fn manage(Arguments { action, place }: Arguments, output: Output) -> anyhow:
         let amend = |name: &str, change| client.send_json(Method::PATCH, &path(name), &change);
         let token = |tenant: &Value| cell("token", &tenant["token"]);
         let tenant = match action {
-            Action::Create { name, quota } => {
-                let tenant = json!({"name": name, "quota": Map::from_iter(quota.fields)});
+            Action::Create { name, terms } => {
+                let mut tenant = terms.into_json();
+                tenant["name"] = name.into();
                 return Ok(output.print(&client.send_json(Method::POST, TENANTS, &tenant)?, token)?);
             }
             Action::NewToken { name } => {
@@ -111,9 +125,7 @@ pub fn manage(Arguments { action, place }: Arguments, output: Output) -> anyhow:
                 return Ok(output.print(&all, |all| table(all, AUDIT_COLUMNS))?);
             }
             Action::Get { name } => client.get(&path(&name))?,
-            Action::Set { name, quota } => {
-                amend(&name, json!({"quota": Map::from_iter(quota.fields)}))?
-            }
+            Action::Set { name, terms } => amend(&name, terms.into_json())?,
             Action::Suspend { name } => amend(&name, json!({"suspended": true}))?,
             Action::Resume { name } => amend(&name, json!({"suspended": false}))?,
         };

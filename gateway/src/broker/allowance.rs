@@ -35,6 +35,7 @@ struct Entry {
 
 pub struct PlanAllowance {
     turns: Arc<Semaphore>,
+    pub(super) native_turns: Arc<tokio::sync::Mutex<()>>,
     planned: Mutex<Planned>,
 }
 
@@ -42,6 +43,7 @@ impl Default for PlanAllowance {
     fn default() -> Self {
         Self {
             turns: Arc::new(Semaphore::new(limits::CONCURRENT_PREPARATIONS)),
+            native_turns: Arc::default(),
             planned: Mutex::default(),
         }
     }

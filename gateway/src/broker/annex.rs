@@ -2,15 +2,17 @@
 //! starts on demand, borrows its memory from the main sidecar's ledger, and ends when it is idle.
 
 use std::io;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tempfile::TempDir;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
-use wavegate_protocol::{Answer, Duty, Request, Setup};
+use wavegate_protocol::{Answer, Duty, Request, Setup, Strict};
 use wavegate_wave::{Code, Error, Result, limits};
 
 use super::Device;
@@ -41,6 +43,8 @@ pub struct Annex {
     started: watch::Receiver<Started>,
     events: mpsc::Sender<Event>,
     used: Mutex<Instant>,
+    is_doomed: AtomicBool,
+    ending: OnceLock<String>,
 }
 
 enum Event {
@@ -107,8 +111,18 @@ impl Annex {
         started.unwrap_or_else(|| Err(Error::new(Code::DeviceFailed, "a sidecar was not started")))
     }
 
+    pub fn is_started(&self) -> bool {
+        self.started.borrow().is_some()
+    }
+
+    /// How the process ended, once it has.
+    pub fn ending(&self) -> &str {
+        self.ending.get().map_or("", String::as_str)
+    }
+
     /// Kills the process, whatever it is doing.
     pub fn end(&self) {
+        self.is_doomed.store(true, Relaxed);
         _ = self.events.send(Event::End);
     }
 }
@@ -129,7 +143,9 @@ impl Device {
     /// The occupant's sidecar, which is started if it has none.
     pub(super) async fn annex(self: &Arc<Self>, occupant: Occupant) -> Result<Arc<Annex>> {
         let find = |open: &[Arc<Annex>]| {
-            let annex = open.iter().find(|annex| annex.occupant == occupant)?;
+            let annex = open
+                .iter()
+                .find(|annex| annex.occupant == occupant && !annex.is_doomed.load(Relaxed))?;
             *annex.used.lock() = Instant::now();
             Some(annex.clone())
         };
@@ -147,8 +163,9 @@ impl Device {
             return Ok(annex);
         }
         let ((events, inbox), (start, started)) = (mpsc::channel(), watch::channel(None));
-        let used = Mutex::new(Instant::now());
-        let annex = Arc::new(Annex { occupant, started, events: events.clone(), used });
+        let (used, (is_doomed, ending)) = (Mutex::new(Instant::now()), Default::default());
+        let annex =
+            Arc::new(Annex { occupant, started, events: events.clone(), used, is_doomed, ending });
         let keeper = Keeper {
             device: self.clone(),
             annex: Arc::downgrade(&annex),
@@ -202,8 +219,14 @@ impl Keeper {
         self.device.annexes.retire(&self.annex);
         if let Err(error) = outcome {
             tracing::error!(device = %setup.device, duty = %setup.duty, %error, "a sidecar cannot start");
-            let detail = format!("a sidecar on {} cannot start: {error}", setup.device);
-            self.start.send_replace(Some(Err(Error::new(Code::DeviceFailed, detail))));
+            let (code, what) = match error.kind() {
+                io::ErrorKind::Unsupported => {
+                    (Code::DeviceUnavailable, "this host cannot jail native kernels")
+                }
+                _ => (Code::DeviceFailed, "a sidecar cannot start"),
+            };
+            let detail = format!("{what} on {}: {error}", setup.device);
+            self.start.send_replace(Some(Err(Error::new(code, detail))));
         }
         self.set_loan(0);
     }
@@ -216,7 +239,12 @@ impl Keeper {
         }
         let device = self.device.clone();
         // A tenant's sidecar must not see the workers' arenas, which hold everyone's tensors.
-        let ports = if setup.duty == Duty::Native { &[] } else { &device.ports[..] };
+        let is_native = setup.duty == Duty::Native;
+        let ports = if is_native { &[] } else { &device.ports[..] };
+        let home =
+            is_native.then(|| TempDir::with_prefix_in("tenant-", &setup.cache)).transpose()?;
+        let setup =
+            &home.as_ref().map_or_else(|| setup.clone(), |home| confined(setup, home.path()));
         let (sidecar, mut child) = Sidecar::start(setup, ports)?;
         let reader = sidecar.clone();
         std::thread::Builder::new()
@@ -230,6 +258,7 @@ impl Keeper {
         let status = child.end();
         tracing::debug!(device = %setup.device, duty = %setup.duty, status, "an extra sidecar ended");
         ports.iter().for_each(|port| port.remove_annex(&sidecar));
+        self.annex.upgrade().iter().for_each(|annex| _ = annex.ending.set(status.clone()));
         sidecar.close();
         Ok(())
     }
@@ -288,6 +317,13 @@ impl Keeper {
         }
         has_room
     }
+}
+
+/// The set-up of a tenant's own sidecar, which shares no cache that it could read or poison.
+fn confined(setup: &Setup, home: &Path) -> Setup {
+    let memory_bytes = setup.budget_bytes + limits::NATIVE_HOST_BYTES as u64;
+    let strict = Strict { memory_bytes, home_bytes: limits::NATIVE_SCRATCH_BYTES as u64 };
+    Setup { cache: home.to_owned(), jail: setup.jail.strict(home, strict), ..setup.clone() }
 }
 
 /// Takes a sidecar's replies until it ends. However often it asks for memory, few events come of it.

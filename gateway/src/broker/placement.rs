@@ -43,11 +43,29 @@ impl FromStr for Selector {
     }
 }
 
+impl Selector {
+    fn selects(self, device: &Device) -> bool {
+        match self {
+            Self::Auto => true,
+            Self::Kind(kind) => device.info.id.kind == kind,
+            Self::Id(id) => device.info.id == id,
+        }
+    }
+}
+
+impl Target {
+    /// Whether the job allows a device, even one that is passed over for its twin.
+    pub(super) fn allows(&self, device: &Device) -> bool {
+        self.selector.selects(device)
+    }
+}
+
 /// Where a job's waves may run.
 #[derive(Clone)]
 pub struct Target {
     /// Places in the broker's list, at least one.
     devices: SmallVec<[usize; 4]>,
+    selector: Selector,
     pub(super) candidate: Option<Candidate>,
 }
 
@@ -67,11 +85,7 @@ pub(super) struct Traffic<'a> {
 impl Broker {
     /// Pointers in errors are relative to the job descriptor.
     pub fn target(&self, selector: Selector, candidate: Option<Candidate>) -> Result<Target> {
-        let selected = |device: &Device| match selector {
-            Selector::Auto => true,
-            Selector::Kind(kind) => device.info.id.kind == kind,
-            Selector::Id(id) => device.info.id == id,
-        };
+        let selected = |device: &Device| selector.selects(device);
         let mut devices = SmallVec::<[usize; 4]>::new();
         for (index, device) in self.devices.iter().enumerate() {
             // Of two providers for one physical device, the first is the better.
@@ -83,7 +97,7 @@ impl Broker {
             }
         }
         if !devices.is_empty() {
-            return Ok(Target { devices, candidate });
+            return Ok(Target { devices, selector, candidate });
         }
         let selected: Vec<_> = self.devices.iter().filter(|device| selected(device)).collect();
         match candidate {

@@ -14,6 +14,7 @@ use wavegate_wave::{Code, Error, Result, limits};
 
 use super::fresh_id;
 use super::link::Link;
+use super::native::{Channel, private_copy};
 use super::port::Port;
 use super::pulse::Vitals;
 
@@ -25,6 +26,8 @@ pub struct Sidecar {
     pub budget_bytes: u64,
     /// One for each worker, but none if its duty is native.
     pub links: Vec<Link>,
+    /// What stands for those then, until the process has exited.
+    pub channel: Mutex<Option<Channel>>,
     pub vitals: Vitals,
     socket: UnixStream,
     outbox: mpsc::Sender<(Envelope<Request>, Option<OwnedFd>)>,
@@ -49,25 +52,35 @@ impl Sidecar {
         child.socket.set_read_timeout(Some(limits::DEVICE_START_TIME))?;
         socket::send(&child.socket, setup, &[doorbell.as_fd().try_clone_to_owned()?])?;
         socket::receive::<Result<(), String>>(&child.socket)?.0.map_err(io::Error::other)?;
-        let attach = |port| {
-            let (link, files) = Link::new(port, doorbell.clone())?;
+        let attach = |files: [OwnedFd; 4]| {
             socket::send(&child.socket, &Envelope { serial: 0, body: Request::Attach }, &files)?;
             socket::receive::<Envelope<Result<Answer>>>(&child.socket)?
                 .0
                 .body
-                .map_err(io::Error::other)?;
-            Ok(link)
+                .map_err(io::Error::other)
         };
-        let links = ports.iter().map(attach).collect::<io::Result<_>>()?;
+        let link = |port| {
+            Link::new(port, doorbell.clone()).and_then(|(link, files)| attach(files).map(|_| link))
+        };
+        let links = ports.iter().map(link).collect::<io::Result<_>>()?;
+        let is_native = setup.duty == Duty::Native;
+        let channel = || {
+            Channel::new(doorbell.clone())
+                .and_then(|(channel, files)| attach(files).map(|_| channel))
+        };
+        let channel = Mutex::new(is_native.then(channel).transpose()?);
         // It may also hang in the middle of a message.
         child.socket.set_read_timeout(Some(limits::PULSE_INTERVAL * limits::HUNG_PULSES))?;
 
-        let (outbox, requests) = mpsc::channel::<(_, Option<OwnedFd>)>();
+        let (outbox, requests) = mpsc::channel::<(Envelope<Request>, Option<OwnedFd>)>();
         let socket = child.socket.try_clone()?;
         std::thread::Builder::new().name("sidecar-writer".into()).spawn(move || {
-            _ = requests
-                .iter()
-                .try_for_each(|(request, file)| socket::send(&socket, &request, file.as_slice()));
+            _ = requests.iter().try_for_each(|(request, mut file)| {
+                if is_native && !matches!(request.body, Request::Read(_)) {
+                    file = file.map(private_copy).transpose()?;
+                }
+                socket::send(&socket, &request, file.as_slice())
+            });
             // If a request was lost, this ends the sidecar, so that nobody waits for its reply.
             _ = socket.shutdown(std::net::Shutdown::Both);
         })?;
@@ -80,6 +93,7 @@ impl Sidecar {
                 duty: setup.duty,
                 budget_bytes: setup.budget_bytes,
                 links,
+                channel,
                 vitals: Vitals::new(),
                 socket,
                 outbox,
@@ -127,6 +141,7 @@ impl Sidecar {
         let waiters = self.waiters.lock().take();
         drop(waiters);
         self.links.iter().for_each(Link::close);
+        self.channel.lock().take();
     }
 
     pub fn has_exited(&self) -> bool {

@@ -102,7 +102,7 @@ impl Order<'_> {
         (pairs, home)
     }
 
-    fn variant(
+    pub(super) fn variant(
         &self,
         signature: &Signature,
         staged_outputs: impl Iterator<Item = bool> + Clone,

@@ -53,13 +53,15 @@ impl Operator {
 struct NewTenant {
     name: String,
     quota: Option<QuotaFields>,
+    #[serde(default)]
+    native_kernels: bool,
 }
 
 pub async fn create(operator: Operator, body: Body) -> Reply {
-    let NewTenant { name, quota } = parse(&operator, body).await?;
+    let NewTenant { name, quota, native_kernels } = parse(&operator, body).await?;
     let create = move |tenants: &Tenants| {
         tenants
-            .create(&name, quota.unwrap_or_default())
+            .create(&name, quota.unwrap_or_default(), native_kernels)
             .map(|token| json!({"name": name, "token": token}))
     };
     Ok((StatusCode::CREATED, json(operator.manage(create).await?)).into_response())
@@ -124,5 +126,11 @@ async fn parse<T: DeserializeOwned>(operator: &Operator, body: Body) -> Result<T
 }
 
 fn describe(tenant: &Tenant) -> Value {
-    json!({"name": tenant.name, "suspended": tenant.terms().is_suspended, "usage": tenant.usage()})
+    let terms = tenant.terms();
+    json!({
+        "name": tenant.name,
+        "suspended": terms.is_suspended,
+        "native_kernels": terms.native_kernels,
+        "usage": tenant.usage(),
+    })
 }

@@ -133,7 +133,8 @@ impl Upload {
 
     fn wave(self, body: Bytes) -> Result<Arc<Thing>> {
         let json = decode_text(&body)?;
-        self.tenant.compile(|| self.view.check_wave(&self.name, &json))?;
+        let native_kernels = self.tenant.terms().native_kernels;
+        self.tenant.compile(|| self.view.check_wave(&self.name, &json, native_kernels))?;
         Ok(Thing::new(Content::Wave(self.save(json.as_bytes())?), json.len()))
     }
 

@@ -69,7 +69,7 @@ impl JobHost {
             self.launch(wave, inputs, &given_up, &|output| staying.contains(output)).await
         };
         let completion = launch.await.map_err(unplaced)?;
-        let overwrites = completion.in_flight.overwrites;
+        let overwrites = completion.in_flight.overwrites();
         match self.complete(completion).await.map_err(unplaced) {
             Ok(outputs) => draft.finish(outputs),
             Err(error) if overwrites => return Err(draft.spoil(error)),

@@ -22,7 +22,7 @@ use super::events::{Event, Listener, log_sink};
 use super::expression::{Budget, KnownWaves, Value};
 use super::trace::WaveTrace;
 use crate::blocking;
-use crate::broker::{Finished, InFlight, Order, ReadyWave, Tensor};
+use crate::broker::{Finished, Launched, Order, ReadyWave, Tensor};
 use crate::queue::Journal;
 use crate::tenants::Held;
 
@@ -54,7 +54,7 @@ struct WaveEntry {
 }
 
 pub(super) struct Completion {
-    pub in_flight: InFlight,
+    pub in_flight: Launched,
     wave: Arc<ReadyWave>,
     /// One for each output, in a tenant's guest.
     held: Vec<Arc<Held>>,
@@ -203,7 +203,7 @@ impl JobHost {
             deadline: job.deadline,
             explain: job.explain && self.traces.len() < limits::TRACED_WAVES,
         };
-        let in_flight = job.worker.service.broker.submit(order).await?;
+        let in_flight = job.worker.service.broker.launch(order).await?;
         Ok(Completion { in_flight, wave, held })
     }
 

@@ -80,7 +80,7 @@ impl Tenants {
     ) -> anyhow::Result<Self> {
         let host_memory = Arc::new(HostMemory::new(config.limits.host_memory_bytes as u64));
         let surroundings = Surroundings { workers: config.workers(), host_memory };
-        let terms = Terms { quota: quota::UNLIMITED, is_suspended: false };
+        let terms = Terms { quota: quota::UNLIMITED, is_suspended: false, native_kernels: true };
         let (catalog, mut totals) = (Catalog::load(&store, OPERATOR)?, Totals::load(&store)?);
         let account = totals.account(OPERATOR, None);
         let operator = Tenant::new(OPERATOR, terms, catalog, account, &surroundings);

@@ -34,14 +34,16 @@ pub(super) struct Saved {
     /// Only what the operator gave, so that the rest follows the configuration.
     quota: QuotaFields,
     suspended: bool,
+    native_kernels: bool,
 }
 
 /// What it leaves out stays as it is.
 #[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "an object with `quota` or `suspended`")]
+#[serde(deny_unknown_fields, expecting = "an object with `quota`, `suspended` or `native_kernels`")]
 pub struct Amendment {
     quota: Option<QuotaFields>,
     suspended: Option<bool>,
+    native_kernels: Option<bool>,
 }
 
 impl Tenants {
@@ -71,7 +73,7 @@ impl Tenants {
     }
 
     /// Gives the new tenant's token, which is stored only as its digest.
-    pub fn create(&self, name: &str, quota: QuotaFields) -> Result<String> {
+    pub fn create(&self, name: &str, quota: QuotaFields, native_kernels: bool) -> Result<String> {
         name::check_tenant_name(name).map_err(|error| error.within("name"))?;
         let mut registry = self.registry.lock();
         if registry.contains_key(name) {
@@ -79,9 +81,11 @@ impl Tenants {
                 .within("name"));
         }
         let ((token, secret), created) = (Token::new_main()?, Some(Timestamp::now()));
-        let saved = Saved { tokens: vec![token], created, quota, ..Saved::default() };
+        let saved =
+            Saved { tokens: vec![token], created, quota, native_kernels, ..Saved::default() };
         let tenant = self.new_tenant(name, &saved, Catalog::default(), &mut Totals::default());
-        let deed = Deed::new("create-tenant", json!({"quota": quota}));
+        let deed =
+            Deed::new("create-tenant", json!({"quota": quota, "native_kernels": native_kernels}));
         self.save(&mut registry, &tenant, saved, deed).map(|()| secret)
     }
 
@@ -89,6 +93,7 @@ impl Tenants {
         self.change(name, Deed::new("change-tenant", &amendment), |saved| {
             saved.quota = amendment.quota.unwrap_or_default().or(saved.quota);
             saved.suspended = amendment.suspended.unwrap_or(saved.suspended);
+            saved.native_kernels = amendment.native_kernels.unwrap_or(saved.native_kernels);
             Ok(())
         })
     }
@@ -134,6 +139,7 @@ impl Tenants {
         Terms {
             quota: saved.quota.or(self.default_quota).complete(),
             is_suspended: saved.suspended,
+            native_kernels: saved.native_kernels,
         }
     }
 

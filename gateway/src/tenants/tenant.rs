@@ -55,6 +55,7 @@ pub(super) struct Surroundings {
 pub struct Terms {
     pub quota: Quota,
     pub is_suspended: bool,
+    pub native_kernels: bool,
 }
 
 #[derive(Serialize)]

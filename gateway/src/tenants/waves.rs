@@ -119,6 +119,7 @@ impl Tenant {
         };
         blocking::run(move || {
             let (_turn, mut library) = (turn, Stored::new(&view));
+            library.native_kernels = tenant.terms().native_kernels;
             let (linked, residents) = tenant.compile(|| {
                 let wave = match key {
                     Key::Stored { .. } => library.wave(&text)?,
@@ -167,8 +168,8 @@ impl AsRef<[u8]> for Owner {
 
 impl View {
     /// Checks a wave that is to be stored as `name`. This blocks.
-    pub fn check_wave(&self, name: &str, json: &str) -> Result<()> {
-        let mut library = Stored { storing: Some(name), ..Stored::new(self) };
+    pub fn check_wave(&self, name: &str, json: &str, native_kernels: bool) -> Result<()> {
+        let mut library = Stored { storing: Some(name), native_kernels, ..Stored::new(self) };
         library.parse(json)?.link(&mut library)?.0.check()
     }
 
@@ -185,6 +186,8 @@ struct Stored<'a> {
     view: &'a View,
     /// The name that the wave being linked is about to get.
     storing: Option<&'a str>,
+    /// Whether the tenant has the grant for them.
+    native_kernels: bool,
     uses: Vec<(Kind, String, u128)>,
     models: Vec<Arc<OpenModel>>,
     text_bytes: usize,
@@ -192,7 +195,14 @@ struct Stored<'a> {
 
 impl<'a> Stored<'a> {
     fn new(view: &'a View) -> Self {
-        Self { view, storing: None, uses: Vec::new(), models: Vec::new(), text_bytes: 0 }
+        Self {
+            view,
+            storing: None,
+            native_kernels: false,
+            uses: Vec::new(),
+            models: Vec::new(),
+            text_bytes: 0,
+        }
     }
 
     fn parse(&mut self, json: &str) -> Result<Arc<Wave>> {
@@ -204,7 +214,7 @@ impl<'a> Stored<'a> {
             );
             return Err(Error::new(Code::LimitExceeded, detail));
         }
-        Wave::parse(json).map(Arc::new)
+        Wave::parse_granting(json, self.native_kernels).map(Arc::new)
     }
 
     fn import(&mut self, model: Arc<OpenModel>) -> Result<Arc<Wave>> {

@@ -1,0 +1,83 @@
+//! The arena and rings of a tenant's own sidecar. They are shared with no worker and no other
+//! tenant, and the peer may scribble on all of them.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use wavegate_protocol::ring::{Receiver, Ring, Sender};
+use wavegate_protocol::{Completion, Doorbell, Frozen, Order, Region, Submission};
+use wavegate_wave::limits;
+
+/// How often a wait looks whether the sidecar has exited.
+const EXIT_INTERVAL: Duration = Duration::from_millis(10);
+const ALIGNMENT: usize = 64;
+
+pub struct Channel {
+    /// Read and written by system calls, so that no reference ever points into it.
+    arena: File,
+    orders: Sender<Order>,
+    completions: Receiver<Completion>,
+    doorbell: Doorbell,
+}
+
+impl Channel {
+    /// Also gives the descriptors for an `Attach`.
+    pub fn new(sidecar: Arc<Doorbell>) -> io::Result<(Self, [OwnedFd; 4])> {
+        let ((_, arena), doorbell) = (Region::create(limits::ARENA_BYTES)?, Doorbell::new()?);
+        let ((orders, orders_file), (completions, completions_file)) =
+            (Ring::create()?, Ring::create()?);
+        let files = [
+            arena.try_clone()?.into(),
+            orders_file.into(),
+            completions_file.into(),
+            doorbell.as_fd().try_clone_to_owned()?,
+        ];
+        let completions = Receiver::within(completions, limits::UNTRUSTED_MESSAGE_BYTES);
+        Ok((Self { arena, orders: Sender::new(orders, sidecar), completions, doorbell }, files))
+    }
+
+    /// The room that a tensor takes in the arena, where one wave's lie end to end.
+    pub fn span(bytes: usize) -> usize {
+        bytes.max(1).next_multiple_of(ALIGNMENT)
+    }
+
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> io::Result<()> {
+        self.arena.write_all_at(bytes, offset as u64)
+    }
+
+    pub fn read(&self, offset: usize, bytes: usize) -> io::Result<Vec<u8>> {
+        let mut copy = vec![0; bytes];
+        self.arena.read_exact_at(&mut copy, offset as u64).map(|()| copy)
+    }
+
+    /// Blocks until the completion comes, the ring is corrupt or the sidecar has exited.
+    pub fn run(
+        &mut self,
+        submission: Submission,
+        has_exited: impl Fn() -> bool,
+    ) -> io::Result<Completion> {
+        self.orders.push(&Order::Submit(submission));
+        while !has_exited() {
+            let is_sent = self.orders.flush();
+            self.completions.fetch()?;
+            if let Some(completion) = self.completions.pop()? {
+                return Ok(completion);
+            } else if self.completions.sleep() {
+                self.doorbell.wait(if is_sent { EXIT_INTERVAL } else { limits::SHORT_RUN });
+            }
+        }
+        Err(io::ErrorKind::UnexpectedEof.into())
+    }
+}
+
+/// A file's bytes in a new one. The original may be a stored blob, which other tenants share.
+pub fn private_copy(file: OwnedFd) -> io::Result<OwnedFd> {
+    let file = File::from(file);
+    let (copy, read) =
+        Frozen::fill(file.metadata()?.len() as usize, |into| file.read_exact_at(into, 0))?;
+    read.map(|()| copy.into())
+}
