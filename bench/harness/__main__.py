@@ -20,17 +20,22 @@ from harness.processes import Processes
 from harness.report import Report
 from harness.workloads import (
     auto,
-    growth,
+    cold,
     exported,
+    growth,
     guests,
     kernels,
     matmul,
+    memory,
     models,
+    neighbour,
     operators,
+    overload,
     price,
     refine,
     score,
     search,
+    shares,
     solve,
 )
 
@@ -48,6 +53,11 @@ WORKLOADS: dict[str, Callable[[Bench], Measurement]] = {
     "models": models.prepare,
     "generate": exported.prepare_generate,
     "auto": auto.prepare,
+    "cold": cold.prepare,
+    "neighbour": neighbour.prepare,
+    "shares": shares.prepare,
+    "overload": overload.prepare,
+    "memory": memory.prepare,
     "growth": growth.prepare,
     "guests": guests.prepare,
 }

@@ -29,6 +29,14 @@ impl Process {
         all.filter(|process| process.parent() == Some(self)).collect()
     }
 
+    /// Its children but for compilers and the like.
+    pub fn sidecars(self) -> Vec<Self> {
+        let arguments = |child: &Self| fs::read_to_string(format!("/proc/{}/cmdline", child.0));
+        let is_sidecar =
+            |child: &Self| arguments(child).is_ok_and(|all| all.contains("\0sidecar\0"));
+        self.children().into_iter().filter(is_sidecar).collect()
+    }
+
     pub fn is_running(self) -> bool {
         self.parent().is_some()
     }
@@ -52,6 +60,10 @@ impl Process {
 
     pub fn hang_up(self) {
         self.signal(Signal::HUP);
+    }
+
+    pub fn stop(self) {
+        self.signal(Signal::STOP);
     }
 
     pub fn kill(self) {

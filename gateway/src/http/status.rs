@@ -25,7 +25,7 @@ pub async fn readiness(State(worker): State<Arc<Worker>>) -> Reply {
     match worker.service.broker.devices().iter().find(|device| !device.is_ready()) {
         Some(device) => Err(Error::new(
             Code::DeviceFailed,
-            format!("{} has no running sidecar", device.info.id),
+            format!("{} has no sidecar that responds", device.info.id),
         )
         .into()),
         None => Ok(json(json!({"status": "ready"}))),

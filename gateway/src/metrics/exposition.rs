@@ -33,7 +33,7 @@ const FAMILIES: &[(&str, MetricType, &str)] = &[
     ("queued_seconds", Durations, "How long a dispatch's first wave waited in the sidecar."),
     ("candidate_dispatches", Counter, "Dispatches that used each candidate."),
     ("graph_updates", Counter, "Attempts to update a recorded graph, by outcome."),
-    ("device_ready", Gauge, "1 while the device has a running sidecar."),
+    ("device_ready", Gauge, "1 while the device has a sidecar that responds."),
     ("device_budget_bytes", Gauge, "The device memory that the service may use."),
     ("device_used_bytes", Gauge, "The device memory that its sidecar has counted as taken."),
     ("waves_in_flight", Gauge, "Waves that are queued or running in the device's sidecar."),

@@ -17,7 +17,7 @@ const BINDINGS: &str = "@group(0) @binding(0) var<storage> x: array<u32>;
 const SOURCE: &str = "/wave/nodes/0/attrs/source";
 
 /// A shader over [`BINDINGS`], whose entry point has 64 work-items and sees `item` and `group`.
-fn shader(declarations: &str, body: &str) -> String {
+pub fn shader(declarations: &str, body: &str) -> String {
     format!(
         "{BINDINGS}{declarations}
 @compute @workgroup_size(64)
@@ -37,11 +37,11 @@ fn kernel(source: &str, words: usize, attrs: Value) -> Value {
     json!({"op": "Kernel", "in": ["x"], "out": ["y"], "attrs": with(&usual, attrs)})
 }
 
-fn job(source: &str, x: &[u32], words: usize, attrs: Value) -> Value {
+pub fn job(source: &str, x: &[u32], words: usize, attrs: Value) -> Value {
     let wave = json!({"nodes": [kernel(source, words, attrs)], "outputs": ["y"]});
     json!({"wave": wave, "inputs": {"x": vector(x)}})
 }
 
-fn vector(words: &[u32]) -> Value {
+pub fn vector(words: &[u32]) -> Value {
     tensor("u32", &[words.len()], json!(words))
 }

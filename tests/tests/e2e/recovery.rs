@@ -1,0 +1,61 @@
+//! Sidecars that hang, or that end whenever they have a certain wave.
+
+use serde_json::json;
+use wavegate_tests::{Process, Server, Setup, devices, eventually};
+
+use crate::descriptor::{assert_unharmed, endless, ints, unary};
+use crate::wire::{LONG_MS, Posted};
+
+#[test]
+fn a_sidecar_that_hangs_is_not_ready_and_is_replaced() {
+    let server = Server::start(Setup::default());
+    let (anyone, job) = (server.client(None), unary("Neg", ints(&[1])));
+    let tenants: Vec<_> = devices().iter().map(|device| (device, server.tenant())).collect();
+    tenants.iter().for_each(|(device, tenant)| _ = tenant.run(&device.pin(&job)));
+    let stopped = server.process().sidecars();
+    stopped.iter().for_each(|sidecar| sidecar.stop());
+
+    let post = |(device, tenant): &(&wavegate_tests::Device, _)| {
+        Posted::new(&server, tenant, &device.pin(&job))
+    };
+    let posted: Vec<_> = tenants.iter().map(post).collect();
+    eventually("it is not ready", || anyone.get("/readyz").status == 503);
+    // Nothing has shown yet that the device has stopped.
+    let is_held = tenants.iter().all(|(_, tenant)| tenant.usage("reserved_bytes") > 0);
+    assert!(is_held || !stopped.iter().all(|sidecar| sidecar.is_running()));
+    assert!(posted.into_iter().all(|job| job.status() == 200));
+    eventually("it is ready", || anyone.get("/readyz").status == 200);
+    eventually("they have ended", || !stopped.iter().any(|sidecar| sidecar.is_running()));
+    tenants.iter().for_each(|(device, tenant)| assert_unharmed(tenant, device));
+}
+
+#[test]
+fn a_wave_that_is_there_whenever_a_sidecar_ends_is_quarantined() {
+    let server = Server::start(Setup::without_drivers());
+    let (tenant, innocent) = (server.tenant(), server.tenant());
+    let (killer, harmless) = (endless(LONG_MS), unary("Neg", ints(&[1])));
+    let end_sidecar_under = |job: &Posted| {
+        job.wait_until_running(&tenant);
+        let ended = server.process().sidecars();
+        ended.iter().for_each(|sidecar| sidecar.stop());
+        let caught = Posted::new(&server, &innocent, &harmless);
+        caught.wait_until_running(&innocent);
+        ended.into_iter().for_each(Process::kill);
+        assert_eq!(caught.status(), 200);
+    };
+    innocent.run(&harmless);
+    let first = Posted::new(&server, &tenant, &killer);
+    (0..2).for_each(|_| end_sidecar_under(&first));
+    assert_eq!(first.status(), 503);
+    let second = Posted::new(&server, &tenant, &killer);
+    end_sidecar_under(&second);
+    assert_eq!(second.status(), 422);
+
+    tenant.job(&killer).refused(422, "quarantined").at("/wave").naming("3 sidecars");
+    assert_eq!(tenant.usage("reserved_bytes"), 0);
+    tenant.run(&harmless);
+    // It is only this tenant's copy of the wave.
+    let mut brief = killer;
+    brief["inputs"]["turns"]["data"] = json!(3);
+    innocent.run(&brief);
+}

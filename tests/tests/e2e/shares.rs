@@ -1,0 +1,241 @@
+//! Who gets a busy device, and for how long.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use wavegate_tests::{Client, Device, Server, Setup, devices, eventually, skip};
+
+use crate::descriptor::{
+    assert_unharmed, endless, explained, ints, stored, tensor, unary, with, y,
+};
+use crate::kernels::{job, shader, vector};
+use crate::wire::{LONG_MS, Posted};
+
+/// A kernel that counts its workgroups in `y[0]` and adds up their numbers in `y[1]`. Each spins
+/// for `turns` first, or for ever.
+fn spin(groups: u32, turns: u32) -> Value {
+    let body = "var h = item;
+        for (var i = 0u; i < x[0] || x[0] == 0; i++) { h = h * h + i; }
+        if item == 0 { atomicAdd(&y[0], 1u); atomicAdd(&y[1], group.x); }
+        if h == 0x5ec2e7 && x[0] == 1 { atomicAdd(&y[0], 1u); }";
+    let source = shader("", body).replace("y: array<u32>", "y: array<atomic<u32>>");
+    job(&source, &[turns], 2, json!({"workgroups": [groups]}))
+}
+
+fn spun(groups: u32) -> Value {
+    vector(&[groups, (0..groups).fold(0, u32::wrapping_add)])
+}
+
+/// The least `size` whose job takes the device at least so long, by doubling.
+fn size_for(tenant: &Client, time: Duration, job: impl Fn(u32) -> Value) -> u32 {
+    let taken = |size| tenant.run(&job(size))["usage"]["device_ns"].as_u64().unwrap();
+    let is_long = |&size: &u32| (0..3).all(|_| Duration::from_nanos(taken(size)) >= time);
+    (1..31).map(|power| 1 << power).find(is_long).unwrap()
+}
+
+/// Runs `test` while each client sends its job on so many connections.
+fn under_load<T>(loads: &[(&Client, &Value)], connections: usize, test: impl FnOnce() -> T) -> T {
+    struct Finish<'a>(&'a AtomicBool);
+    impl Drop for Finish<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Relaxed);
+        }
+    }
+    let is_over = &AtomicBool::new(false);
+    thread::scope(|scope| {
+        for &(tenant, job) in loads.iter().cycle().take(loads.len() * connections) {
+            scope.spawn(move || {
+                while !is_over.load(Relaxed) {
+                    tenant.run(job);
+                }
+            });
+        }
+        let _finish = Finish(is_over);
+        test()
+    })
+}
+
+/// Checks the device time that tenants weighted 1, 2 and 4 get of the next three seconds of it.
+fn assert_shares(tenants: &[Client; 3], device: &Device) {
+    let used = || tenants.each_ref().map(|tenant| tenant.usage("device_ns") as f64);
+    eventually("all have run", || used().iter().all(|&ns| ns > 5e7));
+    let (before, mut gained) = (used(), [0.0; 3]);
+    eventually("they have had three seconds", || {
+        gained = std::array::from_fn({
+            let now = used();
+            move |at| now[at] - before[at]
+        });
+        gained.iter().sum::<f64>() > 3e9
+    });
+    let unit = gained.iter().sum::<f64>() / 7.0;
+    let is_fair = |at: usize| (gained[at] / unit / f64::from(1 << at) - 1.0).abs() < 0.1;
+    assert!((0..3).all(is_fair), "{}: {gained:?}", device.id);
+}
+
+#[test]
+fn weights_divide_a_busy_devices_time() {
+    let server = Server::start(Setup::default());
+    for device in devices() {
+        let grid = |groups| device.pin(&spin(groups, 200));
+        let job = grid(size_for(&server.tenant(), Duration::from_millis(3), grid));
+        let tenants = [1, 2, 4].map(|weight| server.tenant_with(json!({"weight": weight})));
+        let loads = tenants.each_ref().map(|tenant| (tenant, &job));
+        under_load(&loads, 12, || assert_shares(&tenants, device));
+    }
+}
+
+#[test]
+fn weights_also_divide_it_among_single_long_jobs() {
+    let server = Server::start(Setup::default());
+    for device in devices() {
+        let tenants = [1, 2, 4].map(|weight| server.tenant_with(json!({"weight": weight})));
+        let job = device.pin(&endless(3000));
+        let posted = tenants.each_ref().map(|tenant| Posted::new(&server, tenant, &job));
+        assert_eq!(posted.map(Posted::status), [422; 3]);
+        tenants.iter().for_each(|tenant| assert_unharmed(tenant, device));
+        let used = tenants.each_ref().map(|tenant| tenant.usage("device_ns"));
+        // They do not begin and end together, so the bounds are wide.
+        assert!(used[2] > used[0] * 5 / 2 && used[1] > used[0] * 4 / 3, "{}: {used:?}", device.id);
+    }
+}
+
+#[test]
+fn device_ms_per_minute_slows_a_job_but_does_not_fail_it() {
+    let server = Server::start(Setup::default());
+    for device in devices() {
+        // After its first 600 ms, a tenant has one hundredth of the device.
+        let tenant = server.tenant_with(json!({"device_ms_per_minute": 600}));
+        let grid = |groups| device.pin(&spin(groups, 200));
+        let groups = size_for(&server.tenant(), Duration::from_millis(6), grid);
+        let started = Instant::now();
+        tenant.job(&device.pin(&endless(2500))).refused(422, "deadline-exceeded");
+        while tenant.usage("device_ns") < 650_000_000 {
+            assert_eq!(y(&tenant, &grid(groups)), spun(groups));
+        }
+        let used = Duration::from_nanos(tenant.usage("device_ns"));
+        // A slice that has begun is not cut short.
+        let allowed = Duration::from_millis(600 + 150) + started.elapsed() / 100;
+        assert!(used < allowed, "{}: {used:?} in {:?}", device.id, started.elapsed());
+        assert_unharmed(&server.tenant(), device);
+    }
+}
+
+#[test]
+fn a_grid_that_is_cut_into_slices_runs_each_workgroup_once() {
+    let server = Server::start(Setup::default());
+    for device in devices() {
+        let (tenant, neighbour) = (server.tenant(), server.tenant());
+        let grid = |groups| device.pin(&spin(groups, 200));
+        let groups = size_for(&tenant, Duration::from_millis(30), grid) + 7;
+        // The sum of 0..count, by a generated kernel.
+        let count = if device.kind() == "cuda" { 1 << 34 } else { 1u64 << 26 };
+        let [zero, end, one] = [0, count, 1].map(|value| tensor("i64", &[], json!(value)));
+        let nodes = json!([
+            {"op": "Range", "in": ["zero", "end", "one"], "out": ["x"]},
+            {"op": "ReduceSum", "in": ["x"], "out": ["y"], "attrs": {"keepdims": 0}},
+        ]);
+        let inputs = json!({"zero": zero, "end": end, "one": one});
+        let sum =
+            device.pin(&json!({"wave": {"nodes": nodes, "outputs": ["y"]}, "inputs": inputs}));
+        let total = (count / 2).wrapping_mul(count - 1).cast_signed();
+        under_load(&[(&neighbour, &device.pin(&unary("Neg", ints(&[1]))))], 1, || {
+            for _ in 0..4 {
+                assert_eq!(y(&tenant, &grid(groups)), spun(groups));
+                assert_eq!(y(&tenant, &sum)["data"], json!([total]));
+            }
+            assert_eq!(explained(&tenant, &grid(groups)).0["y"], spun(groups));
+        });
+    }
+}
+
+#[test]
+fn many_tenants_endless_loops_leave_room_for_one_more() {
+    let server = Server::start(Setup::default());
+    for device in devices() {
+        let waves = (0..6).map(|wave| {
+            let mut job = device.pin(&endless(LONG_MS));
+            job["wave"]["constants"]["two"]["data"] = json!(2 + wave);
+            job
+        });
+        let hogs = [(); 3].map(|()| server.tenant());
+        let jobs = hogs.iter().flat_map(|hog| waves.clone().map(move |job| (hog, job)));
+        let _posted: Vec<_> = jobs.map(|(hog, job)| Posted::new(&server, hog, &job)).collect();
+        eventually("they run", || hogs.iter().all(|hog| hog.usage("reserved_bytes") > 0));
+        assert_eq!(y(&server.tenant(), &device.pin(&spin(3, 10))), spun(3));
+    }
+}
+
+#[test]
+fn long_workgroups_move_to_a_sidecar_whose_end_harms_no_kept_tensor() {
+    for device in devices().iter().filter(|device| device.kind() != "cpu") {
+        let server = Server::start(Setup::default());
+        let (tenant, neighbour, mains) =
+            (server.tenant(), server.tenant(), server.process().sidecars());
+        let group = |turns| device.pin(&spin(2, turns));
+        let turns = size_for(&tenant, Duration::from_millis(100), group);
+        let others = || server.process().sidecars().into_iter().filter(|it| !mains.contains(it));
+        under_load(&[(&neighbour, &device.pin(&unary("Neg", ints(&[1]))))], 1, || {
+            eventually("another sidecar starts", || {
+                assert_eq!(y(&tenant, &group(turns)), spun(2));
+                others().count() == 1
+            });
+            tenant.run(&with(&group(turns), json!({"keep": {"y": "kept"}})));
+            others().for_each(|sidecar| sidecar.kill());
+            assert_eq!(y(&tenant, &device.pin(&unary("Identity", stored("kept")))), spun(2));
+            assert_eq!(y(&tenant, &group(turns)), spun(2));
+        });
+        assert!(mains.iter().all(|sidecar| sidecar.is_running()));
+    }
+}
+
+#[test]
+fn a_kernel_that_never_ends_does_not_hold_up_a_neighbour() {
+    let server = Server::start(Setup::default());
+    for device in devices() {
+        let (tenant, neighbour) = (server.tenant(), server.tenant());
+        let job = with(&device.pin(&spin(100_000, 0)), json!({"limits": {"timeout_ms": LONG_MS}}));
+        let posted = Posted::new(&server, &tenant, &job);
+        posted.wait_until_running(&tenant);
+        (1..4).for_each(|groups| {
+            assert_eq!(y(&neighbour, &device.pin(&spin(groups, 9))), spun(groups))
+        });
+        posted.wait_until_running(&tenant);
+        drop(posted);
+        assert_unharmed(&tenant, device);
+    }
+}
+
+#[test]
+fn jobs_that_would_wait_past_their_deadlines_are_turned_away() {
+    let server = Server::start(Setup::default());
+    for device in devices() {
+        let (tenant, grid) = (server.tenant(), |groups| device.pin(&spin(groups, 200)));
+        let job = grid(size_for(&tenant, Duration::from_millis(20), grid));
+        let hasty = with(&job, json!({"limits": {"timeout_ms": 200}}));
+        under_load(&[(&tenant, &job)], 40, || {
+            eventually("a job is refused", || {
+                let reply = tenant.job(&hasty);
+                reply.status == 429 && reply.refused(429, "overloaded").header("retry-after") == "1"
+            });
+        });
+        tenant.run(&job);
+    }
+}
+
+#[test]
+fn a_busy_device_passes_waves_on_to_another() {
+    let server = Server::start(Setup::default());
+    let (tenant, listed) = (server.tenant(), server.admin().get("/v1/devices").json());
+    let Some(gpu) = listed["devices"].as_array().unwrap().iter().find(|it| it["memory"] != "host")
+    else {
+        return skip("several devices, since all here share one memory");
+    };
+    let grid = |groups| with(&spin(groups, 200), json!({"device": gpu["id"]}));
+    let (long, modest) =
+        (grid(size_for(&tenant, Duration::from_millis(50), grid)), spin(2000, 200));
+    let is_on = |device: &str| explained(&tenant, &modest).1["device"] == device;
+    eventually("it settles on the GPU", || is_on(gpu["id"].as_str().unwrap()));
+    under_load(&[(&tenant, &long)], 16, || eventually("it goes to the CPU", || is_on("cpu:0")));
+}
