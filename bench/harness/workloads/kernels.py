@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,7 +21,7 @@ from harness.timing import Array, spread
 
 BINS = 256
 SAMPLES = 7
-CHUNK = 1 << 20
+CHUNK = 1 << 18
 
 Positions = NDArray[np.integer]
 
@@ -48,10 +49,14 @@ def prepare(bench: Bench) -> Measurement:
     return _measure(bench, worker.start(bench, {} if bench.on_cpu else {"cuda": ("cuda", {})}))
 
 
+def _hashes(positions: Positions) -> NDArray[np.uint32]:
+    mixed = positions.astype(np.uint32) * np.uint32(2654435761)
+    return np.asarray((mixed ^ (mixed >> 15)) * np.uint32(2246822519), np.uint32)
+
+
 def _data(positions: Positions) -> Array:
     """What fill.wgsl writes."""
-    mixed = positions.astype(np.uint32) * np.uint32(2654435761)
-    return np.asarray(((mixed ^ (mixed >> 15)) * np.uint32(2246822519)) >> 8, np.float64) / 2**24
+    return np.asarray(_hashes(positions) >> 8, np.float64) / 2**24
 
 
 def _matmul(n: int, at: Positions) -> Array:
@@ -66,9 +71,12 @@ def _stencil(n: int, at: Positions) -> Array:
 
 
 def _histogram(n: int, at: Positions) -> Array:
-    chunks = (_data(np.arange(start, min(n, start + CHUNK))) for start in range(0, n, CHUNK))
-    counts = [np.bincount((chunk * BINS).astype(np.int32), minlength=BINS) for chunk in chunks]
-    return np.asarray(np.sum(counts, 0)[at], np.float64)
+    def count(start: int) -> Positions:
+        positions = np.arange(start, min(n, start + CHUNK), dtype=np.uint32)
+        return np.bincount(_hashes(positions) >> 24, minlength=BINS)
+
+    with ThreadPoolExecutor() as threads:
+        return np.asarray(sum(threads.map(count, range(0, n, CHUNK))), np.float64)[at]
 
 
 def _nbody(n: int, at: Positions) -> Array:
@@ -79,8 +87,9 @@ def _nbody(n: int, at: Positions) -> Array:
 
 
 def _cases(bench: Bench) -> list[Case]:
+    """Each takes a GPU about a millisecond or more, or HTTP would weigh more than the checks."""
     matrix, grid = max(64, bench.size(gpu=4096, cpu=512)), bench.size(gpu=16384, cpu=2048)
-    values, bodies = bench.size(gpu=1 << 28, cpu=1 << 23), bench.size(gpu=1 << 17, cpu=8192)
+    values, bodies = bench.size(gpu=1 << 30, cpu=1 << 23), bench.size(gpu=1 << 17, cpu=8192)
     return [
         Case("matmul", matrix, (matrix**2,) * 2, [matrix // 64] * 2, _matmul),
         Case("stencil", grid, (grid**2,) * 2, [grid // 32, grid // 8], _stencil),

@@ -1,6 +1,6 @@
 //! Has each workgroup of a launch play several of a tenant's, one after another.
 //!
-//! A GPU starts about one workgroup a nanosecond, which is slower than it runs short ones.
+//! A GPU takes about as long to start a short workgroup as to run it.
 
 use wavegate_wave::Dtype;
 use wavegate_wave::program::Op;

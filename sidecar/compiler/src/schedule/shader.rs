@@ -16,8 +16,9 @@ use crate::shader::{Entry, Family, Parameter, RECORD_WORDS, Shader, Storage};
 const LAUNCH_GROUPS: usize = 1 << 20;
 /// The statements that a compute unit may be left to run after it has been asked to stop.
 const UNCHECKED_STATEMENTS: u64 = 1 << 28;
-/// The work-items that a compute unit is given to drain a generation with.
-const DRAINING_ITEMS: usize = 2048;
+/// The most work-items, and workgroups, that a compute unit is given to drain a generation with.
+const DRAINING_ITEMS: usize = 1536;
+const DRAINING_GROUPS: usize = 24;
 /// With no more launches than this, all generations are launched without asking if any is left.
 const UNROLLED_LAUNCHES: usize = 32;
 
@@ -141,7 +142,8 @@ impl Launcher<'_> {
         };
         let generation = |scheduler: &mut Scheduler| {
             for &child in &children {
-                let per_unit = (DRAINING_ITEMS / child.0.kernel.workgroup as usize).min(32);
+                let per_unit =
+                    (DRAINING_ITEMS / child.0.kernel.workgroup as usize).min(DRAINING_GROUPS);
                 let groups = scheduler.target.compute_units * per_unit;
                 self.launch(scheduler, "enqueued kernels", child, 0, groups);
             }

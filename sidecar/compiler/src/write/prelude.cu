@@ -57,9 +57,10 @@ FUNCTION f32 erf_f32(f32 x) {
 }
 
 // Under programmatic dependent launch a kernel starts early, and waits here for its inputs.
+// Letting the next one start halves the rate at which workgroups do, so a large grid does not.
 FUNCTION void follow_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
+  if (gridDim.x <= 1024) asm volatile("griddepcontrol.launch_dependents;");
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
