@@ -23,6 +23,10 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 pub struct Process(pub(crate) u32);
 
 impl Process {
+    pub fn id(self) -> u32 {
+        self.0
+    }
+
     pub fn children(self) -> Vec<Self> {
         let entries = fs::read_dir("/proc").unwrap().flatten();
         let all = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Self);

@@ -19,9 +19,15 @@ pub struct Setup {
     pub env: Vec<(&'static str, String)>,
     /// A command that is given the server's own, and becomes it.
     pub wrapper: Vec<&'static str>,
+    /// The data folder, if it must be in a certain place.
+    pub data: Option<PathBuf>,
 }
 
 impl Setup {
+    fn data_folder(&self, folder: &Path) -> PathBuf {
+        self.data.clone().unwrap_or_else(|| folder.join("data"))
+    }
+
     /// Hides every driver, which also makes a server start sooner.
     pub fn without_drivers() -> Self {
         let env = [
@@ -74,7 +80,7 @@ impl Server {
     }
 
     pub fn data(&self) -> PathBuf {
-        self.folder.path().join("data")
+        self.setup.data_folder(self.folder.path())
     }
 
     pub fn id(&self) -> u32 {
@@ -128,7 +134,7 @@ impl Running {
     fn start(setup: &Setup, folder: &Path) -> Self {
         let log = File::options().create(true).append(true).open(folder.join("log")).unwrap();
         let mut command = wrapped(&setup.wrapper, wavegate());
-        command.args(["serve", "--listen", "127.0.0.1:0", "--data"]).arg(folder.join("data"));
+        command.args(["serve", "--listen", "127.0.0.1:0", "--data"]).arg(setup.data_folder(folder));
         command.args(&setup.args).envs(setup.env.clone()).stdout(Stdio::piped()).stderr(log);
         let mut child = command.spawn().unwrap();
         let stdout = BufReader::new(child.stdout.take().unwrap());

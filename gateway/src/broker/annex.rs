@@ -2,7 +2,7 @@
 //! starts on demand, borrows its memory from the main sidecar's ledger, and ends when it is idle.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, OnceLock, Weak};
@@ -59,21 +59,21 @@ pub struct Annexes {
     lent_bytes: AtomicU64,
     /// Held from changing `lent_bytes` until the main sidecar has agreed.
     lending: Mutex<()>,
-}
-
-impl Default for Annexes {
-    fn default() -> Self {
-        let (open, lent_bytes, lending) = Default::default();
-        Self {
-            open,
-            places: Arc::new(Semaphore::new(limits::TENANT_SIDECARS)),
-            lent_bytes,
-            lending,
-        }
-    }
+    /// Where tenants' sidecars have their homes.
+    scratch: PathBuf,
 }
 
 impl Annexes {
+    pub fn new(scratch: PathBuf) -> Self {
+        let (open, lent_bytes, lending) = Default::default();
+        let places = Arc::new(Semaphore::new(limits::TENANT_SIDECARS));
+        Self { open, places, lent_bytes, lending, scratch }
+    }
+
+    fn new_home(&self) -> io::Result<TempDir> {
+        std::fs::create_dir_all(&self.scratch).and_then(|()| TempDir::new_in(&self.scratch))
+    }
+
     pub fn lent_bytes(&self) -> u64 {
         self.lent_bytes.load(Relaxed)
     }
@@ -241,8 +241,7 @@ impl Keeper {
         // A tenant's sidecar must not see the workers' arenas, which hold everyone's tensors.
         let is_native = setup.duty == Duty::Native;
         let ports = if is_native { &[] } else { &device.ports[..] };
-        let home =
-            is_native.then(|| TempDir::with_prefix_in("tenant-", &setup.cache)).transpose()?;
+        let home = is_native.then(|| device.annexes.new_home()).transpose()?;
         let setup =
             &home.as_ref().map_or_else(|| setup.clone(), |home| confined(setup, home.path()));
         let (sidecar, mut child) = Sidecar::start(setup, ports)?;

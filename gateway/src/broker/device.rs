@@ -31,8 +31,13 @@ pub struct Device {
 }
 
 impl Device {
-    pub(super) fn new(info: DeviceInfo, setup: Setup, ports: Arc<[Port]>) -> Self {
-        let (annexes, restarts, running, failure) = Default::default();
+    pub(super) fn new(
+        info: DeviceInfo,
+        setup: Setup,
+        ports: Arc<[Port]>,
+        annexes: Annexes,
+    ) -> Self {
+        let (restarts, running, failure) = Default::default();
         Self { info, setup, ports, annexes, supervised: Once::new(), restarts, running, failure }
     }
 

@@ -23,14 +23,15 @@ mod variant;
 mod watch;
 mod wave;
 
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{fs, io};
 
 use wavegate_protocol::{Duty, Jail, Setup};
 
 pub use self::allowance::PlanAllowance;
+use self::annex::Annexes;
 pub use self::device::Device;
 pub use self::flight::{Finished, InFlight};
 pub use self::native::Launched;
@@ -56,10 +57,14 @@ impl Broker {
             (0..config.workers()).map(|_| Port::new()).collect::<io::Result<_>>()?;
         let inventory = Inventory::probe(config);
         // The rest of the cache is code that the gateway loads, which no sidecar may write.
-        let home = std::path::absolute(cache.join("devices"))?;
-        if let Err(error) = std::fs::create_dir_all(&home) {
+        let home = cache.join("devices");
+        let home = fs::create_dir_all(&home).and_then(|()| home.canonicalize()).unwrap_or_else(|error| {
             tracing::warn!(%error, folder = %home.display(), "sidecars have no folder to write in");
-        }
+            home
+        });
+        // Whatever is in it was left by a crash.
+        let scratch = data.canonicalize()?.join("scratch");
+        _ = fs::remove_dir_all(&scratch);
         let jail = Jail::with_drivers(&[data, cache], &home);
         let devices = inventory.devices.iter().map(|info| {
             let budget_bytes = inventory.budget_bytes(info, config);
@@ -71,7 +76,7 @@ impl Broker {
                 cache: home.clone(),
                 jail: jail.clone(),
             };
-            Arc::new(Device::new(info.clone(), setup, ports.clone()))
+            Arc::new(Device::new(info.clone(), setup, ports.clone(), Annexes::new(scratch.clone())))
         });
         Ok(Self { devices: devices.collect(), unavailable: inventory.unavailable, ports })
     }

@@ -61,7 +61,7 @@ pub fn folders(hidden: &[&Path]) -> Vec<PathBuf> {
     folders
 }
 
-/// Adds a path under both its names, or else all that is in it but the way to a hidden folder.
+/// Adds a path, or else all that is in it but the way to a hidden folder.
 fn add(path: PathBuf, hidden: &[PathBuf], folders: &mut Vec<PathBuf>) {
     let Ok(real) = path.canonicalize() else { return };
     if hidden.iter().any(|hidden| real.starts_with(hidden)) {
@@ -69,7 +69,7 @@ fn add(path: PathBuf, hidden: &[PathBuf], folders: &mut Vec<PathBuf>) {
         let inner = entries(&real).filter(|entry| !entry.is_symlink() || entry.is_file());
         inner.for_each(|entry| add(entry, hidden, folders));
     } else {
-        folders.extend([path, real]);
+        folders.push(path);
     }
 }
 

@@ -1,9 +1,10 @@
 //! Takes away files by moving into a new root folder, in which only what is allowed is mounted.
 
-use std::ffi::{CStr, CString};
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, OsStr};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use rustix::fs::{Mode, OFlags};
@@ -13,8 +14,8 @@ use crate::Jail;
 /// Any folder will do, since all that it covers has been opened by then.
 const NEW_ROOT: &CStr = c"/tmp";
 
-struct Source<'a> {
-    path: &'a Path,
+struct Source {
+    path: PathBuf,
     file: OwnedFd,
     is_writable: bool,
 }
@@ -23,9 +24,9 @@ struct Source<'a> {
 pub fn change(jail: &Jail) -> io::Result<()> {
     unshare(jail.is_strict())?;
     mount(c"none", c"/", libc::MS_REC | libc::MS_PRIVATE, "")?;
-    let sources = sources(jail);
+    let (sources, links) = (sources(jail), links(jail));
     mount(c"tmpfs", NEW_ROOT, 0, "mode=755")?;
-    let entered = furnish(jail, &sources).and_then(|()| pivot());
+    let entered = furnish(jail, &sources, &links).and_then(|()| pivot());
     entered.inspect_err(|_| _ = detach(NEW_ROOT))
 }
 
@@ -42,22 +43,43 @@ fn unshare(is_strict: bool) -> io::Result<()> {
     })
 }
 
-fn sources(jail: &Jail) -> Vec<Source<'_>> {
-    let is_covered =
-        |path: &Path| jail.readable.iter().any(|outer| outer != path && path.starts_with(outer));
-    let readable =
-        jail.readable.iter().filter(|path| !is_covered(path)).map(|path| (&**path, false));
+/// All that the jail allows, and whether it may be written.
+fn allowed(jail: &Jail) -> impl Iterator<Item = (&Path, bool)> {
     let home = jail.home.iter().filter(|_| !jail.is_strict());
     let writable =
         jail.devices.iter().chain(home).map(|path| &**path).chain([Path::new("/proc/self")]);
-    let open = |(path, is_writable)| {
-        let file = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
-        Some(Source { path, file, is_writable })
-    };
-    readable.chain(writable.map(|path| (path, true))).filter_map(open).collect()
+    jail.readable.iter().map(|path| (&**path, false)).chain(writable.map(|path| (path, true)))
 }
 
-fn furnish(jail: &Jail, sources: &[Source]) -> io::Result<()> {
+/// By their real paths, and without those that others cover.
+fn sources(jail: &Jail) -> Vec<Source> {
+    let real = allowed(jail)
+        .filter_map(|(path, is_writable)| Some((is_writable, path.canonicalize().ok()?)));
+    let mut real: Vec<_> = real.collect();
+    real.sort();
+    real.dedup_by(|inner, outer| inner.0 == outer.0 && inner.1.starts_with(&outer.1));
+    let open = |(is_writable, path): (bool, PathBuf)| {
+        let file = rustix::fs::open(&path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
+        Some(Source { path, file, is_writable })
+    };
+    real.into_iter().filter_map(open).collect()
+}
+
+/// The symbolic links on the way to what is allowed, and where they lead. Drivers find their files
+/// through `..`, so a link cannot be a mount.
+fn links(jail: &Jail) -> BTreeMap<PathBuf, PathBuf> {
+    let all = allowed(jail).map(|(path, _)| path).flat_map(Path::ancestors);
+    let resolve = |link: &Path| {
+        let place = link.parent()?.canonicalize().ok()?.join(link.file_name()?);
+        Some((place, link.canonicalize().ok()?))
+    };
+    all.filter(|path| path.is_symlink()).filter_map(resolve).collect()
+}
+
+fn furnish(jail: &Jail, sources: &[Source], links: &BTreeMap<PathBuf, PathBuf>) -> io::Result<()> {
+    for (link, destination) in links {
+        std::os::unix::fs::symlink(destination, make_way(link)?)?;
+    }
     for Source { path, file, is_writable } in sources {
         let source = format!("/proc/self/fd/{}", file.as_raw_fd());
         let target = make_target(path, Path::new(&source).is_dir())?;
@@ -73,15 +95,21 @@ fn furnish(jail: &Jail, sources: &[Source]) -> io::Result<()> {
     make_read_only(NEW_ROOT, 0)
 }
 
-/// Where a path will be, under the new root.
+/// Where a path will be under the new root, with the folders above it made.
+fn make_way(path: &Path) -> io::Result<PathBuf> {
+    let place = Path::new(OsStr::from_bytes(NEW_ROOT.to_bytes()))
+        .join(path.strip_prefix("/").unwrap_or(path));
+    fs::create_dir_all(place.parent().unwrap_or(&place)).map(|()| place)
+}
+
 fn make_target(path: &Path, is_folder: bool) -> io::Result<CString> {
-    let target = [NEW_ROOT.to_bytes(), path.as_os_str().as_bytes()].concat();
-    let place = Path::new(std::ffi::OsStr::from_bytes(&target));
-    fs::create_dir_all(if is_folder { place } else { place.parent().unwrap_or(place) })?;
-    if !place.exists() {
-        fs::File::create_new(place)?;
+    let place = make_way(path)?;
+    match is_folder {
+        _ if place.exists() => {}
+        true => fs::create_dir(&place)?,
+        false => drop(fs::File::create_new(&place)?),
     }
-    Ok(CString::new(target)?)
+    Ok(CString::new(place.as_os_str().as_bytes())?)
 }
 
 fn pivot() -> io::Result<()> {

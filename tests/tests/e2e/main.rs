@@ -28,6 +28,7 @@ mod guest_examples;
 mod kernels;
 mod limits;
 mod modules;
+mod native;
 mod neighbours;
 mod npy;
 mod onnx_models;
