@@ -1,10 +1,8 @@
 #!/bin/bash
-# Builds the runner and the test guest, with a pinned toolchain that it installs under .tools/ (it needs micromamba).
+# Builds the test guest, with a pinned toolchain that it installs under .tools/ (it needs micromamba).
 #
-#   build.sh           builds both, and updates the runner that the gateway embeds
-#   build.sh --check   the same, but fails if that runner is stale, or on rustfmt or clippy findings
-#
-# The test guest lands in .tools/guests/probe.wasm.
+#   build.sh           builds .tools/guests/probe.wasm
+#   build.sh --check   the same, but fails on rustfmt or clippy findings
 set -euo pipefail
 cd "$(dirname "$0")"
 root=$(dirname "$PWD")
@@ -24,24 +22,16 @@ if [[ ! -x $toolchain/bin/cargo ]]; then
     rust=$version "rust-std-$(uname -m)-unknown-linux-gnu=$version" rust-std-$target=$version
 fi
 
-# The runner's bytes must depend on the sources alone, not on the caller's settings or paths.
 unset RUSTFLAGS CARGO_ENCODED_RUSTFLAGS
 export PATH=$toolchain/bin:$PATH CARGO_TARGET_DIR=$root/.tools/guest-target
-remap="'--remap-path-prefix=$root=.', '--remap-path-prefix=${CARGO_HOME:-$HOME/.cargo}=cargo'"
-flags=(--quiet --locked --release --target "$target" --config "target.$target.rustflags = [$remap]")
-built=$CARGO_TARGET_DIR/$target/release
+flags=(--quiet --locked --release --target "$target" --package probe)
 
-# The runner is built alone, since the test guest would turn on the SDK's `std` feature.
-cargo build "${flags[@]}" --package runner
-cargo build "${flags[@]}" --package probe
-install -D -m 644 "$built/probe.wasm" "$root/.tools/guests/probe.wasm"
+cargo build "${flags[@]}"
+install -D -m 644 "$CARGO_TARGET_DIR/$target/release/probe.wasm" "$root/.tools/guests/probe.wasm"
 
-embedded=$root/gateway/sandbox/runner.wasm
-if ! $check; then
-  install -m 644 "$built/runner.wasm" "$embedded"
-  exit
+if $check; then
+  cargo-fmt --all --check
+  cargo-clippy clippy "${flags[@]}" -- --deny warnings
+  # The SDK can also do without the standard library.
+  cargo-clippy clippy "${flags[@]/probe/wavegate-guest}" --no-default-features -- --deny warnings
 fi
-cmp "$built/runner.wasm" "$embedded" || { echo "the runner is stale: run $0" >&2; exit 1; }
-cargo-fmt --all --check
-cargo-clippy clippy "${flags[@]}" --package runner -- --deny warnings
-cargo-clippy clippy "${flags[@]}" --package probe -- --deny warnings

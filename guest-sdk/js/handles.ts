@@ -1,13 +1,5 @@
 // The garbage collector does not give the host's handles back, so scopes do.
 
-import { Tensor } from "wavegate:host/tensors@0.1.0";
-
-// The toolchain's bindings put every handle in a FinalizationRegistry. It never fires while a guest
-// runs, and makes each call slower than the last. The bindings have globals of their own, which a
-// function's constructor can reach, so the guest's registries are not affected.
-const registry = Tensor.constructor("return FinalizationRegistry.prototype")();
-registry.register = registry.unregister = () => {};
-
 const DISPOSE = Symbol.dispose ?? Symbol.for("dispose");
 /** What has been made in each `tidy` that is under way. */
 const scopes: Held<object>[][] = [];

@@ -31,7 +31,7 @@ impl Language {
                 ("wavegate/array/ops.py", bindings::python::write()),
             ),
             Self::Js => (
-                embed!("js/": "checkpoints.ts" "elements.ts" "entry.ts" "errors.ts" "handles.ts"
+                embed!("js/": "build/bindings.mjs" "checkpoints.ts" "elements.ts" "entry.ts" "errors.ts" "handles.ts"
                     "host.d.ts" "index.ts" "job.ts" "tensors.ts" "waves.ts"),
                 ("ops.ts", bindings::js::write()),
             ),

@@ -83,6 +83,7 @@ fn js(project: &Path) -> anyhow::Result<()> {
     bundler.args(["--bundle", "--format=esm", "--external:wavegate:*", "--log-level=warning"]);
     bundler.arg(format!("--alias:wavegate=./{sdk}/index.ts"));
     run(bundler.args([format!("--outfile={bundle}"), format!("{sdk}/entry.ts")]), project)?;
+    componentizer.env("NODE_OPTIONS", format!("--import ./{sdk}/build/bindings.mjs"));
     componentizer.args([bundle, "--wit", WIT_FILE, "--world-name", "guest", "--out", COMPONENT]);
     let _spinner = progress::spinner("building");
     run(componentizer.args(["--disable", "http", "fetch-event"]), project).map(drop)

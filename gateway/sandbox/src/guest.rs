@@ -14,8 +14,7 @@ use crate::standby::StartTime;
 use crate::state::State;
 use crate::{bounds, engine};
 
-/// The built form of `guest-sdk/runner`, which `guest-sdk/build.sh` writes.
-const RUNNER: &[u8] = include_bytes!("../runner.wasm");
+const RUNNER: &str = include_str!("../../../guest-sdk/runner.wat");
 const CORE_MODULE_HEADER: &[u8] = b"\0asm\x01\0\0\0";
 const MAGIC: &[u8] = b"\0asm";
 
@@ -45,8 +44,9 @@ pub(crate) enum Origin {
 
 impl Guest {
     pub(crate) fn runner(engine: &Engine) -> wasmtime::Result<Self> {
-        static ARTIFACT: LazyLock<wasmtime::Result<Vec<u8>>> =
-            LazyLock::new(|| engine::compiler(false)?.precompile_component(RUNNER));
+        static ARTIFACT: LazyLock<wasmtime::Result<Vec<u8>>> = LazyLock::new(|| {
+            engine::compiler(false)?.precompile_component(&wat::parse_str(RUNNER)?)
+        });
         let artifact = ARTIFACT.as_ref().map_err(|cause| wasmtime::format_err!("{cause:#}"))?;
         // SAFETY: wasmtime made the artifact, in this process.
         let component = unsafe { Component::deserialize(engine, artifact) }?;

@@ -75,7 +75,8 @@ impl Job {
     ) -> Result<Self> {
         let started = Instant::now();
         let text = crate::decode_text(body)?;
-        let descriptor: Descriptor = json::parse_object(&text)?;
+        let text = json::Abridged::new(&text);
+        let descriptor: Descriptor = text.descriptor()?;
         let deadline =
             started + timeout(&descriptor, &tenant, worker.service.limits.default_timeout)?;
         let selector = descriptor.device.as_deref().map_or(Ok(Selector::Auto), str::parse);
@@ -88,7 +89,8 @@ impl Job {
             held_bytes += bytes;
             tenant.hold_memory(&mut held, held_bytes, "decoding the inputs")
         };
-        let inputs = inputs(&descriptor, &program, &worker, &view, hold)?;
+        let inputs = inputs(&descriptor, &program, &worker, &view, hold);
+        let inputs = inputs.map_err(|error| text.explain(error))?;
         let writes = writes(&descriptor, &program, &tenant, scope)?;
         Ok(Self {
             worker,

@@ -109,5 +109,9 @@ async function check(): Promise<number> {
   throws(() => m.item(), RangeError, "one element");
   throws(() => wg.tensor([[1], [2, 3]]), RangeError, "differ");
   throws(() => wg.tensor([256], { dtype: "u8" }), RangeError, "u8 cannot hold");
+
+  // More than a guest's memory in all, so the copies that calls are given must be freed.
+  const bytes = new Uint8Array(8 << 20);
+  for (let copy = 0; copy < 40; copy++) wg.tensor(bytes).dispose();
   return await Promise.resolve(Math.random());
 }

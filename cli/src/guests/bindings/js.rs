@@ -1,6 +1,6 @@
 use super::{Form, Function, NOTICE, Parameter, Results, functions, list};
 
-const KEYWORDS: &[&str] = &["if"];
+const KEYWORDS: &[&str] = &["arguments", "if"];
 const IMPORTS: &str =
     r#"import { apply, type Dtype, type Operand, type Tensor } from "./tensors";"#;
 
@@ -11,13 +11,17 @@ pub fn write() -> String {
 
 fn define(function: &Function) -> String {
     let Function { operator, required, optional, results, .. } = function;
-    let name = |each: &Parameter| camel_case(&each.name);
+    let key = |each: &Parameter| camel_case(&each.name);
+    // An option keeps its key, though no variable can have that name.
+    let name =
+        |each: &Parameter| key(each) + if KEYWORDS.contains(&&*each.name) { "_" } else { "" };
     let mut parameters: Vec<_> =
         required.iter().map(|each| format!("{}: {}", name(each), hint(each))).collect();
     parameters.extend((*results == Results::Counted).then(|| "count: number".to_owned()));
     if !optional.is_empty() {
-        let hints = list(optional.iter().map(|each| format!("{}?: {}", name(each), hint(each))));
-        parameters.push(format!("{{ {} }}: {{ {hints} }} = {{}}", list(optional.iter().map(name))));
+        let hints = list(optional.iter().map(|each| format!("{}?: {}", key(each), hint(each))));
+        let names = list(optional.iter().map(|each| format!("{}: {}", key(each), name(each))));
+        parameters.push(format!("{{ {names} }}: {{ {hints} }} = {{}}"));
     }
     let spread = |each: &Parameter| if each.form == Form::Operands { "..." } else { "" };
     let inputs = list(function.inputs().map(|each| format!("{}{}", spread(each), name(each))));

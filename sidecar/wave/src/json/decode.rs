@@ -1,5 +1,5 @@
-//! Reads a tensor's elements from text straight into their bytes. The text has passed serde_json,
-//! so it is well-formed; what is checked here is its nesting, its count and each value's range.
+//! Reads a tensor's elements from text straight into their bytes. It checks their nesting, their
+//! count and each one's range, and accepts no number that JSON does not.
 
 use super::decimal::short_decimal;
 use crate::{Code, Dtype, Error, Result, Scalar, Shape, TensorType, limits};
@@ -157,7 +157,16 @@ fn single(text: &[u8], into: &mut [u8]) -> Option<usize> {
 
 #[inline(never)]
 fn any_single(text: &[u8]) -> Option<(f32, usize)> {
-    fast_float2::parse_partial::<f32, _>(text).ok().filter(|(value, _)| value.is_finite())
+    let parsed = starts_as_number(text).then(|| fast_float2::parse_partial::<f32, _>(text))?;
+    parsed.ok().filter(|(value, _)| value.is_finite())
+}
+
+/// Rules out what the parsers of numbers take and JSON does not: `+1`, `01`, `.5`, `1.` and `inf`.
+fn starts_as_number(text: &[u8]) -> bool {
+    let text = text.strip_prefix(b"-").unwrap_or(text);
+    let (whole, rest) = text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    let has_bare_point = rest.starts_with(b".") && !rest.get(1).is_some_and(u8::is_ascii_digit);
+    !matches!(whole, [] | [b'0', _, ..]) && !has_bare_point
 }
 
 fn scalar(dtype: Dtype, word: &str) -> Option<Scalar> {
@@ -166,6 +175,7 @@ fn scalar(dtype: Dtype, word: &str) -> Option<Scalar> {
             r#""NaN""# => Some(Scalar::from_f64(dtype, f64::NAN)),
             r#""Infinity""# => Some(Scalar::from_f64(dtype, f64::INFINITY)),
             r#""-Infinity""# => Some(Scalar::from_f64(dtype, f64::NEG_INFINITY)),
+            _ if !starts_as_number(word.as_bytes()) => None,
             _ => Some(Scalar::from_f64(dtype, fast_float2::parse(word).ok()?))
                 .filter(|value| value.to_f64().is_finite()),
         };
@@ -173,6 +183,7 @@ fn scalar(dtype: Dtype, word: &str) -> Option<Scalar> {
     let value = match word {
         "false" if dtype == Dtype::Bool => 0,
         "true" if dtype == Dtype::Bool => 1,
+        _ if !starts_as_number(word.as_bytes()) => return None,
         _ => word.parse().ok().or_else(|| whole_number(word))?,
     };
     range.contains(&value).then(|| Scalar::from_i128(dtype, value))

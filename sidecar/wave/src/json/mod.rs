@@ -1,5 +1,6 @@
 //! JSON as users write it: strict documents with pointed errors, and tensors both ways.
 
+mod abridged;
 mod decimal;
 mod decode;
 mod descriptor;
@@ -7,6 +8,7 @@ mod document;
 mod encode;
 mod tensor;
 
+pub use abridged::Abridged;
 pub use descriptor::{Descriptor, JobLimits};
 pub use document::{Entries, NameOr, parse, parse_object};
 pub use encode::{text_bytes, write_tensor};

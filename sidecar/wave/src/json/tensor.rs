@@ -32,12 +32,16 @@ enum Form<'a> {
 struct Fields<'a> {
     dtype: Option<Dtype>,
     shape: Option<SmallVec<[serde_json::Number; 4]>>,
-    #[serde(borrow)]
-    data: Option<&'a RawValue>,
+    #[serde(borrow, default, deserialize_with = "raw_text")]
+    data: Option<&'a str>,
     #[serde(borrow)]
     base64: Option<&'a RawValue>,
     #[serde(rename = "ref")]
     stored: Option<String>,
+}
+
+fn raw_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de str>, D::Error> {
+    Ok(Option::<&RawValue>::deserialize(deserializer)?.map(RawValue::get))
 }
 
 pub enum TensorSource<'a> {
@@ -59,7 +63,14 @@ enum Text<'a> {
     Base64(Cow<'a, str>),
 }
 
-impl TensorJson<'_> {
+impl<'a> TensorJson<'a> {
+    pub(super) fn data_mut(&mut self) -> Option<&mut &'a str> {
+        match &mut self.0 {
+            Form::Object(fields) => fields.data.as_mut(),
+            Form::Bare(_) => None,
+        }
+    }
+
     /// Settles the tensor's type. `declared` is the dtype that a contract gives it, if any.
     pub fn source(&self, declared: Option<Dtype>) -> Result<TensorSource<'_>> {
         let no_dtype = || {
@@ -74,7 +85,7 @@ impl TensorJson<'_> {
             }
         };
         let text = match (fields.data, fields.base64, &fields.stored) {
-            (Some(data), None, None) => Text::Data(data.get()),
+            (Some(data), None, None) => Text::Data(data),
             (None, Some(base64), None) => {
                 Text::Base64(string(base64).map_err(|e| e.within("base64"))?)
             }

@@ -1,0 +1,130 @@
+//! A descriptor is mostly its inputs' numbers, and serde takes longer to pass over them than the
+//! decoder takes to read them. So serde is given the text without them.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use smallvec::SmallVec;
+
+use super::{Descriptor, parse, parse_object};
+use crate::{Error, Result, limits};
+
+const KEY: &str = r#""data":"#;
+/// A shorter array is left where it is.
+const LEAST_BYTES: usize = 128;
+
+pub struct Abridged<'a> {
+    whole: &'a str,
+    /// With `[]` for each array that was cut out.
+    text: String,
+    /// Each of those, and where its `[]` is.
+    arrays: SmallVec<[(usize, &'a str); 2]>,
+}
+
+impl<'a> Abridged<'a> {
+    pub fn new(whole: &'a str) -> Self {
+        let unabridged = || Self { whole, text: String::new(), arrays: SmallVec::new() };
+        Self::cut(whole).filter(|cut| !cut.arrays.is_empty()).unwrap_or_else(unabridged)
+    }
+
+    fn cut(whole: &'a str) -> Option<Self> {
+        let (mut text, mut arrays) = (String::with_capacity(256), SmallVec::new());
+        let mut copy = |part: &str, after: &str| {
+            (text.len() + part.len() <= limits::INLINE_WORK_BYTES)
+                .then(|| text.extend([part, after]))
+                .map(|()| text.len() - after.len())
+        };
+        let (mut copied, mut searched) = (0, 0);
+        let near =
+            |start| &whole[start..whole.floor_char_boundary(start + limits::INLINE_WORK_BYTES)];
+        while let Some(key) = near(searched).find(KEY) {
+            let value = whole[searched + key + KEY.len()..].trim_start_matches(' ');
+            let (start, array) = (whole.len() - value.len(), flat_array(value)?);
+            searched = start + array.len();
+            if array.len() >= LEAST_BYTES {
+                arrays.push((copy(&whole[copied..start], "[]")?, array));
+                copied = searched;
+            }
+        }
+        copy(&whole[copied..], "")?;
+        Some(Self { whole, text, arrays })
+    }
+
+    /// Its inputs' text may not be JSON. Pass an error from decoding them through [`Self::explain`].
+    pub fn descriptor<'s, C: Deserialize<'s>>(&'s self) -> Result<Descriptor<'s, C>> {
+        self.restored().map_or_else(|| parse_object(self.whole), Ok)
+    }
+
+    /// `None` unless each array that was cut out is an input's data.
+    fn restored<'s, C: Deserialize<'s>>(&'s self) -> Option<Descriptor<'s, C>> {
+        self.text.trim_ascii_start().starts_with('{').then_some(())?;
+        let mut descriptor: Descriptor<C> = serde_json::from_str(&self.text).ok()?;
+        let mut arrays = self.arrays.iter().peekable();
+        for data in descriptor.inputs.0.iter_mut().filter_map(|(_, tensor)| tensor.data_mut()) {
+            let is_its = |(at, _): &&(usize, _)| self.text[*at..].as_ptr() == data.as_ptr();
+            *data = arrays.next_if(is_its).map_or(*data, |(_, array)| array);
+        }
+        arrays.next().is_none().then_some(descriptor)
+    }
+
+    /// The fault in the text, if it is not JSON, and otherwise `error`.
+    pub fn explain(&self, error: Error) -> Error {
+        parse::<IgnoredAny>(self.whole).err().unwrap_or(error)
+    }
+}
+
+/// The array that the text starts with, if it is on one line and holds no string or array.
+fn flat_array(text: &str) -> Option<&str> {
+    let items = text.strip_prefix('[')?;
+    let items = &items[..items.find(']')?];
+    // With no early exit, this takes many bytes at a time.
+    let is_odd = |odd, byte| odd | (byte < b' ') | (byte == b'"') | (byte == b'[');
+    (!items.bytes().fold(false, is_odd)).then(|| &text[..items.len() + 2])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::json::TensorSource;
+
+    fn read(descriptor: Result<Descriptor<String>>) -> Result<(Vec<Vec<u8>>, Option<String>)> {
+        let descriptor = descriptor?;
+        let bytes = descriptor.inputs.0.iter().map(|(_, tensor)| match tensor.source(None)? {
+            TensorSource::Given(elements) => Ok(elements.to_host()?.bytes().to_vec()),
+            TensorSource::Stored(_) => Ok(Vec::new()),
+        });
+        Ok((bytes.collect::<Result<_>>()?, descriptor.args.map(|args| args.get().to_owned())))
+    }
+
+    #[test]
+    fn a_descriptor_reads_the_same_abridged_or_whole() {
+        let odd = "01 -01 +1 .5 1. -.5 1.e1 1e 1e2 1E+1 -0 1.2.3 --1 - inf nan true null {} 1x 0x1 é \
+                   1_0 , ] [ \" \"NaN\" 1e999 \u{c}1 \t1 1\u{a0}";
+        let odd: Vec<_> = odd.split(' ').chain(["", " 1 ", "1 1"]).collect();
+        let (mut random, mut abridged) = (fastrand::Rng::with_seed(2), 0);
+        for _ in 0..4000 {
+            let dtype = ["f32", "f32", "f64", "f16", "i32", "bool"][random.usize(..6)];
+            let mut array = || {
+                let mut items =
+                    vec![["1.0", "0", "1.00000000000"][random.usize(..3)]; random.usize(30..90)];
+                if random.bool() {
+                    let at = [0, 7, items.len() - 1][random.usize(..3)];
+                    items[at] = odd[random.usize(..odd.len())];
+                }
+                format!(
+                    r#"{{"dtype":"{dtype}","data": [{}]}}"#,
+                    items.join([",", ", "][random.usize(..2)])
+                )
+            };
+            let (x, y) = (array(), array());
+            let text = match random.bool() {
+                true => format!(r#"{{"inputs":{{"x":{x},"data":{y}}}}}"#),
+                false => format!(r#"{{"inputs":{{"x":{x}}},"args":{y}}}"#),
+            };
+            let short = Abridged::new(&text);
+            abridged += usize::from(short.restored::<String>().is_some());
+            let actual = read(short.descriptor()).map_err(|error| short.explain(error));
+            assert_eq!(actual, read(parse_object(&text)), "{text}");
+        }
+        assert!(abridged > 1000, "{abridged}");
+    }
+}
