@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use wavegate_device::{Armed, Finished};
 use wavegate_protocol::{
-    Answer, Completion, DeviceTime, Envelope, Order, PlanId, Pulse, Report, Submission, socket,
+    Answer, Completion, DeviceTime, Duty, Envelope, Order, PlanId, Pulse, Report, Submission,
+    socket,
 };
 use wavegate_wave::{Error, Result, limits};
 
@@ -129,8 +130,11 @@ impl Dispatcher<'_> {
             let is_polled = run.armed == Armed::Polled;
             self.linger = if is_polled { limits::linger(run.expected) } else { Duration::ZERO };
             let (tenant, now) = (run.tenant(), run.since);
-            self.queues.charge(tenant, run.take_time(&event), now);
-            if self.state.sheds_long_work()
+            let time = run.take_time(&event);
+            self.queues.charge(tenant, time, now);
+            if self.state.duty == Duty::LongWork {
+                run.is_long_work |= run.has_long_workgroups() || time > run.patience(self.state);
+            } else if self.state.sheds_long_work()
                 && run.has_long_workgroups()
                 && self.queues.has_neighbour(tenant, now)
             {

@@ -245,6 +245,11 @@ impl Run {
         }
     }
 
+    /// How long its slice may take before that is blamed on its workgroups.
+    pub fn patience(&self, state: &State) -> Duration {
+        4 * state.device.info().long_workgroups() + 2 * self.slice
+    }
+
     pub fn has_long_workgroups(&self) -> bool {
         self.backing.frame.frame.has_long_workgroups()
     }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use wavegate_device::Urgency;
 use wavegate_device::gap::GAPS;
+use wavegate_protocol::Duty;
 use wavegate_wave::{Code, Error, limits};
 
 use crate::batch;
@@ -63,7 +64,12 @@ impl Dispatcher<'_> {
             true => Some(GAPS.begin_long_slice(&self.waker, now)?),
             false => None,
         };
-        Some(Grant { lane, urgency, slice: self.queues.slice(tenant, now), long_slice })
+        let slice = match self.state.duty {
+            // Short slices show whether a wave still belongs here.
+            Duty::LongWork => limits::SHARED_SLICE,
+            Duty::Main | Duty::Native => self.queues.slice(tenant, now),
+        };
+        Some(Grant { lane, urgency, slice, long_slice })
     }
 
     fn start(&mut self, tenant: u64, line: usize, running: &Running, now: Instant) -> Offer {
@@ -123,7 +129,7 @@ impl Dispatcher<'_> {
     pub fn evict_long_work(&mut self, now: Instant) {
         let slices = self.lanes.runs.iter_mut().filter(|run| run.age(now).is_some());
         let Some(run) = slices.min_by_key(|run| run.since) else { return };
-        let is_overdue = now - run.since.max(self.evicted_at) > limits::LONG_RUN + 2 * run.slice;
+        let is_overdue = now - run.since.max(self.evicted_at) > run.patience(self.state);
         if run.is_stopped() {
             self.evicted_at = now;
         } else if is_overdue

@@ -9,7 +9,7 @@ use tokio::time::timeout_at;
 use wavegate_protocol::{
     Completion, DeviceId, DeviceTime, Dispatch, Report, Slot, Submission, Trace,
 };
-use wavegate_wave::{Result, TensorType, limits};
+use wavegate_wave::{Result, TensorType};
 
 use super::annex::{Annex, Occupant};
 use super::health::Probation;
@@ -74,10 +74,8 @@ impl Pending {
         if device_time.ns > 0 {
             plan.health.clear();
         }
-        let is_short_again = annex.is_some()
-            && outcome.is_ok()
-            && Duration::from_nanos(device_time.ns) < limits::SHARED_SLICE;
-        let variant = (is_long_work || is_short_again).then(|| plan.variant.upgrade()).flatten();
+        let has_verdict = is_long_work || annex.is_some() && outcome.is_ok();
+        let variant = has_verdict.then(|| plan.variant.upgrade()).flatten();
         variant.iter().for_each(|variant| variant.set_long_work(is_long_work));
         let outcome = match (outcome, variant) {
             (Ok(report), _) => {

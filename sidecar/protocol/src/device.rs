@@ -1,7 +1,9 @@
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use wavegate_wave::limits;
 
 use crate::Candidates;
 
@@ -80,6 +82,14 @@ pub struct DeviceInfo {
     pub enqueue: Enqueue,
     /// Those that it runs besides WGSL, for tenants with the grant.
     pub native_languages: Vec<String>,
+}
+
+impl DeviceInfo {
+    /// How long a slice that cannot be cut may take before its wave counts as long work. A device
+    /// that shares the host's cores may lose them for a while to any other program.
+    pub fn long_workgroups(&self) -> Duration {
+        limits::LONG_WORKGROUPS * if self.memory == "host" { 10 } else { 1 }
+    }
 }
 
 /// How kernels on a device can launch others.

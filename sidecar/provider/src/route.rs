@@ -81,7 +81,12 @@ impl<B: Backend> ScheduleRoute<B> {
             Step::Call { .. } => None,
         });
         let executable = Executable {
-            timings: Timings::new(&segments, grids, (!polls).then_some(step_time)),
+            timings: Timings::new(
+                &segments,
+                grids,
+                (!polls).then_some(step_time),
+                self.backend.info().long_workgroups(),
+            ),
             steps,
             segments,
             layout: layout.clone(),

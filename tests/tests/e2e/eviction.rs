@@ -32,7 +32,7 @@ fn sampled(first: i32) -> Value {
     ints(&[0, ELEMENTS as i32 / 2, ELEMENTS as i32 - 1].map(|at| first + at))
 }
 
-fn evictions(server: &Server, device: &Device) -> u64 {
+fn evictions(server: &Server, device: &Device) -> f64 {
     let text = String::from_utf8(server.admin().get("/metrics").expect(200).body).unwrap();
     let start = format!("wavegate_evictions_total{{device=\"{}\"}} ", device.id);
     text.lines().find_map(|line| line.strip_prefix(&start)).expect(&start).parse().unwrap()
@@ -50,7 +50,7 @@ fn stored_tensors_far_exceed_a_device_even_when_all_are_wanted_at_once() {
                 scope.spawn(move || (0..4).for_each(|_| check()));
             }
         });
-        eventually("evictions are counted", || evictions(&server, device) >= 9);
+        eventually("evictions are counted", || evictions(&server, device) >= 9.0);
     }
 }
 
@@ -110,10 +110,10 @@ fn the_tensor_that_has_been_idle_longest_is_the_one_to_leave() {
             assert_eq!(y(&tenant, &job("hot")), sampled(100));
             assert_eq!(y(&tenant, &job(&format!("c{first}"))), sampled(first));
         }
-        eventually("evictions are counted", || evictions(&server, device) >= 8);
+        eventually("evictions are counted", || evictions(&server, device) >= 8.0);
         // Figures come once a second.
         thread::sleep(std::time::Duration::from_millis(1500));
-        assert_eq!(evictions(&server, device), 8);
+        assert_eq!(evictions(&server, device), 8.0);
     }
 }
 

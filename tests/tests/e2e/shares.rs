@@ -79,7 +79,7 @@ fn weights_divide_a_busy_devices_time() {
     let server = Server::start(Setup::default());
     for device in devices() {
         let grid = |groups| device.pin(&spin(groups, 200));
-        let job = grid(size_for(&server.tenant(), Duration::from_millis(3), grid));
+        let job = grid(size_for(&server.tenant(), Duration::from_millis(8), grid));
         let tenants = [1, 2, 4].map(|weight| server.tenant_with(json!({"weight": weight})));
         let loads = tenants.each_ref().map(|tenant| (tenant, &job));
         under_load(&loads, 12, || assert_shares(&tenants, device));
@@ -174,7 +174,7 @@ fn long_workgroups_move_to_a_sidecar_whose_end_harms_no_kept_tensor() {
         let (tenant, neighbour, mains) =
             (server.tenant(), server.tenant(), server.process().sidecars());
         let group = |turns| device.pin(&spin(2, turns));
-        let turns = size_for(&tenant, Duration::from_millis(100), group);
+        let turns = size_for(&tenant, Duration::from_millis(150), group);
         let others = || server.process().sidecars().into_iter().filter(|it| !mains.contains(it));
         under_load(&[(&neighbour, &device.pin(&unary("Neg", ints(&[1]))))], 1, || {
             eventually("another sidecar starts", || {
