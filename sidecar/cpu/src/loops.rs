@@ -165,9 +165,12 @@ fn folding<A: Number, T: Number>(
                     for at in 0..totals.len().min(tile.len()) {
                         totals[at] = accumulate(totals[at], to_total(tile[at]));
                     }
-                } else {
-                    for (total, row) in totals.iter_mut().zip(tile.chunks_exact(columns)) {
-                        *total = accumulate(*total, to_total(fold_row(row, combine)));
+                    return;
+                }
+                for (totals, rows) in totals.chunks_mut(ROWS).zip(tile.chunks(ROWS * columns)) {
+                    for (total, folded) in totals.iter_mut().zip(fold_rows(rows, columns, combine))
+                    {
+                        *total = accumulate(*total, to_total(folded));
                     }
                 }
             },
@@ -175,39 +178,73 @@ fn folding<A: Number, T: Number>(
     })
 }
 
-/// Folds lanes side by side, which vectorises without reordering anything.
+/// A row is folded in so many lanes side by side, which vectorises without reordering anything.
+const LANES: usize = 16;
+/// The rows whose lanes are then folded together.
+const ROWS: usize = 8;
+
+#[repr(align(64))]
+struct Aligned<T>(T);
+
+/// Folds each of up to [`ROWS`] rows.
 #[inline(always)]
-fn fold_row<A: Number>(row: &[A], combine: impl Fn(A, A) -> A + Copy) -> A {
-    const LANES: usize = 16;
-    let (mut total, rest) = match row.as_chunks::<LANES>() {
-        ([first, others @ ..], rest) => {
-            let mut lanes = *first;
-            // Four at a time, so that each step does not wait for the one before.
-            let (fours, others) = others.as_chunks::<4>();
-            for [a, b, c, d] in fours {
-                for lane in 0..LANES {
-                    let four = combine(combine(a[lane], b[lane]), combine(c[lane], d[lane]));
-                    lanes[lane] = combine(lanes[lane], four);
-                }
-            }
-            for other in others {
-                for lane in 0..LANES {
-                    lanes[lane] = combine(lanes[lane], other[lane]);
-                }
-            }
-            // Seeing the steps below, the compiler would narrow the vectors above to match them.
-            let mut lanes = std::hint::black_box(lanes);
-            for half in [8, 4, 2, 1] {
-                for lane in 0..half {
-                    lanes[lane] = combine(lanes[lane], lanes[lane + half]);
-                }
-            }
-            (lanes[0], rest)
+fn fold_rows<A: Number>(
+    rows: &[A],
+    columns: usize,
+    combine: impl Fn(A, A) -> A + Copy,
+) -> [A; ROWS] {
+    let mut totals = [rows[0]; ROWS];
+    let done = if columns < LANES {
+        totals.iter_mut().zip(rows.chunks_exact(columns)).for_each(|(total, row)| *total = row[0]);
+        1
+    } else {
+        let mut lanes = Aligned([[rows[0]; LANES]; ROWS]);
+        for (lanes, row) in lanes.0.iter_mut().zip(rows.chunks_exact(columns)) {
+            *lanes = fold_lanes(row.as_chunks().0, combine);
         }
-        _ => (row[0], &row[1..]),
+        let eights = halve::<A, { 8 * ROWS }>(lanes.0.as_flattened(), combine);
+        let fours = halve::<A, { 4 * ROWS }>(&eights.0, combine);
+        totals = halve(&halve::<A, { 2 * ROWS }>(&fours.0, combine).0, combine).0;
+        columns - columns % LANES
     };
-    for &element in rest {
-        total = combine(total, element);
+    for (total, row) in totals.iter_mut().zip(rows.chunks_exact(columns)) {
+        for &element in &row[done..] {
+            *total = combine(*total, element);
+        }
     }
-    total
+    totals
+}
+
+#[inline(always)]
+fn fold_lanes<A: Number>(row: &[[A; LANES]], combine: impl Fn(A, A) -> A) -> [A; LANES] {
+    let mut lanes = row[0];
+    // Four at a time, so that each step does not wait for the one before.
+    let (fours, others) = row[1..].as_chunks::<4>();
+    for [a, b, c, d] in fours {
+        for lane in 0..LANES {
+            let four = combine(combine(a[lane], b[lane]), combine(c[lane], d[lane]));
+            lanes[lane] = combine(lanes[lane], four);
+        }
+    }
+    for other in others {
+        for lane in 0..LANES {
+            lanes[lane] = combine(lanes[lane], other[lane]);
+        }
+    }
+    lanes
+}
+
+/// Combines each pair of neighbours.
+#[inline(always)]
+fn halve<A: Number, const HALF: usize>(
+    lanes: &[A],
+    combine: impl Fn(A, A) -> A,
+) -> Aligned<[A; HALF]> {
+    // Seeing through this, the compiler would narrow all the vectors to match the last.
+    let pairs = &std::hint::black_box(lanes).as_chunks::<2>().0[..HALF];
+    let mut half = Aligned([pairs[0][0]; HALF]);
+    for (lane, &[a, b]) in half.0.iter_mut().zip(pairs) {
+        *lane = combine(a, b);
+    }
+    half
 }

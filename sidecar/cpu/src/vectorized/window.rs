@@ -11,7 +11,6 @@ use wavegate_wave::program::{Combine, Op};
 
 use super::Buffers;
 use super::nest::{TiledNest, Walk};
-use super::strided::{every, overlapping};
 use crate::loops::widest;
 use crate::run::{Outcome, cut, split};
 use crate::span::Span;
@@ -19,13 +18,16 @@ use crate::workspace::{carve, room};
 
 /// Few enough for an `f32` to hold their sum well.
 const TAPS: usize = 64;
-/// Places that a stride skips are totalled too, and then dropped.
+/// Places that a stride skips are loaded too.
 const STRIDE: usize = 3;
 const LEAST_LINE: usize = 4;
 /// The rows whose totals go to the epilogue together.
 const ROWS: usize = 1024;
+/// A piece is so many neighbouring rows of a line, and a few are totalled at once.
+const LANES: usize = 16;
+const PIECES: usize = 4;
 const TAP_NS: f64 = 0.04;
-const LINE_NS: f64 = 15.0;
+const LINE_NS: f64 = 5.0;
 
 /// A load, split into where each line starts and where each tap lies from there.
 struct Taps {
@@ -33,6 +35,8 @@ struct Taps {
     lines: Walk,
     offsets: Vec<i64>,
     stride: i64,
+    /// One past the greatest position.
+    end: usize,
 }
 
 impl Taps {
@@ -49,7 +53,18 @@ impl Taps {
             lines: Walk::new(index.offset, lines.iter().copied()),
             offsets: (0..nest.column_count()).map(|tap| taps.position(tap)).collect(),
             stride,
+            end: index.range(&nest.axes()).1 as usize + 1,
         })
+    }
+
+    /// Loads the taps of the line at `start`.
+    #[inline(always)]
+    fn fetch(&self, buffers: Buffers, start: i64, values: &mut [f32]) {
+        for (value, offset) in values.iter_mut().zip(&self.offsets) {
+            let at = (start + offset) as usize;
+            // SAFETY: only this task could write it, in the epilogue.
+            *value = unsafe { buffers.span(self.buffer).read(at..at + 1) }[0];
+        }
     }
 }
 
@@ -84,8 +99,9 @@ impl Window {
             (Combine::Add | Combine::Max, _) => (Taps::of(nest, source)?, None),
             _ => return None,
         };
+        let reach = *source.offsets.last().filter(|&&reach| reach > 0)?;
         let slides = (1..=STRIDE as i64).contains(&source.stride)
-            && source.offsets.iter().all(|&offset| offset >= 0)
+            && source.offsets.iter().all(|offset| (0..=reach).contains(offset))
             && weights.as_ref().is_none_or(|weights| weights.stride == 0);
         let (epilogue, rows) = (slides.then(|| epilogue(nest, at))?, nest.row_count());
         let row_ns = TAP_NS * source.stride as f64 * source.offsets.len() as f64;
@@ -104,7 +120,7 @@ impl Window {
     }
 
     pub fn workspace_bytes(&self) -> usize {
-        room::<f32>(ROWS) + room::<f32>(STRIDE * ROWS) + self.epilogue.workspace_bytes()
+        room::<f32>(ROWS + LANES) + self.epilogue.workspace_bytes()
     }
 
     pub(super) fn run(&self, buffers: Buffers) -> Outcome {
@@ -112,20 +128,13 @@ impl Window {
         buffers.run.pieces(self.rows, rows_in_task, &|rows| {
             // SAFETY: this task starts no other.
             let mut memory = unsafe { buffers.run.workspace() };
-            let (totals, wide) = (carve(&mut memory, ROWS), carve(&mut memory, STRIDE * ROWS));
+            let totals = carve(&mut memory, ROWS + LANES);
             let mut epilogue = self.epilogue.epilogue(buffers, memory, size_of::<f32>(), None);
-            let mut weights = Weights { start: None, values: [1.0; TAPS] };
             for rows in split(rows, self.rows_together()) {
-                for (line, places) in cut(rows.clone(), self.line) {
-                    let to = &mut totals[line * self.line + places.start - rows.start..];
-                    if let Some(taps) = &self.weights {
-                        weights.fetch(buffers, taps, line);
-                    }
-                    self.slide(buffers, line, &places, &weights).total(
-                        self.op,
-                        &mut to[..places.len()],
-                        wide,
-                    );
+                match self.source.stride {
+                    1 => self.total::<1>(buffers, &rows, totals),
+                    2 => self.total::<2>(buffers, &rows, totals),
+                    _ => self.total::<STRIDE>(buffers, &rows, totals),
                 }
                 epilogue(rows.into(), Span::of(totals));
             }
@@ -133,39 +142,41 @@ impl Window {
         })
     }
 
-    fn slide<'a>(
-        &'a self,
-        buffers: Buffers,
-        line: usize,
-        places: &Range<usize>,
-        weights: &'a Weights,
-    ) -> Slide<'a> {
-        let Taps { buffer, lines, offsets, stride } = &self.source;
-        let (stride, reach) = (*stride as usize, offsets[offsets.len() - 1] as usize);
-        let start = lines.position(line) as usize + places.start * stride;
-        let end = start + (places.len() - 1) * stride + reach + 1;
-        // SAFETY: a buffer that is loaded along the columns is not stored by the same nest.
-        let from = unsafe { buffers.span(*buffer).read(start..end) };
-        Slide { from, stride, offsets, weights: &weights.values }
-    }
-}
-
-/// Those of the latest line, which the next one usually shares.
-struct Weights {
-    start: Option<i64>,
-    values: [f32; TAPS],
-}
-
-impl Weights {
-    fn fetch(&mut self, buffers: Buffers, taps: &Taps, line: usize) {
-        let start = taps.lines.position(line);
-        if self.start.replace(start) != Some(start) {
-            for (value, offset) in self.values.iter_mut().zip(&taps.offsets) {
-                let at = (start + offset) as usize;
-                // SAFETY: only this task could write it, in the epilogue.
-                *value = unsafe { buffers.span(taps.buffer).read(at..at + 1) }[0];
-            }
-        }
+    fn total<const STEP: usize>(&self, buffers: Buffers, rows: &Range<usize>, totals: &mut [f32]) {
+        let source = buffers.span(self.source.buffer);
+        let mut slide = Slide::<STEP> {
+            op: self.op,
+            // SAFETY: a buffer that is loaded along the columns is not stored by the same nest.
+            from: unsafe { source.read(0..self.source.end) },
+            offsets: &self.source.offsets,
+            weights: [1.0; TAPS],
+            totals,
+            waiting: [Piece::default(); PIECES],
+            count: 0,
+        };
+        let (first_line, mut fetched) = (rows.start / self.line, None);
+        let mut weights = self.weights.as_ref().map(|taps| (taps, taps.lines.each(first_line)));
+        widest(
+            #[inline(always)]
+            || {
+                for (start, (line, places)) in
+                    self.source.lines.each(first_line).zip(cut(rows.clone(), self.line))
+                {
+                    if let Some((taps, starts)) = &mut weights
+                        && let Some(start) = starts.next()
+                        && fetched.replace(start) != Some(start)
+                    {
+                        slide.flush();
+                        taps.fetch(buffers, start, &mut slide.weights);
+                    }
+                    for place in places.step_by(LANES) {
+                        let to = line * self.line + place - rows.start;
+                        slide.push(Piece { from: start as usize + place * STEP, to });
+                    }
+                }
+                slide.flush();
+            },
+        );
     }
 }
 
@@ -179,64 +190,79 @@ fn epilogue(nest: &Nest, position: usize) -> TiledNest {
     TiledNest::as_it_is(&rest)
 }
 
-/// Some windows of one line. The last offset is the greatest.
-struct Slide<'a> {
-    from: &'a [f32],
-    stride: usize,
-    offsets: &'a [i64],
-    weights: &'a [f32],
+/// Where a piece's first window starts, and where its first total goes. Lanes past the end of its
+/// line are totalled too, and the next piece overwrites them.
+#[derive(Clone, Copy, Default)]
+struct Piece {
+    from: usize,
+    to: usize,
 }
 
-impl Slide<'_> {
-    fn total(&self, op: Combine, to: &mut [f32], wide: &mut [f32]) {
-        widest(
-            #[inline(always)]
-            || {
-                let totals = if self.stride == 1 {
-                    &mut *to
-                } else {
-                    &mut wide[..(to.len() - 1) * self.stride + 1]
-                };
-                match op {
-                    Combine::Max => {
-                        self.fold(totals, f32::NEG_INFINITY, |most, x, _| greater(most, x))
-                    }
-                    _ => self.fold(totals, 0.0, |sum, x, weight| x.mul_add(weight, sum)),
-                }
-                if self.stride > 1 {
-                    every(self.stride, wide, to, |total| total);
-                }
-            },
-        );
-    }
+/// Totals windows that lie `STEP` apart.
+struct Slide<'a, const STEP: usize> {
+    op: Combine,
+    from: &'a [f32],
+    /// None is negative, and the last is the greatest.
+    offsets: &'a [i64],
+    weights: [f32; TAPS],
+    totals: &'a mut [f32],
+    waiting: [Piece; PIECES],
+    count: usize,
+}
 
+impl<const STEP: usize> Slide<'_, STEP> {
     #[inline(always)]
-    fn fold(&self, totals: &mut [f32], identity: f32, combine: impl Fn(f32, f32, f32) -> f32) {
-        match totals.len() {
-            32.. => self.fold_lanes::<32>(totals, identity, combine),
-            16.. => self.fold_lanes::<16>(totals, identity, combine),
-            8.. => self.fold_lanes::<8>(totals, identity, combine),
-            4.. => self.fold_lanes::<4>(totals, identity, combine),
-            _ => self.fold_lanes::<1>(totals, identity, combine),
+    fn push(&mut self, piece: Piece) {
+        self.waiting[self.count] = piece;
+        self.count += 1;
+        if self.count == PIECES {
+            self.flush();
         }
     }
 
     #[inline(always)]
-    fn fold_lanes<const LANES: usize>(
-        &self,
-        totals: &mut [f32],
-        identity: f32,
-        combine: impl Fn(f32, f32, f32) -> f32,
-    ) {
-        for start in overlapping(&(0..totals.len()), LANES) {
-            let mut lanes = [identity; LANES];
-            for (&offset, &weight) in self.offsets.iter().zip(self.weights) {
-                let tap = &self.from[start + offset as usize..][..LANES];
+    fn flush(&mut self) {
+        match self.op {
+            _ if self.count == 0 => {}
+            Combine::Max => self.fold(f32::NEG_INFINITY, |most, x, _| greater(most, x)),
+            _ => self.fold(0.0, |sum, x, weight| x.mul_add(weight, sum)),
+        }
+        self.count = 0;
+    }
+
+    #[inline(always)]
+    fn fold(&mut self, identity: f32, combine: impl Fn(f32, f32, f32) -> f32 + Copy) {
+        let reach = self.offsets[self.offsets.len() - 1] as usize + LANES * STEP;
+        if self.waiting.iter().any(|piece| piece.from + reach > self.from.len()) {
+            return self.fold_at_the_end(identity, combine);
+        }
+        let mut totals = [[identity; LANES]; PIECES];
+        for (&offset, &weight) in self.offsets.iter().zip(&self.weights) {
+            for (totals, piece) in totals.iter_mut().zip(&self.waiting) {
+                let first = self.from.as_ptr().wrapping_add(piece.from + offset as usize);
+                // SAFETY: the piece's reach has been checked.
+                let tap = unsafe { first.cast::<[[f32; STEP]; LANES]>().read() };
                 for lane in 0..LANES {
-                    lanes[lane] = combine(lanes[lane], tap[lane], weight);
+                    totals[lane] = combine(totals[lane], tap[lane][0], weight);
                 }
             }
-            totals[start..start + LANES].copy_from_slice(&lanes);
+        }
+        for (totals, piece) in totals.iter().zip(&self.waiting).take(self.count) {
+            self.totals[piece.to..][..LANES].copy_from_slice(totals);
+        }
+    }
+
+    /// Leaves out the taps of spare lanes that lie past the source.
+    #[inline(always)]
+    fn fold_at_the_end(&mut self, identity: f32, combine: impl Fn(f32, f32, f32) -> f32) {
+        for piece in &self.waiting[..self.count] {
+            for (lane, total) in self.totals[piece.to..][..LANES].iter_mut().enumerate() {
+                *total = identity;
+                for (&offset, &weight) in self.offsets.iter().zip(&self.weights) {
+                    let tap = self.from.get(piece.from + lane * STEP + offset as usize);
+                    *total = tap.map_or(*total, |&x| combine(*total, x, weight));
+                }
+            }
         }
     }
 }

@@ -53,9 +53,9 @@ impl<'a> Machine<'a> {
         for instruction in instructions {
             let own =
                 self.memory.skip(instruction.to * self.register_bytes).take(self.register_bytes);
-            let points = if instruction.each == Each::Row { tile.rows } else { tile.points };
+            let points = if instruction.each == Each::Row { &tile.rows } else { &tile.points };
             let dense = |buffer, walk: &Walk| {
-                Some(self.buffers.span(buffer).skip(walk.dense(points)? * instruction.width))
+                Some(self.buffers.span(buffer).skip(walk.dense(*points)? * instruction.width))
             };
             let mut args = [own; 3];
             args.iter_mut()
@@ -110,11 +110,11 @@ impl<'a> Machine<'a> {
             || unsafe {
                 match action {
                     Action::Fill(bits) => own.write(all).fill(B::from_word(*bits)),
-                    Action::Positions(walk) => moves::positions(walk, points, own.write(all)),
+                    Action::Positions(walk) => moves::positions(walk, *points, own.write(all)),
                     Action::Load { buffer, walk, .. } => moves::load::<B>(
                         self.buffers.span(*buffer),
                         walk,
-                        points,
+                        *points,
                         0,
                         own.write(all),
                     ),
@@ -132,7 +132,7 @@ impl<'a> Machine<'a> {
                     ),
                     Action::Spread => moves::spread::<B>(from.read(0..rows), own.write(all)),
                     Action::Store(buffer, walk) => {
-                        moves::store::<B>(self.buffers.span(*buffer), walk, points, from.read(all))
+                        moves::store::<B>(self.buffers.span(*buffer), walk, *points, from.read(all))
                     }
                     Action::Product | Action::Map(..) | Action::Fold(_) => {
                         unreachable!("it moves nothing")
@@ -166,6 +166,6 @@ struct Move<'a> {
     action: &'a Action,
     own: Span,
     from: Span,
-    points: Points,
+    points: &'a Points,
     rows: usize,
 }

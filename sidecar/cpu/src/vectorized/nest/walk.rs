@@ -5,6 +5,8 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::run::split;
+use crate::span::Span;
+use crate::vectorized::ahead::Ahead;
 
 /// Starting a run, and moving an element of one that is neither dense nor constant.
 const RUN_NS: f64 = 4.0;
@@ -118,6 +120,21 @@ impl Walk {
         position + rest as i64 * last.stride
     }
 
+    /// The positions from a point on.
+    #[inline(always)]
+    pub fn each(&self, first: usize) -> impl Iterator<Item = i64> {
+        let (mut position, mut left_in_run) = (0, 0);
+        (first..).map(move |point| {
+            position += self.inner.stride;
+            if left_in_run == 0 {
+                position = self.position(point);
+                left_in_run = self.inner.extent - point % self.inner.extent;
+            }
+            left_in_run -= 1;
+            position
+        })
+    }
+
     /// Where these points lie, if they lie one after another.
     #[inline]
     pub fn dense(&self, points: Points) -> Option<usize> {
@@ -127,6 +144,20 @@ impl Walk {
         };
         let is_dense = self.stride() == 1 && points.lines == 1 && in_one_run();
         is_dense.then(|| self.position(points.first) as usize)
+    }
+
+    /// Where the points lie in a buffer of elements so wide, if their lines are nearly dense. It is
+    /// a guess from the first two lines.
+    pub fn ahead(&self, buffer: Span, width: usize, points: Points) -> Ahead {
+        let first = self.position(points.first);
+        let length = self.position(points.first + points.length - 1) + 1 - first;
+        let pitch = self.position(points.first + points.pitch) - first;
+        if self.stride() != 1 || !(points.length..=2 * points.length).contains(&(length as usize)) {
+            return Ahead::default();
+        }
+        let lines = if pitch == 0 { 1 } else { points.lines };
+        let address = buffer.address() + first as usize * width;
+        Ahead::new(address, lines, length as usize * width, pitch as isize * width as isize)
     }
 
     /// How far apart the lines lie, if each is one run and they are evenly spaced.

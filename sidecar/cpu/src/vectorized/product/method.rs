@@ -217,7 +217,8 @@ mod tests {
         let width = dtype.widened().bytes();
         let [mut sums, mut memory] =
             [M * PITCH * width, 1 << 20].map(|bytes| memory::Block::new(bytes).unwrap());
-        let block = Block { run, left, right, depth: K, area, pitch: PITCH, stack: 1 };
+        let later = &Default::default();
+        let block = Block { run, left, right, depth: K, area, pitch: PITCH, stack: 1, later };
         multiply(&block, sums.bytes_mut(), memory.bytes_mut()).unwrap();
         let rows = sums.bytes_mut().chunks(PITCH * width);
         let sums = rows.flat_map(|row| row.chunks(width).take(N));

@@ -3,13 +3,15 @@
 
 use std::ops::Range;
 
-use bytemuck::Zeroable;
-use smallvec::SmallVec;
+use bytemuck::Pod;
 use wavegate_compiler::plan::Conv;
 
 use super::operand::{Area, widen};
 use super::simd::{Stored, Vectors};
+use super::tiles::MOST_LANES;
+use crate::run::cut;
 use crate::span::Span;
+use crate::vectorized::ahead::Ahead;
 use crate::vectorized::strided::every;
 
 /// One spatial axis.
@@ -28,6 +30,16 @@ impl Axis {
     fn source(self, output: usize, tap: usize) -> i64 {
         (output * self.stride + tap * self.dilation) as i64 - self.pad as i64
     }
+
+    /// Those of some outputs at which a tap is not in the padding.
+    #[inline(always)]
+    fn inside(self, tap: usize, outputs: &Range<usize>) -> Range<usize> {
+        let reaching = |source: i64| {
+            let output = ((source - self.source(0, tap)).max(0) as usize).div_ceil(self.stride);
+            output.max(outputs.start).min(outputs.end)
+        };
+        reaching(0)..reaching(self.input as i64)
+    }
 }
 
 pub struct Patches {
@@ -36,43 +48,6 @@ pub struct Patches {
     pub taps: usize,
     /// The elements in one channel of the input.
     pub channel: usize,
-}
-
-/// Neighbouring columns that read along one line of a channel.
-struct Stretch {
-    columns: Range<usize>,
-    source: usize,
-}
-
-/// How one tap fills a row.
-#[derive(Default)]
-struct Recipe {
-    stretches: SmallVec<[Stretch; 16]>,
-    /// The columns in the padding, to be zeroed afterwards. A stretch may run over them.
-    gaps: SmallVec<[Range<usize>; 16]>,
-    end: usize,
-}
-
-impl Recipe {
-    fn pad_to(&mut self, column: usize) {
-        if self.end < column {
-            self.gaps.push(self.end..column);
-        }
-    }
-
-    fn add(&mut self, stretch: Stretch, stride: usize) {
-        self.pad_to(stretch.columns.start);
-        self.end = stretch.columns.end;
-        match self.stretches.last_mut() {
-            Some(last)
-                if last.source + (stretch.columns.start - last.columns.start) * stride
-                    == stretch.source =>
-            {
-                last.columns.end = stretch.columns.end;
-            }
-            _ => self.stretches.push(stretch),
-        }
-    }
 }
 
 impl Patches {
@@ -97,30 +72,26 @@ impl Patches {
             .all(|axis| (axis.taps, axis.stride, axis.pad, axis.output) == (1, 1, 0, axis.input))
     }
 
-    /// Where one tap finds these columns, which the recipe counts from the first.
-    fn recipe(&self, tap: usize, columns: &Range<usize>) -> Recipe {
-        let (inner, mut recipe) = (self.axes[0], Recipe::default());
-        let (outer_tap, origin) = (tap / inner.taps, inner.source(0, tap % inner.taps));
-        let [entering, leaving] = [0, inner.input as i64].map(|source| {
-            ((source - origin).max(0) as usize).div_ceil(inner.stride).min(inner.output)
-        });
-        for line in columns.start / inner.output..columns.end.div_ceil(inner.output) {
-            let base = line * inner.output;
-            let (first, end) =
-                (columns.start.max(base + entering), columns.end.min(base + leaving));
-            if let Some(start) = self.line_start(line, outer_tap).filter(|_| first < end) {
-                let source = (origin + (start + (first - base) * inner.stride) as i64) as usize;
-                recipe.add(
-                    Stretch { columns: first - columns.start..end - columns.start, source },
-                    inner.stride,
-                );
-            }
-        }
-        recipe.pad_to(columns.len());
-        recipe
+    /// The part of the input that an area reads, in whole slices of its outermost axis.
+    pub fn ahead<E>(&self, input: Span, Area { rows, columns }: &Area) -> Ahead {
+        let (outer, inner) = self.axes.split_last().expect("there is a spatial axis");
+        let places: usize = inner.iter().map(|axis| axis.output).product();
+        let inside = |source: i64| source.clamp(0, outer.input as i64) as usize;
+        let first = inside(outer.source(columns.start / places, 0));
+        let end = inside(outer.source((columns.end - 1) / places, outer.taps - 1) + 1);
+        let (channel_bytes, start) =
+            (self.channel * size_of::<E>(), rows.start.div_ceil(self.taps));
+        let slice_bytes = channel_bytes / outer.input.max(1);
+        Ahead::new(
+            input.address() + start * channel_bytes + first * slice_bytes,
+            rows.end.div_ceil(self.taps).saturating_sub(start),
+            (end - first) * slice_bytes,
+            channel_bytes as isize,
+        )
     }
 
     /// The start of the input's line for a line of the output and of the window, unless padding.
+    #[inline(always)]
     fn line_start(&self, mut line: usize, mut tap: usize) -> Option<usize> {
         let (mut start, mut pitch) = (0, self.axes[0].input);
         for axis in &self.axes[1..] {
@@ -131,8 +102,26 @@ impl Patches {
         Some(start)
     }
 
+    /// It may also write past the area's columns, within the pitch.
     #[inline(always)]
     pub fn pack<E: Stored, V: Vectors<Number = E::Number>>(
+        &self,
+        vectors: V,
+        input: Span,
+        area: &Area,
+        to: &mut [E::Number],
+        pitch: usize,
+    ) {
+        match self.axes[0].stride {
+            1 => self.pack_by::<E, V, 1>(vectors, input, area, to, pitch),
+            2 => self.pack_by::<E, V, 2>(vectors, input, area, to, pitch),
+            _ => self.pack_by::<E, V, 0>(vectors, input, area, to, pitch),
+        }
+    }
+
+    /// `STEP` is the innermost stride, or 0 for any.
+    #[inline(always)]
+    fn pack_by<E: Stored, V: Vectors<Number = E::Number>, const STEP: usize>(
         &self,
         vectors: V,
         input: Span,
@@ -142,26 +131,109 @@ impl Patches {
     ) {
         // SAFETY: a convolution does not write its input.
         let input = unsafe { input.read::<E>(0..rows.end.div_ceil(self.taps) * self.channel) };
+        let x = if STEP > 0 { Axis { stride: STEP, ..self.axes[0] } } else { self.axes[0] };
+        let (to, whole) = (&mut to[..rows.len() * pitch], rows.len() / self.taps);
+        for (line, places) in cut(columns.clone(), x.output) {
+            let (mut channel, first_tap) = (rows.start / self.taps, rows.start % self.taps);
+            let (mut outer_tap, mut tap) = (first_tap / x.taps, first_tap % x.taps);
+            let mut start = self.line_start(line, outer_tap);
+            let column = |place: usize| line * x.output + place - columns.start;
+            for row in 0..rows.len().min(self.taps) {
+                let mut filling = TapRows {
+                    to: &mut to[row * pitch..],
+                    count: whole + usize::from(whole * self.taps + row < rows.len()),
+                    pitch: self.taps * pitch,
+                    width: pitch,
+                };
+                let inside = start.map_or(places.end..places.end, |_| x.inside(tap, &places));
+                filling.zero(column(places.start)..column(inside.start));
+                if let Some(start) = start.filter(|_| !inside.is_empty()) {
+                    let first =
+                        channel * self.channel + start + x.source(inside.start, tap) as usize;
+                    let columns = column(inside.start)..column(inside.end);
+                    filling.copy::<E, V, STEP>(
+                        vectors,
+                        &input[first..],
+                        [self.channel, x.stride],
+                        columns,
+                    );
+                }
+                filling.zero(column(inside.end)..column(places.end));
+                tap += 1;
+                if tap == x.taps {
+                    (tap, outer_tap) = (0, outer_tap + 1);
+                    if outer_tap * x.taps == self.taps {
+                        (outer_tap, channel) = (0, channel + 1);
+                    }
+                    start = self.line_start(line, outer_tap);
+                }
+            }
+        }
+    }
+}
 
-        for first in rows.clone().take(self.taps) {
-            let Recipe { stretches, gaps, .. } = self.recipe(first % self.taps, columns);
-            let (stretches, gaps) = (&stretches[..], &gaps[..]);
-            for (row, channel) in (first..rows.end).step_by(self.taps).zip(first / self.taps..) {
-                let (from, to) =
-                    (&input[channel * self.channel..], &mut to[(row - rows.start) * pitch..]);
-                for Stretch { columns, source } in stretches {
-                    let (from, to) = (&from[*source..], &mut to[columns.clone()]);
-                    match self.axes[0].stride {
-                        1 => widen(vectors, &from[..to.len()], to),
-                        stride => every(stride, from, to, E::widen),
-                    }
+/// The rows of one tap, a channel each. They are filled from left to right, so whole vectors may be
+/// written where a row is wide enough.
+struct TapRows<'a, N> {
+    to: &'a mut [N],
+    count: usize,
+    pitch: usize,
+    width: usize,
+}
+
+impl<N: Pod> TapRows<'_, N> {
+    #[inline(always)]
+    fn zero(&mut self, columns: Range<usize>) {
+        for column in columns.step_by(MOST_LANES) {
+            let length = self.width - column;
+            for row in 0..self.count {
+                match &mut self.to[row * self.pitch + column..][..length] {
+                    wide if length >= MOST_LANES => wide[..MOST_LANES].fill(N::zeroed()),
+                    narrow => narrow.fill(N::zeroed()),
                 }
-                for gap in gaps {
-                    match &mut to[gap.clone()] {
-                        [one] => *one = Zeroable::zeroed(),
-                        several => several.fill(Zeroable::zeroed()),
-                    }
+            }
+        }
+    }
+
+    /// The elements of rows lie `channel` apart, and those of columns `stride` apart.
+    #[inline(always)]
+    fn copy<E: Stored<Number = N>, V: Vectors<Number = N>, const STEP: usize>(
+        &mut self,
+        vectors: V,
+        from: &[E],
+        [channel, stride]: [usize; 2],
+        columns: Range<usize>,
+    ) {
+        let length = columns.len().next_multiple_of(MOST_LANES);
+        let is_wide = STEP > 0
+            && columns.start + length <= self.width
+            && (self.count - 1) * self.pitch + self.width <= self.to.len();
+        // The last channel may end too soon.
+        let mut wide_rows = if is_wide { self.count } else { 0 };
+        while wide_rows > 0 && (wide_rows - 1) * channel + length * STEP > from.len() {
+            wide_rows -= 1;
+        }
+        for done in (0..length).step_by(MOST_LANES) {
+            for row in 0..wide_rows {
+                // SAFETY: the last of these rows has been checked, in both slices.
+                let (elements, to) = unsafe {
+                    let from = from.as_ptr().add(row * channel + done * STEP);
+                    let to = self.to.as_mut_ptr().add(row * self.pitch + columns.start + done);
+                    (&*from.cast::<[[E; STEP]; MOST_LANES]>(), &mut *to.cast::<[N; MOST_LANES]>())
+                };
+                let mut firsts = [E::zeroed(); MOST_LANES];
+                for lane in 0..MOST_LANES {
+                    firsts[lane] = elements[lane][0];
                 }
+                widen(vectors, &firsts, to);
+            }
+        }
+        for row in wide_rows..self.count {
+            let (from, to) =
+                (&from[row * channel..], &mut self.to[row * self.pitch..][columns.clone()]);
+            match stride {
+                1 => widen(vectors, &from[..to.len()], to),
+                _ => every(stride, from, to, E::widen),
             }
         }
     }

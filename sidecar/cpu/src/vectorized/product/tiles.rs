@@ -4,14 +4,17 @@ use std::ops::Range;
 
 use bytemuck::Zeroable;
 
-use super::operand::{Ahead, Area, Matrix, Operand};
+use super::operand::{Area, Matrix, Operand};
 use super::simd::{self, Stored, Vectors};
 use super::{BLOCK_ROWS, Block, Extents, PANEL};
 use crate::run::{Outcome, split};
 use crate::span::Span;
+use crate::vectorized::ahead::{Ahead, Later};
 
 /// The rows in a panel of the right operand, which should stay in the first cache.
 const DEPTH: usize = 256;
+/// Each row has a spare vector, which patches may be written into.
+const PANEL_NUMBERS: usize = (PANEL + MOST_LANES) * DEPTH;
 /// An operand that is read in place is read along this many rows at once, which the prefetcher
 /// can follow.
 const DEPTH_IN_PLACE: usize = 32;
@@ -26,7 +29,7 @@ pub const TILE_ROWS: usize = 6;
 pub const MOST_LANES: usize = 16;
 
 pub fn workspace_numbers(rows: usize, depth: usize) -> usize {
-    PANEL * DEPTH + rows * depth.min(DEPTH).next_multiple_of(MOST_LANES)
+    PANEL_NUMBERS + rows * depth.min(DEPTH).next_multiple_of(MOST_LANES)
 }
 
 pub fn turned_workspace_numbers(Extents { m, n, k }: Extents) -> usize {
@@ -40,7 +43,7 @@ pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
     memory: &mut [E::Number],
 ) -> Outcome {
     let Area { rows, columns } = &block.area;
-    let (panel, packed) = memory.split_at_mut(PANEL * DEPTH);
+    let (panel, packed) = memory.split_at_mut(PANEL_NUMBERS);
     let in_place = in_place::<E>(block);
     // Finding patches has a cost for each panel, which few rows would not repay.
     let is_shallow = matches!(block.right, Operand::Patches(..)) && block.depth <= SHALLOW;
@@ -51,6 +54,12 @@ pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
     for depth in split(0..block.depth, most) {
         block.run.check()?;
         let (left, left_pitch) = left_rows::<E, V>(vectors, block, &depth, packed);
+        if let Operand::Patches(patches, input) = block.right
+            && crate::vectorized::ahead::knob(3) > 0
+        {
+            let next = depth.end..block.depth.min(depth.end + most);
+            block.later.push(patches.ahead::<E>(input, &Area::new(&next, columns)));
+        }
         let mut parts = evenly::<V>(columns, panel_vectors).peekable();
         while let Some(part) = parts.next() {
             let area = Area::new(&depth, &part);
@@ -84,6 +93,7 @@ pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
                 pitch: block.pitch,
                 starts: depth.start == 0,
                 ahead,
+                later: block.later,
             };
             strip.multiply(part.len());
         }
@@ -155,11 +165,12 @@ fn pack_panel<'a, E: Stored, V: Vectors<Number = E::Number>>(
     area: &Area,
     panel: &'a mut [E::Number],
 ) -> (&'a [E::Number], usize) {
-    let pitch = area.columns.len().next_multiple_of(V::LANES);
-    if pitch > area.columns.len() {
+    let width = area.columns.len().next_multiple_of(V::LANES);
+    let pitch = if let Operand::Patches(..) = right { width + MOST_LANES } else { width };
+    if width > area.columns.len() {
         // What was left in the spare lanes might be subnormal, and slow.
         for row in panel.chunks_exact_mut(pitch).take(area.rows.len()) {
-            simd::store::<V>(Zeroable::zeroed(), &mut row[pitch - V::LANES..]);
+            simd::store::<V>(Zeroable::zeroed(), &mut row[width - V::LANES..]);
         }
     }
     right.pack::<E, V>(vectors, area, panel, pitch);
@@ -190,6 +201,7 @@ pub struct Strip<'a, V: Vectors> {
     pub starts: bool,
     /// What will be packed next.
     pub ahead: Ahead,
+    pub later: &'a Later,
 }
 
 impl<V: Vectors> Strip<'_, V> {
@@ -213,13 +225,22 @@ impl<V: Vectors> Strip<'_, V> {
     #[inline(always)]
     fn down<const WIDTH: usize>(&mut self, column: usize) {
         let mut row = 0;
+        let mut borrowed = false;
         while row < self.rows {
+            if self.ahead.is_done()
+                && let Some(ahead) = self.later.pop()
+            {
+                (self.ahead, borrowed) = (ahead, true);
+            }
             row += match self.rows - row {
                 1 => self.tile::<1, WIDTH>(row, column),
                 2 | 3 => self.tile::<2, WIDTH>(row, column),
                 4 | 5 | 8 => self.tile::<4, WIDTH>(row, column),
                 _ => self.tile::<TILE_ROWS, WIDTH>(row, column),
             };
+        }
+        if borrowed {
+            self.later.push(std::mem::take(&mut self.ahead));
         }
     }
 
