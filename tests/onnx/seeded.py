@@ -201,6 +201,15 @@ def recurrent(dice: Dice) -> Use:
     return Use(operator, inputs, attributes, outputs=1 + states)
 
 
+def integer_matmul(dice: Dice) -> Use:
+    """Large factors of one sign, whose long sums a float would round."""
+    depth = dice.pick(1, 256, 300, 1100, 17_000)
+    a, b = dice.ints(250, 255, 2, depth), dice.ints(-128, -120, depth, 3)
+    zero = dice.ints(120, 127, 3)
+    inputs: list[Array | None] = [a.astype(np.uint8), b.astype(np.int8), None, zero.astype(np.int8)]
+    return Use("MatMulInteger", inputs, {}, [(a @ (b - zero)).astype(np.int32)])
+
+
 def older_opset(dice: Dice) -> Use:
     x = dice.floats(2, 1, 4, 3)
     operator, attributes, opset = dice.pick(
@@ -219,7 +228,7 @@ def older_opset(dice: Dice) -> Use:
 
 KINDS: list[Callable[[Dice], Use]] = [
     *(conv, conv_transpose, max_pool, average_pool, resize, pad, slices, scatter, gather_nd),
-    *(einsum, dft, sort, near_zero, random, recurrent, older_opset, older_opset),
+    *(einsum, dft, sort, near_zero, random, recurrent, integer_matmul, older_opset, older_opset),
 ]
 
 

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 
 use super::terms::{self, Terms};
 use super::{NEST_BUFFERS, NEST_TERMS, axes};
-use crate::plan::{Buffer, BufferId, MatMul, Nest, Role, Step, Store, TermId, TermKind};
+use crate::plan::{Access, Buffer, BufferId, MatMul, Nest, Role, Step, Store, TermId, TermKind};
 
 /// How many of the latest steps a nest tries to join, besides the one that it depends on.
 const NEIGHBOURS: usize = 4;
@@ -104,6 +104,7 @@ impl Merger<'_> {
     /// A library may write the product where the epilogue stores, so none works in place.
     fn extend_epilogue(&self, matmul: &MatMul, guest: &Nest) -> Option<Nest> {
         let MatMul { left, right, epilogue, .. } = matmul;
+        let guest = &in_order_of(epilogue, guest);
         let cuts = axes::cuts(&epilogue.rows);
         let fits = guest.columns.is_empty()
             && guest.row_count() == epilogue.row_count()
@@ -150,6 +151,22 @@ impl Merger<'_> {
         let buffers = distinct(accesses.map(|access| access.buffer).collect()).len();
         (first.terms.len() <= NEST_TERMS && buffers <= NEST_BUFFERS).then_some(first)
     }
+}
+
+/// Reorders the outer axes of a map, so that it visits what `writer` stores in the order of memory.
+/// A product can then store its heads where a transpose would put them.
+fn in_order_of(writer: &Nest, reader: &Nest) -> Nest {
+    let mut nest = reader.clone();
+    let is_written = |load: &&Access| writer.stores.iter().any(|it| it.to.buffer == load.buffer);
+    if let Some(load) = reader.loads().find(is_written).filter(|_| reader.columns.is_empty()) {
+        let mut order = Vec::from_iter(0..reader.rows.len());
+        order[..reader.rows.len().saturating_sub(1)].sort_by_key(|&axis| -load.index.strides[axis]);
+        nest.rows = order.iter().map(|&axis| reader.rows[axis]).collect();
+        for index in axes::indices_mut(&mut nest) {
+            index.strides = order.iter().map(|&axis| index.strides[axis]).collect();
+        }
+    }
+    nest
 }
 
 /// Restates two nests over the same axes. One that has a point for each of the other's rows is

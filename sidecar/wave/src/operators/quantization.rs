@@ -12,6 +12,11 @@ use crate::builder::{Tensor, with_extent};
 use crate::program::{Combine, Op};
 use crate::{Dtype, Result, limits};
 
+/// So many products of two differences of bytes add up to less than 2²⁴.
+const EXACT_TERMS: usize = 256;
+/// Each such sum is a step of its own.
+const EXACT_SUMS: usize = 64;
+
 const AXIS: Attribute = int("axis", 1);
 const BLOCK_SIZE: Attribute = int("block_size", 0);
 const OUTPUT_DTYPE: Attribute = optional("output_dtype", Kind::Dtype);
@@ -68,7 +73,7 @@ pub const OPERATORS: &[Operator] = &[
         port("zero_point", Integer).optional(),
     ]),
     operator("MatMulInteger", Any, "`MatMul` in `i32`, less the zero points.", |n| {
-        product(shifted(n, 0, 2, rows(n, 0))?, shifted(n, 1, 3, columns(n, 1))?)
+        integer_product(n, [0, 2], [1, 3])
     })
     .takes(SHIFTED)
     .gives(INTEGERS),
@@ -79,7 +84,7 @@ pub const OPERATORS: &[Operator] = &[
     .gives(INTEGERS)
     .with(SLIDING),
     operator("QLinearMatMul", Any, "`MatMul` from quantized tensors to one.", |n| {
-        let sums = product(shifted(n, 0, 2, rows(n, 0))?, shifted(n, 3, 5, columns(n, 3))?)?;
+        let sums = integer_product(n, [0, 2], [3, 5])?;
         let last = sums.rank().saturating_sub(1);
         requantize(n, sums, last.saturating_sub(1), last)
     })
@@ -97,12 +102,28 @@ pub const OPERATORS: &[Operator] = &[
     .with(SLIDING),
 ];
 
-fn rows(n: &Site, index: usize) -> usize {
-    n.input(index).rank().saturating_sub(2)
-}
-
-fn columns(n: &Site, index: usize) -> usize {
-    n.input(index).rank().saturating_sub(1)
+/// Each side is an input and its zero point. Bytes are multiplied as floats, which every device
+/// does many times faster, in sums that are short enough to be exact.
+fn integer_product<'b>(n: &Site<'_, 'b>, a: [usize; 2], b: [usize; 2]) -> Result<Tensor<'b>> {
+    let from_back = |[index, _]: [usize; 2], by| n.input(index).rank().saturating_sub(by);
+    let (left, right) =
+        (shifted(n, a[0], a[1], from_back(a, 2))?, shifted(n, b[0], b[1], from_back(b, 1))?);
+    let is_bytes = |[index, zero]: [usize; 2]| {
+        let dtype = n.input(index).dtype();
+        dtype.bytes() == 1 && n.optional(zero).is_none_or(|zero| zero.dtype() == dtype)
+    };
+    let (axes, depth) = ([from_back(a, 1), from_back(b, 2)], left.extent(from_back(a, 1)));
+    let suits = (1..=EXACT_SUMS * EXACT_TERMS).contains(&depth) && right.extent(axes[1]) == depth;
+    if !(suits && is_bytes(a) && is_bytes(b)) {
+        return product(left, right);
+    }
+    let (left, right) = (left.cast(Dtype::F32)?, right.cast(Dtype::F32)?);
+    let part = |start: usize| {
+        let terms = EXACT_TERMS.min(depth - start);
+        product(left.slice(axes[0], start, terms)?, right.slice(axes[1], start, terms)?)?
+            .cast(Dtype::I32)
+    };
+    (EXACT_TERMS..depth).step_by(EXACT_TERMS).try_fold(part(0)?, |sum, start| sum.add(part(start)?))
 }
 
 /// An input that holds one number, one for each element of `axis`, or what broadcasts to `x`.
