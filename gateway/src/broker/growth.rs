@@ -29,8 +29,8 @@ impl Extent {
     }
 }
 
-/// It goes on if the future is dropped, since a second request
-/// must not reach the sidecar while that still works on the first.
+/// It goes on if the future is dropped, since a second request must not reach the sidecar while
+/// that still works on the first.
 pub async fn extend(resident: Arc<Resident>, pieces: Pieces) -> Result<()> {
     let extending = async move {
         let Resident { id, sidecar, extent, .. } = &*resident;

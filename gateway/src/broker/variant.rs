@@ -148,8 +148,9 @@ impl Variant {
     }
 
     async fn make_plan(self: &Arc<Self>, sidecar: &Arc<Sidecar>) -> Result<Arc<Plan>> {
-        if !self.constants.is_empty() {
-            // A wave that is refused must not have had its constants sent.
+        // A wave that is refused must not have had its constants copied. A stored one is only
+        // opened, which is not worth planning twice for: one that grows has a plan for each length.
+        if self.constants.iter().any(|tensor| !tensor.is_saved()) {
             self.quote(sidecar).await?;
         }
         let mut residents = Vec::new();
