@@ -41,6 +41,7 @@ pub enum Step {
     Nest(Nest),
     MatMul(MatMul),
     Conv(Conv),
+    Fourier(Fourier),
     Scan(Scan),
     Sort(Sort),
     Scatter(Scatter),
@@ -133,6 +134,16 @@ pub struct Conv {
     pub window: Window,
 }
 
+/// Only planned for a device with workgroups. Both buffers are dense, and hold pairs of `f32`.
+#[derive(Clone, Debug)]
+pub struct Fourier {
+    pub signals: usize,
+    pub length: usize,
+    pub sign: f64,
+    pub source: BufferId,
+    pub result: BufferId,
+}
+
 /// A dense buffer seen as `[outer, length, inner]`, for work along its middle axis.
 #[derive(Clone, Copy, Debug)]
 pub struct Lines {
@@ -215,7 +226,9 @@ impl Step {
                 epilogue.loads().chain([left, right]).map(|load| load.buffer).collect()
             }
             Self::Conv(conv) => vec![conv.input.0, conv.weights.0],
-            Self::Scan(Scan { source, .. }) | Self::Sort(Sort { source, .. }) => vec![*source],
+            Self::Fourier(Fourier { source, .. })
+            | Self::Scan(Scan { source, .. })
+            | Self::Sort(Sort { source, .. }) => vec![*source],
             Self::Scatter(scatter) => vec![scatter.target, scatter.positions, scatter.updates],
             Self::Kernel(kernel) => kernel.buffers.iter().copied().chain([kernel.status]).collect(),
             Self::Repeat(Repeat { running, body }) => {
@@ -231,6 +244,7 @@ impl Step {
                 nest.stores.iter().map(|store| store.to.buffer).collect()
             }
             Self::Conv(conv) => vec![conv.output.0],
+            Self::Fourier(transform) => vec![transform.result],
             Self::Scan(scan) => vec![scan.sums],
             Self::Sort(sort) => vec![sort.values, sort.origins],
             Self::Scatter(scatter) => vec![scatter.target],

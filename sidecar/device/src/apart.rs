@@ -10,7 +10,8 @@ use wavegate_wave::limits;
 
 use crate::{DeviceError, Result};
 
-const CAPS: Caps = Caps { time: limits::NVRTC_TIME, memory_bytes: limits::NVRTC_MEMORY_BYTES };
+const CAPS: Caps =
+    Caps { time: limits::KERNEL_COMPILE_TIME, memory_bytes: limits::KERNEL_COMPILE_MEMORY_BYTES };
 
 /// Has the child whose role is `compiler` [serve] a request.
 pub fn compile<A: DeserializeOwned>(compiler: &str, request: &impl Serialize) -> Result<A> {

@@ -212,10 +212,12 @@ pub fn schedules(program: &Program, features: &Features) -> Vec<Scheduled> {
             let schedule = schedule::schedule(plan, target, kernels).map_err(|why| why.to_string());
             all.push(Scheduled { tier, library, schedule });
         };
-        let plan = fuse::plan(program, &fuse::Options { fused, keep_conv: false });
+        let plan_with =
+            |keep_conv| fuse::plan_for_workgroups(program, &fuse::Options { fused, keep_conv });
+        let plan = plan_with(false);
         add(&plan, &plain, false);
         if keep_conv {
-            add(&fuse::plan(program, &fuse::Options { fused, keep_conv }), &features.target, true);
+            add(&plan_with(true), &features.target, true);
         } else if multiplies {
             add(&plan, &features.target, true);
         }

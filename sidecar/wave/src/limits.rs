@@ -237,8 +237,8 @@ pub const WAVE_KERNEL_BYTES: usize = 8 * MIB;
 pub const TRANSLATION_TIME: Duration = Duration::from_secs(10);
 pub const TRANSLATION_MEMORY_BYTES: usize = 1024 * MIB;
 pub const CONCURRENT_TRANSLATIONS: usize = 4;
-pub const NVRTC_TIME: Duration = Duration::from_secs(30);
-pub const NVRTC_MEMORY_BYTES: usize = 4096 * MIB;
+pub const KERNEL_COMPILE_TIME: Duration = Duration::from_secs(30);
+pub const KERNEL_COMPILE_MEMORY_BYTES: usize = 4096 * MIB;
 /// Keeps a kernel's parameters within the 1,024 bytes that OpenCL promises.
 pub const KERNEL_BINDINGS: usize = 32;
 /// Keeps the position of a 16-bit element inside a `u32`.

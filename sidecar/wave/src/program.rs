@@ -16,6 +16,9 @@ use smallvec::SmallVec;
 use crate::kernel::Dispatch;
 use crate::{HostTensor, Scalar, TensorType};
 
+/// So many complex numbers fit in any device's workgroup memory.
+pub const FOURIER_LENGTH: usize = 2048;
+
 /// The position of a node in [`Program::nodes`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Value(pub u32);
@@ -103,6 +106,9 @@ pub enum Prim {
     /// A convolution, whose dtype is the operands', widened. It equals `expanded`, so a device
     /// with no library for it computes that instead.
     Conv { input: Value, weights: Value, window: Window, expanded: Value },
+    /// The Fourier transform of `[signals, length, 2]` in `f32`, with this sign in its exponent. The
+    /// length is at most [`FOURIER_LENGTH`], and has only small factors. It too equals `expanded`.
+    Fourier { source: Value, sign: f64, expanded: Value },
     /// The first elements of a stable sort along `axis`, as many as the node's extent there.
     /// NaN is greater than every number, and the two zeros are equal.
     Sort { source: Value, axis: usize, descending: bool },
@@ -288,6 +294,7 @@ impl Prim {
             }
             Self::Scatter { base, positions, updates, .. } => [*base, *positions, *updates].into(),
             Self::MatMul { left, right } => smallvec::smallvec![*left, *right],
+            Self::Fourier { source, expanded, .. } => [*source, *expanded][..].into(),
             Self::Conv { input, weights, expanded, .. } => [*input, *weights, *expanded].into(),
             Self::Carried { turn, initial } => smallvec::smallvec![*turn, *initial],
             Self::Repeat { turn, max_turns, go_on, carries } => {

@@ -10,6 +10,14 @@ use wavegate_wave::{Dtype, TensorType};
 /// The [`Prim::Turn`] of the innermost loop whose body a node is in.
 pub type Scope = Option<Value>;
 
+/// Which of the primitives that have an expansion stay as they are.
+#[derive(Clone, Copy)]
+pub struct Keeps<'a> {
+    /// Given the shape of the weights, and the groups.
+    pub convolution: &'a dyn Fn(&[usize], usize) -> bool,
+    pub transforms: bool,
+}
+
 pub struct Graph<'a> {
     pub program: &'a Program,
     /// For each node, the first that has the same elements.
@@ -20,7 +28,7 @@ pub struct Graph<'a> {
 }
 
 impl<'a> Graph<'a> {
-    pub fn new(program: &'a Program, keeps: &dyn Fn(&[usize], usize) -> bool) -> Self {
+    pub fn new(program: &'a Program, keeps: Keeps) -> Self {
         let mut graph = Self { program, originals: vec![], live: vec![], scopes: vec![] };
         graph.find_originals(keeps);
         graph.find_live();
@@ -48,6 +56,7 @@ impl<'a> Graph<'a> {
     pub fn sources(&self, value: Value) -> SmallVec<[Value; 3]> {
         let mut sources = match self.prim(value) {
             Prim::Conv { input, weights, .. } => smallvec::smallvec![*input, *weights],
+            Prim::Fourier { source, .. } => smallvec::smallvec![*source],
             prim => prim.sources(),
         };
         sources.iter_mut().for_each(|source| *source = self.original(*source));
@@ -56,15 +65,16 @@ impl<'a> Graph<'a> {
         sources
     }
 
-    fn find_originals(&mut self, keeps: &dyn Fn(&[usize], usize) -> bool) {
+    fn find_originals(&mut self, keeps: Keeps) {
         let mut seen = HashMap::new();
         for (node, value) in self.program.nodes.iter().zip((0..).map(Value)) {
             let original = match &node.prim {
                 Prim::Conv { weights, window, expanded, .. }
-                    if !keeps(self.ty(*weights).shape(), window.groups) =>
+                    if !(keeps.convolution)(self.ty(*weights).shape(), window.groups) =>
                 {
                     self.original(*expanded)
                 }
+                Prim::Fourier { expanded, .. } if !keeps.transforms => self.original(*expanded),
                 _ if let Some(source) = self.unchanged_source(node) => self.original(source),
                 _ if let Some(key) = self.key(node) => *seen.entry(key).or_insert(value),
                 _ => value,

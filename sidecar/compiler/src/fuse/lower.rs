@@ -12,8 +12,8 @@ use super::expression::{Expression, Position};
 use super::graph::{Graph, Scope};
 use super::terms::{self, Terms};
 use crate::plan::{
-    Access, Buffer, BufferId, Conv, Index, Lines, MatMul, Nest, Repeat, Role, Scan, Scatter, Sort,
-    Step, Store, TenantKernel, Term, TermId, TermKind,
+    Access, Buffer, BufferId, Conv, Fourier, Index, Lines, MatMul, Nest, Repeat, Role, Scan,
+    Scatter, Sort, Step, Store, TenantKernel, Term, TermId, TermKind,
 };
 
 pub fn lower(buffers: Buffers) -> (Vec<Buffer>, Vec<Step>) {
@@ -85,6 +85,13 @@ impl Lowering<'_> {
                 weights: shaped(weights),
                 output: shaped(value),
                 window: window.clone(),
+            }),
+            Prim::Fourier { source, sign, .. } => Step::Fourier(Fourier {
+                signals: graph.ty(source).shape()[0],
+                length: graph.ty(source).shape()[1],
+                sign,
+                source: self.buffers.dense(source),
+                result: target,
             }),
             Prim::Scan { source, axis } => Step::Scan(Scan {
                 lines: Lines::along(graph.ty(source), axis),

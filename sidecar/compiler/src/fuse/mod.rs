@@ -17,6 +17,7 @@ pub(crate) mod terms;
 
 use wavegate_wave::program::Program;
 
+use self::graph::Keeps;
 pub use self::regions::regions;
 pub use self::terms::prune;
 use crate::plan::{Buffer, Plan, Role, Step};
@@ -39,12 +40,21 @@ pub fn plan(program: &Program, options: &Options) -> Plan {
     plan_keeping(program, options.fused, &|_, _| options.keep_conv)
 }
 
+/// For generated kernels whose work-items cooperate, which can make a Fourier transform whole.
+pub fn plan_for_workgroups(program: &Program, &Options { fused, keep_conv }: &Options) -> Plan {
+    plan_with(program, fused, Keeps { convolution: &|_, _| keep_conv, transforms: fused })
+}
+
 /// Keeps the convolutions that `keeps` accepts, given the shape of their weights and their groups.
 pub fn plan_keeping(
     program: &Program,
     fused: bool,
     keeps: &dyn Fn(&[usize], usize) -> bool,
 ) -> Plan {
+    plan_with(program, fused, Keeps { convolution: keeps, transforms: false })
+}
+
+fn plan_with(program: &Program, fused: bool, keeps: Keeps) -> Plan {
     let graph = graph::Graph::new(program, keeps);
     let storage = storage::Storage::new(&graph, fused);
     let overwrites = overwrites::find(&graph, fused);

@@ -101,6 +101,7 @@ impl Choice<'_> {
                     ask(right, Need::Strided);
                 }
                 Prim::Scan { source, .. }
+                | Prim::Fourier { source, .. }
                 | Prim::Sort { source, .. }
                 | Prim::Repeat { max_turns: source, .. } => ask(source, Need::Dense),
                 Prim::Conv { input: first, weights: second, .. }

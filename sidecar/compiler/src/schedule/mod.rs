@@ -6,6 +6,7 @@
 
 mod command;
 mod coverage;
+mod fourier;
 mod matmul;
 mod merge_sort;
 mod nest;

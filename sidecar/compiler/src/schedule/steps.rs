@@ -5,7 +5,8 @@ use wavegate_wave::{Dtype, Shape};
 use super::place::Draft;
 use super::scheduler::Scheduler;
 use super::{
-    Command, Dense, LibraryConv, Place, Tier, matmul, nest, ready, scan, scatter, shader, sort,
+    Command, Dense, LibraryConv, Place, Tier, fourier, matmul, nest, ready, scan, scatter, shader,
+    sort,
 };
 use crate::plan::{Access, BufferId, Conv, MatMul, Repeat, Step};
 
@@ -35,6 +36,7 @@ impl Scheduler<'_> {
                     _ => matmul::schedule(self, step),
                 },
                 Step::Conv(step) => self.conv(step),
+                Step::Fourier(step) => fourier::schedule(self, step),
                 Step::Scan(step) => scan::schedule(self, step),
                 Step::Sort(step) => sort::schedule(self, step),
                 Step::Scatter(step) => scatter::schedule(self, step),

@@ -118,6 +118,18 @@ fn sorts_keep_ties_in_order_and_put_nan_last() {
 }
 
 #[test]
+fn fourier_transforms_of_every_radix() {
+    let few = vec![([3, 360], false), ([1, 4160], true)];
+    let more = vec![([70, 64], true), ([2, 2048], false), ([5, 1001], true), ([2, 101], false)];
+    check_everywhere(cases(few, more).map(|([signals, length], inverse)| {
+        let a = noise(&mut Rng::with_seed(0), F32, &[signals, length, 2], -1.0, 1.0);
+        let transform = node_with("y DFT a", json!({"inverse": inverse}));
+        let case = Case::new(json!({"nodes": [transform], "outputs": ["y"]}), &[("a", a)]).unwrap();
+        case.within(if inverse { 1e-7 } else { 1e-4 }, 1e-5)
+    }));
+}
+
+#[test]
 fn a_top_k_of_a_product_finds_the_same_places() {
     let few = vec![(F16, [1, 5003], 1), (F32, [20, 5003], 1)];
     let more = vec![(F16, [70, 9001], 1), (F16, [3, 70_001], 1), (F32, [5003, 2], 0)];

@@ -103,6 +103,7 @@ impl Arranger<'_> {
             Prim::Literal(tensor) => self.layout.literal(tensor.bytes()),
             Prim::Reshape(same)
             | Prim::Conv { expanded: same, .. }
+            | Prim::Fourier { expanded: same, .. }
             | Prim::Repeat { turn: same, .. } => self.buffers[same.index()],
             Prim::Final { repeat, carry } => match &self.program.node(*repeat).prim {
                 Prim::Repeat { carries, .. } => self.buffers[carries[*carry].current.index()],
@@ -130,6 +131,7 @@ impl Arranger<'_> {
                 | Prim::Literal(_)
                 | Prim::Reshape(_)
                 | Prim::Conv { .. }
+                | Prim::Fourier { .. }
                 | Prim::SortOrigins(_)
                 | Prim::Turn
                 | Prim::Carried { .. }

@@ -212,6 +212,7 @@ impl Drafter<'_> {
             plan::Step::Conv(conv) => {
                 Step::Product(Product::of_patches(conv, None, self.buffers, self.products).into())
             }
+            plan::Step::Fourier(_) => unreachable!("it is planned only for workgroups"),
             plan::Step::Scan(scan) => Step::Scan(scan.clone()),
             plan::Step::Scatter(scatter) => Step::Scatter(scatter.clone()),
             plan::Step::Sort(sort) => {

@@ -109,6 +109,15 @@ impl Tensor<'_> {
         }
     }
 
+    /// Marks this tensor as the Fourier transform of `source`, for one kernel to take over.
+    pub fn mark_as_transform(self, source: Self, sign: f64) -> Result<Self> {
+        if source.elements() == 0 {
+            return Ok(self);
+        }
+        let prim = Prim::Fourier { source: source.value, sign, expanded: self.value };
+        self.builder.push(prim, source.dtype(), &source.shape())
+    }
+
     /// Marks this tensor as the convolution of `input` with `weights`, for a library to take over.
     pub fn mark_as_convolution(self, input: Self, weights: Self, window: Window) -> Result<Self> {
         if input.elements() == 0 || weights.elements() == 0 {

@@ -76,7 +76,9 @@ fn rename(prim: &mut Prim, change: impl Fn(&mut Value)) {
         | Prim::Conv { input: a, weights: b, expanded: c, .. } => {
             [a, b, c].into_iter().for_each(change)
         }
-        Prim::MatMul { left: a, right: b } | Prim::Carried { turn: a, initial: b } => {
+        Prim::MatMul { left: a, right: b }
+        | Prim::Fourier { source: a, expanded: b, .. }
+        | Prim::Carried { turn: a, initial: b } => {
             [a, b].into_iter().for_each(change);
         }
         Prim::Repeat { turn, max_turns, go_on, carries } => {

@@ -71,7 +71,9 @@ impl Builder {
                 self.wanted_input.set(Some(input).filter(|&input| input < self.inputs));
                 "a tensor that is only on the device".to_owned()
             }
-            Prim::MatMul { .. } | Prim::Conv { .. } => "a matrix product".to_owned(),
+            Prim::MatMul { .. } | Prim::Conv { .. } | Prim::Fourier { .. } => {
+                "a matrix product".to_owned()
+            }
             Prim::Sort { .. } | Prim::SortOrigins(_) => "a sort".to_owned(),
             Prim::Kernel(_) | Prim::Written { .. } => "a kernel".to_owned(),
             Prim::Turn | Prim::Carried { .. } | Prim::Repeat { .. } | Prim::Final { .. } => {

@@ -66,7 +66,9 @@ fn value(
 fn elements(program: &Program, operands: &[HostTensor], node: &Node, known: &Known) -> Vec<Scalar> {
     match &node.prim {
         Prim::Operand(at) => operands[*at].scalars().collect(),
-        Prim::Conv { expanded, .. } => known[expanded].scalars().collect(),
+        Prim::Conv { expanded, .. } | Prim::Fourier { expanded, .. } => {
+            known[expanded].scalars().collect()
+        }
         Prim::MatMul { left, right } => product(&known[left], &known[right]),
         Prim::Sort { .. } => sorted(node, known).map(|(element, _)| element).collect(),
         Prim::SortOrigins(sort) => {
