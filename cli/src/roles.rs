@@ -1,6 +1,6 @@
 //! The children of the gateway and its sidecars. Each has a socket to its parent for standard input.
 
-use wavegate_protocol::{DeviceId, DeviceKind, child, socket};
+use wavegate_protocol::{DeviceId, DeviceKind, child, nursery, socket};
 
 #[derive(clap::Subcommand)]
 pub enum Role {
@@ -14,6 +14,8 @@ pub enum Role {
     #[command(hide = true)]
     Translate,
     #[command(hide = true)]
+    Nursery,
+    #[command(hide = true)]
     Nvrtc,
     #[command(hide = true)]
     Opencl,
@@ -25,12 +27,13 @@ impl Role {
     pub fn play(self) -> anyhow::Result<()> {
         // Started through /proc, the process would be called `exe`.
         rustix::thread::set_name(c"wavegate")?;
-        let parent = child::enter()?;
+        let parent = child::enter(matches!(self, Self::Sidecar { .. }))?;
         match self {
             Self::Sidecar { .. } => wavegate_sidecar::serve(parent),
             Self::Describe { kind } => {
                 Ok(socket::send(&parent, &wavegate_sidecar::describe(kind), &[])?)
             }
+            Self::Nursery => Ok(nursery::serve(&parent, &["nvrtc", "opencl", "cranelift"])?),
             Self::Nvrtc => Ok(wavegate_sidecar::serve_nvrtc(&parent)?),
             Self::Opencl => Ok(wavegate_sidecar::serve_opencl(&parent)?),
             Self::Cranelift => Ok(wavegate_sidecar::serve_cranelift(&parent)?),

@@ -54,7 +54,7 @@ const OLDER: &[c_long] = &[];
 const LISTENING: &[c_long] =
     &[SYS_socket, SYS_socketpair, SYS_bind, SYS_listen, SYS_getsockopt, SYS_setsockopt];
 
-/// Compilers are programs of their own. They cannot leave the process group, and so end with it.
+/// PoCL starts a linker. It cannot leave the process group, and so ends with that.
 const SPAWNING: &[c_long] = &[SYS_execve, SYS_wait4, SYS_waitid];
 
 /// With these a tenant's code could change a library's dates, or hold a lock on it.

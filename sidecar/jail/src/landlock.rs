@@ -29,12 +29,10 @@ pub fn restrict(jail: &Jail) -> Result<(), String> {
     // /proc makes its folders anew once they have left its cache, and a rule is for just one.
     std::mem::forget(PathFd::new("/proc/self"));
     let (read, change) = (AccessFs::from_read(KNOWN), AccessFs::WriteFile | AccessFs::Truncate);
-    let binary = jail.has_drivers().then_some("/proc/self/exe");
     let restrict = || {
         ruleset
             .create()?
             .add_rules(path_beneath_rules(&jail.readable, read))?
-            .add_rules(path_beneath_rules(binary, read))?
             // CUDA names its threads through these files.
             .add_rules(path_beneath_rules(["/proc/self"], read | change))?
             .add_rules(path_beneath_rules(&jail.devices, read | change | AccessFs::IoctlDev))?

@@ -81,13 +81,9 @@ impl Jail {
         inherited.chain(own).collect()
     }
 
-    /// Confines this process, which must have one thread, and closes all but its standard
-    /// descriptors. Gives what the kernel could not provide; for a strict jail that is an error.
+    /// Confines this process, which must have one thread, and has it end with the thread that
+    /// started it. Gives what the kernel could not provide; for a strict jail that is an error.
     pub fn enter(&self) -> Result<Vec<String>, String> {
-        if self.is_off() {
-            return Ok(Vec::new());
-        }
-        close_inherited();
         let files = self.confine_files();
         self.give_up_privileges().map_err(|error| format!("cannot give up privileges: {error}"))?;
         let calls = calls::filter(self).map_err(|error| format!("there is no seccomp: {error}"));
@@ -123,24 +119,25 @@ impl Jail {
         if let Some(Strict { memory_bytes, .. }) = self.strict {
             let most = rustix::process::getrlimit(Resource::Data).maximum;
             cap(Resource::Data, memory_bytes.min(most.unwrap_or(u64::MAX)))?;
-            rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
             // The host kills it first when memory runs out, where /proc can be written.
             _ = std::fs::write("/proc/self/oom_score_adj", "1000");
             kept = CapabilitySet::empty();
         }
         let inheritable = CapabilitySet::empty();
         set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })?;
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
         Ok(rustix::thread::set_no_new_privs(true)?)
     }
 }
 
-/// Ends this process after `time`. A jailed parent cannot signal it.
+/// Ends this process after `time`.
 pub fn expire_after(time: Duration) {
     // SAFETY: the call only sets a timer, whose signal has no handler.
     unsafe { libc::alarm(time.as_secs() as u32 + 1) };
 }
 
-fn close_inherited() {
+/// Closes all but the standard descriptors, before this process has opened any.
+pub fn close_inherited() {
     let names = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let open: Vec<i32> =
         names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();

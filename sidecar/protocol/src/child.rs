@@ -13,45 +13,56 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use wavegate_wave::limits;
 
+use crate::nursery::{self, Lifeline};
 use crate::{Jail, socket};
 
 /// This binary in another role, with a socket for its standard input. Dropping it ends it.
 pub struct Child {
-    process: process::Child,
+    process: Process,
     pub socket: UnixStream,
     /// What its jail lacks, since the kernel cannot give it.
     pub gaps: Vec<String>,
-    /// The process group that it leads, until that has been killed.
-    group: Option<Pid>,
-    /// Gives the end of what it has printed, if it may not write to the log.
-    last_words: Option<JoinHandle<String>>,
+}
+
+enum Process {
+    Own {
+        process: process::Child,
+        /// The process group that it leads, until that has been killed.
+        group: Option<Pid>,
+        /// Gives the end of what it has printed, if it may not write to the log.
+        last_words: Option<JoinHandle<String>>,
+    },
+    Nursed(Lifeline),
 }
 
 impl Child {
-    /// With no jail of its own it shares this process's, if any.
+    /// With no jail of its own it gets one like this process's, if that has one.
     pub fn spawn(arguments: &[&str], jail: Option<&Jail>) -> io::Result<Self> {
-        let mut child = Self::start(arguments, jail)?;
-        child.socket.set_read_timeout(Some(limits::DEVICE_START_TIME))?;
-        socket::send(&child.socket, &jail, &[])?;
-        let entered: Result<_, String> = socket::receive(&child.socket)?.0;
-        child.gaps = entered.map_err(|cause| io::Error::new(io::ErrorKind::Unsupported, cause))?;
-        Ok(child)
+        match nursery::ask(arguments) {
+            Some(started) => started.map(|(socket, lifeline)| Self {
+                process: Process::Nursed(lifeline),
+                socket,
+                gaps: Vec::new(),
+            }),
+            None => Self::start(arguments, jail, jail.is_some()),
+        }
     }
 
-    fn start(arguments: &[&str], jail: Option<&Jail>) -> io::Result<Self> {
+    /// One that does not lead a process group stays in this process's, and ends with that.
+    pub(crate) fn start(arguments: &[&str], jail: Option<&Jail>, leads: bool) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         // Through /proc it is the same build even after an upgrade has replaced the file.
         let mut command = Command::new("/proc/self/exe");
         command.arg0("wavegate").args(arguments).stdin(OwnedFd::from(theirs)).stdout(io::stderr());
         command.env_remove("WAVEGATE_ADMIN_TOKEN").env_remove("WAVEGATE_TOKEN");
+        if let Some(jail) = jail.filter(|jail| !jail.is_off()) {
+            command.env_clear().envs(jail.environment());
+        }
         let mut last_words = None;
-        if let Some(jail) = jail {
+        if leads {
             // A terminal's Ctrl-C reaches only the gateway, which still needs its sidecars to drain.
             command.process_group(0);
-            if !jail.is_off() {
-                command.env_clear().envs(jail.environment());
-            }
-            if jail.is_strict() {
+            if jail.is_some_and(Jail::is_strict) {
                 let (reader, writer) = io::pipe()?;
                 command.stdout(writer.try_clone()?).stderr(writer);
                 last_words =
@@ -59,19 +70,30 @@ impl Child {
             }
         }
         let process = command.spawn()?;
-        let group = jail.map(|_| Pid::from_child(&process));
-        Ok(Self { process, socket, gaps: Vec::new(), group, last_words })
+        drop(command);
+        let group = leads.then(|| Pid::from_child(&process));
+        let mut child =
+            Self { process: Process::Own { process, group, last_words }, socket, gaps: Vec::new() };
+        child.socket.set_read_timeout(Some(limits::DEVICE_START_TIME))?;
+        socket::send(&child.socket, &jail, &[])?;
+        let entered: Result<_, String> = socket::receive(&child.socket)?.0;
+        child.gaps = entered.map_err(|cause| io::Error::new(io::ErrorKind::Unsupported, cause))?;
+        Ok(child)
     }
 
     /// Kills it and all that it has started, and says how it ended.
     pub fn end(&mut self) -> String {
-        if let Some(group) = self.group.take() {
+        let (process, group, last_words) = match &mut self.process {
+            Process::Own { process, group, last_words } => (process, group, last_words),
+            Process::Nursed(lifeline) => return lifeline.cut(),
+        };
+        if let Some(group) = group.take() {
             _ = kill_process_group(group, Signal::KILL);
         }
-        _ = self.process.kill();
+        _ = process.kill();
         let status =
-            self.process.wait().map_or_else(|error| error.to_string(), |status| status.to_string());
-        match self.last_words.take().and_then(|words| words.join().ok()) {
+            process.wait().map_or_else(|error| error.to_string(), |status| status.to_string());
+        match last_words.take().and_then(|words| words.join().ok()) {
             Some(words) if !words.is_empty() => format!("{status}\n{words}"),
             _ => status,
         }
@@ -79,10 +101,17 @@ impl Child {
 }
 
 /// The child's side of [`Child::spawn`], and the first thing that it does. Gives its parent's socket.
-pub fn enter() -> io::Result<UnixStream> {
+pub fn enter(has_children: bool) -> io::Result<UnixStream> {
     let parent = || io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from);
     let jail: Option<Jail> = socket::receive(&parent()?)?.0;
-    let entered = jail.map_or(Ok(Vec::new()), |jail| jail.enter());
+    let mut entered = Ok(Vec::new());
+    if let Some(jail) = jail.filter(|jail| !jail.is_off()) {
+        wavegate_jail::close_inherited();
+        if has_children {
+            nursery::open(&jail)?;
+        }
+        entered = jail.enter();
+    }
     let parent = parent()?;
     socket::send(&parent, &entered, &[])?;
     entered.map(|_| parent).map_err(io::Error::other)
@@ -143,7 +172,7 @@ impl Caps {
 
     /// Caps this process.
     pub fn impose(self) -> io::Result<()> {
-        // A jailed parent cannot kill this process at the time limit.
+        // The parent kills this process at the time limit. The timer is for an orphan.
         wavegate_jail::expire_after(self.time);
         let caps = [(Resource::Data, self.memory_bytes as u64), (Resource::Core, 0)];
         for (resource, cap) in caps {

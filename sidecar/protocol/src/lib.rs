@@ -12,6 +12,7 @@ mod device;
 mod doorbell;
 mod frame;
 mod message;
+pub mod nursery;
 mod region;
 pub mod ring;
 pub mod socket;

@@ -7,7 +7,7 @@ use serde_json::json;
 use tempfile::tempdir;
 use wavegate_tests::{Server, Setup};
 
-use super::{assert_doubles, granted, job, native_devices, sidecars, source};
+use super::{assert_doubles, granted, job, native_devices, sidecars};
 use crate::descriptor::{ints, y};
 
 #[test]
@@ -33,23 +33,20 @@ fn a_compiler_finds_no_file_but_the_drivers() {
                 tenant.job(&including(file)).refused(422, "invalid-kernel").naming("line 3");
             assert!(!reply.to_string().contains(server.admin().token()));
         }
-        if device.kind() != "opencl"
-            || !server.admin().get("/v1/devices").to_string().contains("pthread")
-        {
+        let is_pocl = server.admin().get("/v1/devices").json().to_string().contains("pthread");
+        if device.kind() != "opencl" || !is_pocl || !cfg!(target_arch = "x86_64") {
             continue;
         }
         // PoCL hands this to an assembler, which opens the file itself.
         let embedding = |file: &std::path::Path| {
-            let text = format!(
-                "__asm__(\".section .rodata\\nembedded: .incbin \\\"{}\\\"\\n.text\");
-                 extern __attribute__((visibility(\"hidden\"))) constant char embedded[];\n{}",
-                file.display(),
-                source("opencl", "y[ID] = embedded[ID] - '0';"),
-            );
-            job(device, "", json!({"source": text}))
+            let text = format!("jmp 2f\n1: .incbin {file:?}\n2: lea 1b(%%rip), %0");
+            let body =
+                format!("char *it; __asm__ volatile({text:?} : \"=r\"(it)); y[ID] = it[ID] - '0';");
+            job(device, &body, json!({}))
         };
         assert_eq!(y(&tenant, &embedding(&control)), ints(&[4, 2, 4]));
-        tenant.job(&embedding(&data.join("number"))).expect(422);
+        // It leaves out a file that it cannot open, and goes on.
+        assert_ne!(y(&tenant, &embedding(&data.join("number"))), ints(&[4, 2, 4]));
     }
 }
 
