@@ -16,9 +16,8 @@ pub use wgsl::wgsl;
 
 #[test]
 fn what_fuzzing_has_found_stays_fixed() {
-    let targets: [(_, fn(&[u8])); _] =
-        [("contract", contract), ("descriptor", descriptor), ("ring", ring), ("wgsl", wgsl)];
-    for (name, target) in targets {
+    let targets: [fn(&[u8]); _] = [contract, descriptor, ring, wgsl];
+    for (name, target) in ["contract", "descriptor", "ring", "wgsl"].into_iter().zip(targets) {
         let folder = format!("{}/cases/{name}", env!("CARGO_MANIFEST_DIR"));
         for case in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
             eprintln!("{}", case.display());
