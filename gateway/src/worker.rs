@@ -14,6 +14,7 @@ use crate::metrics::Metrics;
 use crate::{Service, blocking};
 
 /// What one thread serves its connections with. It shares no instance, arena or ring with another.
+#[repr(align(128))]
 pub struct Worker {
     pub index: usize,
     pub service: Arc<Service>,

@@ -15,6 +15,7 @@ use super::port::Port;
 use super::watch::Watch;
 
 /// The lock is its worker's alone, but for guests that have moved to other threads.
+#[repr(align(128))]
 pub struct Link(Mutex<Option<Open>>);
 
 struct Open {

@@ -15,6 +15,7 @@ use super::Broker;
 use super::link::Link;
 use super::sidecar::Sidecar;
 
+#[repr(align(128))]
 pub struct Port {
     pub arena: Arc<Arena>,
     /// Rung by sidecars.

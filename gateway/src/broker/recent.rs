@@ -4,6 +4,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 /// The `N` things used last. They are searched in that order, which for a few beats hashing.
+#[repr(align(128))]
 pub struct Recent<T, const N: usize>(Mutex<VecDeque<Arc<T>>>);
 
 impl<T, const N: usize> Default for Recent<T, N> {

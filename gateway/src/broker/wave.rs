@@ -19,6 +19,7 @@ use super::{Tensor, fresh_id};
 use crate::blocking;
 
 /// One tenant's wave with the stored things that it names resolved, ready to be submitted.
+#[repr(align(128))]
 pub struct ReadyWave {
     pub linked: Arc<LinkedWave>,
     pub(super) id: u64,

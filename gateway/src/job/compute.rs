@@ -66,7 +66,7 @@ impl JobHost {
         });
         let launch = async {
             let (wave, inputs) = self.known.find(&self.job, written).await?;
-            self.launch(wave, inputs, &given_up, &|output| staying.contains(output)).await
+            self.launch(&wave, inputs, &given_up, &|output| staying.contains(output)).await
         };
         let completion = launch.await.map_err(unplaced)?;
         let overwrites = completion.in_flight.overwrites();

@@ -186,10 +186,11 @@ fn inputs(
         }
     };
     if let Program::Wave(wave) = program {
+        let given = descriptor.inputs.0.iter().map(|(name, _)| &**name);
         // A misspelt name is the cause of its tensor's having no dtype, so it is reported first.
-        let names: smallvec::SmallVec<[&str; 4]> =
-            descriptor.inputs.0.iter().map(|(name, _)| &**name).collect();
-        wave.linked.order_inputs(&names)?;
+        if !given.clone().eq(wave.linked.input_names()) {
+            wave.linked.order_inputs(&given.collect::<Vec<_>>())?;
+        }
     }
     let input = |(name, json): &(Cow<str>, TensorJson)| match tensor(name, json) {
         Ok(tensor) => Ok((name.to_string(), tensor)),

@@ -30,8 +30,8 @@ pub struct JobHost {
     pub(super) job: Arc<Job>,
     listener: Option<Arc<Listener>>,
     tensors: Slab<Value>,
-    waves: Slab<WaveEntry>,
-    completions: Slab<Completion>,
+    waves: Slab<Arc<WaveEntry>>,
+    completions: Slab<(Completion, Arc<WaveEntry>)>,
     outputs: Vec<(String, Value)>,
     /// Made at first use, which the runner never comes to.
     pub(super) budget: Option<Budget>,
@@ -47,6 +47,7 @@ pub struct Handle {
     held: Option<Arc<Held>>,
 }
 
+/// Counted apart from its wave, whose own count every worker writes to.
 struct WaveEntry {
     wave: Arc<ReadyWave>,
     /// The JSON that a guest passed in for it.
@@ -55,7 +56,6 @@ struct WaveEntry {
 
 pub(super) struct Completion {
     pub in_flight: Launched,
-    wave: Arc<ReadyWave>,
     /// One for each output, in a tenant's guest.
     held: Vec<Arc<Held>>,
 }
@@ -113,7 +113,8 @@ impl JobHost {
     fn held_bytes(&self) -> u64 {
         let values = self.tensors.iter().map(|(_, value)| value);
         let values = values.chain(self.outputs.iter().map(|(_, value)| value));
-        let promised = self.completions.iter().flat_map(|(_, completion)| completion.held.clone());
+        let promised =
+            self.completions.iter().flat_map(|(_, (completion, _))| completion.held.clone());
         let all = values.filter_map(|value| value.handle()?.held).chain(promised);
         // An output may share its part with a handle.
         let parts: HashMap<_, _> = all.map(|held| (Arc::as_ptr(&held), held.amount)).collect();
@@ -151,7 +152,7 @@ impl JobHost {
             self.waves.iter().map(|(_, entry)| entry.text_bytes).sum::<usize>() + text_bytes;
         check_room("bytes of waves' JSON", all_bytes, limits::BODY_BYTES)?;
         let wave = self.job.tenant.wave(&self.job.view, &wave).await?;
-        Ok(WaveHandle(self.waves.insert(WaveEntry { wave, text_bytes }) as u32))
+        Ok(WaveHandle(self.waves.insert(Arc::new(WaveEntry { wave, text_bytes })) as u32))
     }
 
     async fn submit_wave(
@@ -165,21 +166,21 @@ impl JobHost {
             let values: Vec<_> = given.iter().map(|(_, at)| self.value(*at).clone()).collect();
             Box::pin(self.compute(&values, Purpose::LaterWaves)).await?;
         }
-        let wave = self.waves[wave.0 as usize].wave.clone();
+        let entry = self.waves[wave.0 as usize].clone();
         let names: SmallVec<[&str; 4]> = given.iter().map(|(name, _)| &**name).collect();
         let tensor = |&at: &usize| self.value(given[at].1).handle().expect("it is computed").tensor;
-        let inputs = wave.linked.order_inputs(&names)?.iter().map(tensor).collect();
+        let inputs = entry.wave.linked.order_inputs(&names)?.iter().map(tensor).collect();
         let writes = &self.job.writes;
         let is_kept =
             |output: &str| writes.iter().any(|write| !write.is_saved && write.output == output);
-        let completion = self.launch(wave, inputs, &[], &is_kept).await?;
-        Ok(CompletionHandle(self.completions.insert(completion) as u32))
+        let completion = self.launch(&entry.wave, inputs, &[], &is_kept).await?;
+        Ok(CompletionHandle(self.completions.insert((completion, entry)) as u32))
     }
 
     /// See [`Order`] for the arguments.
     pub(super) async fn launch(
         &self,
-        wave: Arc<ReadyWave>,
+        wave: &ReadyWave,
         inputs: SmallVec<[Arc<Tensor>; 2]>,
         given_up: &[Arc<Tensor>],
         stays: &(dyn Fn(&str) -> bool + Sync),
@@ -190,7 +191,7 @@ impl JobHost {
             worker: job.worker.index,
             tenant: &job.tenant,
             target: &job.target,
-            wave: &wave,
+            wave,
             inputs,
             given_up,
             stays,
@@ -204,13 +205,13 @@ impl JobHost {
             explain: job.explain && self.traces.len() < limits::TRACED_WAVES,
         };
         let in_flight = job.worker.service.broker.launch(order).await?;
-        Ok(Completion { in_flight, wave, held })
+        Ok(Completion { in_flight, held })
     }
 
     /// The wave's outputs, in their declared order.
     pub(super) async fn complete(
         &mut self,
-        Completion { in_flight, held, .. }: Completion,
+        Completion { in_flight, held }: Completion,
     ) -> Result<impl Iterator<Item = Handle> + use<>> {
         let mut finished = in_flight.wait().await?;
         let Finished { device, device_time, dispatch, .. } = &finished;
@@ -223,8 +224,11 @@ impl JobHost {
         Ok(finished.outputs.into_iter().map(move |tensor| Handle { tensor, held: held.next() }))
     }
 
-    async fn wait_for(&mut self, completion: Completion) -> Result<Vec<(String, TensorHandle)>> {
-        let wave = completion.wave.linked.clone();
+    async fn wait_for(
+        &mut self,
+        (completion, entry): (Completion, Arc<WaveEntry>),
+    ) -> Result<Vec<(String, TensorHandle)>> {
+        let wave = &entry.wave.linked;
         let outputs = wave.output_names().iter().cloned().zip(self.complete(completion).await?);
         self.make_room_for_tensors(wave.output_names().len())?;
         Ok(outputs.map(|(name, handle)| (name, self.add(Value::Ready(handle)))).collect())
@@ -334,7 +338,8 @@ impl Host for JobHost {
                 "this job names a module, so it has no wave",
             ));
         };
-        Ok(WaveHandle(self.waves.insert(WaveEntry { wave: wave.clone(), text_bytes: 0 }) as u32))
+        let entry = Arc::new(WaveEntry { wave: wave.clone(), text_bytes: 0 });
+        Ok(WaveHandle(self.waves.insert(entry) as u32))
     }
 
     fn output(&mut self, name: String, tensor: TensorHandle) -> Result<()> {

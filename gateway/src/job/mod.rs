@@ -74,14 +74,16 @@ pub async fn run(
     listener: Option<Arc<Listener>>,
 ) -> Result<Success, Failure> {
     let job = Arc::new(read(worker, tenant, scope, body).await?);
-    let id = hex::encode(fastrand::u128(..).to_le_bytes());
-    let mut outcome = attempt(&job, &id, &listener).await;
+    let mut id = [0; 32];
+    hex::encode_to_slice(fastrand::u128(..).to_le_bytes(), &mut id).expect("it has the room");
+    let id = str::from_utf8(&id).expect("it is ASCII");
+    let mut outcome = attempt(&job, id, &listener).await;
     // A job's writes commit only at its end, so one whose sidecar died can be run again. But what
     // it has emitted cannot be taken back.
     if outcome.as_ref().is_err_and(Failure::is_loss)
         && !listener.as_ref().is_some_and(|listener| listener.has_emitted())
     {
-        outcome = Box::pin(attempt(&job, &id, &listener)).await;
+        outcome = Box::pin(attempt(&job, id, &listener)).await;
     }
     outcome
 }

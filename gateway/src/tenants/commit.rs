@@ -142,7 +142,12 @@ impl Tenants {
             }
             Ok(replaced)
         };
-        if is_saved { blocking::run(publish).await } else { publish() }
+        if is_saved {
+            return blocking::run(publish).await;
+        }
+        // Freeing a kept tensor wakes another thread, which can wait until the reply has been sent.
+        tokio::spawn(async move { drop(before) });
+        publish()
     }
 
     /// A module's native code. After an upgrade of the engine it is compiled and saved again.

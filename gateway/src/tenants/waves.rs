@@ -16,6 +16,7 @@ use crate::broker::{ReadyWave, Tensor};
 use crate::{blocking, translator};
 
 #[derive(Default)]
+#[repr(align(128))]
 pub struct WaveCache {
     /// The least recently used first.
     entries: Mutex<LinkedHashMap<Key, Entry, foldhash::fast::RandomState>>,

@@ -12,6 +12,7 @@ use crate::Region;
 const UNIT_BYTES: usize = 64;
 
 /// One gateway worker's shared memory for small tensors. Every sidecar maps it.
+#[repr(align(128))]
 pub struct Arena {
     region: Region,
     file: File,

@@ -117,7 +117,7 @@ mod tests {
             };
             let (x, y) = (array(), array());
             let text = match random.bool() {
-                true => format!(r#"{{"inputs":{{"x":{x},"data":{y}}}}}"#),
+                true => format!(r#"{{"inputs":{{"x":{x},"y":{y}}}}}"#),
                 false => format!(r#"{{"inputs":{{"x":{x}}},"args":{y}}}"#),
             };
             let short = Abridged::new(&text);
