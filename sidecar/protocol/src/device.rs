@@ -21,6 +21,7 @@ use crate::Candidates;
     strum::Display,
     strum::EnumString,
     strum::VariantArray,
+    schemars::JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -31,7 +32,19 @@ pub enum DeviceKind {
 }
 
 /// A device's name, such as `cuda:1`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
 #[serde(try_from = "String", into = "String")]
 pub struct DeviceId {
     pub kind: DeviceKind,
@@ -70,7 +83,7 @@ impl From<DeviceId> for String {
 }
 
 /// What a device is and can do, as its driver reports it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct DeviceInfo {
     pub id: DeviceId,
     pub name: String,
@@ -93,14 +106,14 @@ impl DeviceInfo {
 }
 
 /// How kernels on a device can launch others.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Enqueue {
     pub native: Vec<NativeEnqueue>,
     /// Whether WGSL kernels can.
     pub emulated: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum NativeEnqueue {
     Supported,

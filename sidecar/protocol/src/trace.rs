@@ -5,13 +5,25 @@ use serde::{Deserialize, Serialize};
 use crate::{Candidate, Candidates};
 
 /// Time on a device's own clock. It is a type apart so that it cannot be added to host time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
 #[serde(transparent)]
 pub struct DeviceTime {
     pub ns: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct KernelTime {
     /// What the kernel does, in the compiler's words: never a tenant's text.
     pub kernel: String,
@@ -39,7 +51,7 @@ impl GraphUpdate {
 }
 
 /// The seven stages of a dispatch, in nanoseconds of host wall time.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct HostStages {
     pub contract_validate_and_reserve: u64,

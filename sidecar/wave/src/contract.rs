@@ -139,12 +139,7 @@ impl LinkedWave {
             let value = extent + symbols.len() * (extent / 2);
             symbols.entry(name).or_insert(value);
         }
-        let mut inputs = Vec::new();
-        for parameter in parameters {
-            let shape = parameter.shape.as_ref()?.iter().map(|d| d.evaluate(&symbols));
-            let ty = TensorType::new(parameter.dtype?, &shape.collect::<Option<Vec<_>>>()?).ok()?;
-            inputs.push(Input { ty, value: None });
-        }
+        let inputs = self.inputs_at(&symbols)?;
         let has_symbols = !symbols.is_empty();
         let builder = Builder::new(&inputs, &self.residents);
         let error = lower::wave(&builder, self, symbols).err()?;

@@ -18,6 +18,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
     strum::EnumString,
     strum::IntoStaticStr,
     strum::VariantArray,
+    schemars::JsonSchema,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]

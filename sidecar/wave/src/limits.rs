@@ -44,6 +44,9 @@ pub const REPLY_TENSOR_BYTES: usize = 64 * MIB;
 /// Work on more bytes than this leaves the thread that serves connections.
 pub const INLINE_WORK_BYTES: usize = 32 * KIB;
 pub const NPY_HEADER_BYTES: usize = 4 * KIB;
+pub const SAFETENSORS_HEADER_BYTES: usize = 8 * MIB;
+/// In one safetensors file.
+pub const FILE_TENSORS: usize = 16_384;
 pub const PAGE_ITEMS: usize = 1000;
 /// A request's line and headers.
 pub const HEADER_BYTES: usize = 32 * KIB;

@@ -20,6 +20,18 @@ pub struct Abridged<'a> {
     arrays: SmallVec<[(usize, &'a str); 2]>,
 }
 
+/// A document whose inputs' elements are still text.
+pub trait HasInputs<'a>: Deserialize<'a> {
+    /// In their written order.
+    fn data_mut(&mut self) -> impl Iterator<Item = &mut &'a str>;
+}
+
+impl<'a, C: Deserialize<'a>> HasInputs<'a> for Descriptor<'a, C> {
+    fn data_mut(&mut self) -> impl Iterator<Item = &mut &'a str> {
+        self.inputs.0.iter_mut().filter_map(|(_, tensor)| tensor.data_mut())
+    }
+}
+
 impl<'a> Abridged<'a> {
     pub fn new(whole: &'a str) -> Self {
         let unabridged = || Self { whole, text: String::new(), arrays: SmallVec::new() };
@@ -50,16 +62,16 @@ impl<'a> Abridged<'a> {
     }
 
     /// Its inputs' text may not be JSON. Pass an error from decoding them through [`Self::explain`].
-    pub fn descriptor<'s, C: Deserialize<'s>>(&'s self) -> Result<Descriptor<'s, C>> {
+    pub fn descriptor<'s, D: HasInputs<'s>>(&'s self) -> Result<D> {
         self.restored().map_or_else(|| parse_object(self.whole), Ok)
     }
 
     /// `None` unless each array that was cut out is an input's data.
-    fn restored<'s, C: Deserialize<'s>>(&'s self) -> Option<Descriptor<'s, C>> {
+    fn restored<'s, D: HasInputs<'s>>(&'s self) -> Option<D> {
         self.text.trim_ascii_start().starts_with('{').then_some(())?;
-        let mut descriptor: Descriptor<C> = serde_json::from_str(&self.text).ok()?;
+        let mut descriptor: D = serde_json::from_str(&self.text).ok()?;
         let mut arrays = self.arrays.iter().peekable();
-        for data in descriptor.inputs.0.iter_mut().filter_map(|(_, tensor)| tensor.data_mut()) {
+        for data in descriptor.data_mut() {
             let is_its = |(at, _): &&(usize, _)| self.text[*at..].as_ptr() == data.as_ptr();
             *data = arrays.next_if(is_its).map_or(*data, |(_, array)| array);
         }
@@ -121,7 +133,7 @@ mod tests {
                 false => format!(r#"{{"inputs":{{"x":{x}}},"args":{y}}}"#),
             };
             let short = Abridged::new(&text);
-            abridged += usize::from(short.restored::<String>().is_some());
+            abridged += usize::from(short.restored::<Descriptor<String>>().is_some());
             let actual = read(short.descriptor()).map_err(|error| short.explain(error));
             assert_eq!(actual, read(parse_object(&text)), "{text}");
         }

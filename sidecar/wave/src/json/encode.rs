@@ -11,14 +11,22 @@ pub fn write_tensor(ty: &TensorType, bytes: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(br#"{"dtype":""#);
     out.extend_from_slice(<&str>::from(dtype).as_bytes());
     out.extend_from_slice(br#"","shape":"#);
-    write_array(ty.shape().iter(), out, |extent, out| {
+    write_shape(ty.shape(), out);
+    out.extend_from_slice(br#","data":"#);
+    write_elements(dtype, bytes, out);
+    out.push(b'}');
+}
+
+pub fn write_shape(shape: &[usize], out: &mut Vec<u8>) {
+    write_array(shape.iter(), out, |extent, out| {
         out.extend_from_slice(itoa::Buffer::new().format(*extent).as_bytes());
     });
-    out.extend_from_slice(br#","data":"#);
+}
+
+pub fn write_elements(dtype: Dtype, bytes: &[u8], out: &mut Vec<u8>) {
     write_array(bytes.chunks_exact(dtype.bytes()), out, |element, out| {
         write_scalar(Scalar::from_le_bytes(dtype, element), out);
     });
-    out.push(b'}');
 }
 
 fn write_array<T>(

@@ -6,10 +6,11 @@ mod decode;
 mod descriptor;
 mod document;
 mod encode;
+pub mod schema;
 mod tensor;
 
-pub use abridged::Abridged;
+pub use abridged::{Abridged, HasInputs};
 pub use descriptor::{Descriptor, JobLimits};
 pub use document::{Entries, NameOr, parse, parse_object};
-pub use encode::{text_bytes, write_tensor};
-pub use tensor::{Elements, TensorJson, TensorSource};
+pub use encode::{text_bytes, write_elements, write_shape, write_tensor};
+pub use tensor::{Elements, TensorJson, TensorSource, raw_text};

@@ -25,22 +25,30 @@ pub struct TensorJson<'a>(Form<'a>);
 enum Form<'a> {
     Bare(String),
     Object(Fields<'a>),
+    Typed(TensorType, Text<'a>),
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Fields<'a> {
+#[schemars(rename = "TensorObject", description = "It has `data` or `base64`, or `ref` alone.")]
+pub(super) struct Fields<'a> {
     dtype: Option<Dtype>,
+    #[schemars(with = "Option<Vec<u64>>")]
     shape: Option<SmallVec<[serde_json::Number; 4]>>,
     #[serde(borrow, default, deserialize_with = "raw_text")]
+    #[schemars(with = "Option<super::schema::Data>")]
     data: Option<&'a str>,
+    /// The elements' little-endian bytes.
     #[serde(borrow)]
+    #[schemars(with = "Option<String>")]
     base64: Option<&'a RawValue>,
+    /// A stored or kept tensor's name.
     #[serde(rename = "ref")]
     stored: Option<String>,
 }
 
-fn raw_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de str>, D::Error> {
+/// A field's value, unparsed.
+pub fn raw_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de str>, D::Error> {
     Ok(Option::<&RawValue>::deserialize(deserializer)?.map(RawValue::get))
 }
 
@@ -57,17 +65,29 @@ pub struct Elements<'a> {
     text: Text<'a>,
 }
 
+#[derive(Clone, Debug)]
 enum Text<'a> {
     Bare(&'a str),
     Data(&'a str),
     Base64(Cow<'a, str>),
+    Binary(&'a [u8]),
 }
 
 impl<'a> TensorJson<'a> {
+    /// For a protocol that has its own words for a type.
+    pub fn of_data(ty: TensorType, data: &'a str) -> Self {
+        Self(Form::Typed(ty, Text::Data(data)))
+    }
+
+    /// For little-endian bytes that travel beside the JSON.
+    pub fn of_bytes(ty: TensorType, bytes: &'a [u8]) -> Self {
+        Self(Form::Typed(ty, Text::Binary(bytes)))
+    }
+
     pub(super) fn data_mut(&mut self) -> Option<&mut &'a str> {
         match &mut self.0 {
             Form::Object(fields) => fields.data.as_mut(),
-            Form::Bare(_) => None,
+            Form::Bare(_) | Form::Typed(..) => None,
         }
     }
 
@@ -79,6 +99,9 @@ impl<'a> TensorJson<'a> {
         };
         let fields = match &self.0 {
             Form::Object(fields) => fields,
+            Form::Typed(ty, text) => {
+                return Elements::new(ty.clone(), text.clone()).map(TensorSource::Given);
+            }
             Form::Bare(text) => {
                 let ty = TensorType::new(declared.ok_or_else(no_dtype)?, &decode::shape_of(text)?)?;
                 return Elements::new(ty, Text::Bare(text)).map(TensorSource::Given);
@@ -139,6 +162,7 @@ impl<'a> Elements<'a> {
                 let detail = || format!("{ty} takes {} bytes, but there are {bytes}", ty.bytes());
                 (bytes != ty.bytes()).then(|| Error::new(Code::DataLength, detail()))
             }
+            Text::Binary(bytes) => ty.check_bytes(bytes).err(),
         };
         let elements = Self { ty, text };
         shortfall.map(|error| elements.place(error)).map_or(Ok(elements), Err)
@@ -156,6 +180,10 @@ impl<'a> Elements<'a> {
                 .decode_slice(&**base64, into)
                 .map_err(|error| Error::new(Code::InvalidValue, format!("bad base64: {error}")))
                 .and_then(|written| self.ty.check_bytes(&into[..written])),
+            Text::Binary(bytes) => {
+                into.copy_from_slice(bytes);
+                Ok(())
+            }
         };
         decoded.map_err(|error| self.place(error))
     }
@@ -168,7 +196,7 @@ impl<'a> Elements<'a> {
 
     fn place(&self, error: Error) -> Error {
         match self.text {
-            Text::Bare(_) => error,
+            Text::Bare(_) | Text::Binary(_) => error,
             Text::Data(_) => error.within("data"),
             Text::Base64(_) => error.within("base64"),
         }

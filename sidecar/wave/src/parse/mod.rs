@@ -11,7 +11,8 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use self::names::Names;
-use self::written::{GraphJson, Math, NodeJson};
+pub(crate) use self::written::{Declaration, GraphJson};
+use self::written::{Math, NodeJson};
 use crate::graph::{Definition, Graph, Node, Parameter, Setting, Slot};
 use crate::json::{self, TensorJson, TensorSource};
 use crate::kernel::Written;

@@ -8,44 +8,52 @@ use crate::json::{self, Entries, TensorJson};
 use crate::link::Size;
 use crate::{Code, Dtype, Error, Result, limits};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a wave")]
 pub struct GraphJson<'a> {
+    /// The contract. An inline wave may leave it out, and take the types of the job's inputs.
     #[serde(borrow)]
+    #[schemars(with = "Option<json::schema::Declarations>")]
     pub inputs: Option<&'a RawValue>,
     #[serde(borrow, default)]
     pub constants: Entries<'a, TensorJson<'a>>,
     #[serde(borrow, default)]
     pub nodes: Vec<NodeJson<'a>>,
     pub outputs: Vec<String>,
+    /// `fast` allows TF32 and approximate functions.
     pub math: Option<Math>,
+    /// Symbols that may be padded with zeros to a multiple, so that different lengths batch.
     #[serde(borrow, default)]
     pub pad: Entries<'a, usize>,
 }
 
-#[derive(Deserialize, PartialEq)]
+#[derive(Deserialize, PartialEq, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Math {
     Exact,
     Fast,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a node")]
+#[schemars(rename = "Node")]
 pub struct NodeJson<'a> {
+    #[schemars(with = "json::schema::OperatorName")]
     pub op: String,
     #[serde(rename = "in", default)]
     pub inputs: Vec<String>,
     #[serde(rename = "out")]
     pub outputs: Vec<String>,
     #[serde(borrow, default)]
+    #[schemars(with = "Entries<serde_json::Value>")]
     pub attrs: Entries<'a, &'a RawValue>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an input's dtype and shape")]
 pub struct Declaration {
     pub dtype: Option<Dtype>,
+    #[schemars(with = "Option<Vec<json::schema::Dimension>>")]
     shape: Option<Vec<serde_json::Value>>,
 }
 

@@ -1,0 +1,84 @@
+//! JSON Schemas for the parts of a descriptor that are read by hand, or later than the rest.
+
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+
+use super::tensor::Fields;
+use super::{Entries, NameOr, TensorJson};
+use crate::operators;
+use crate::parse::{Declaration, GraphJson};
+
+/// A tensor's elements as text.
+pub struct Data;
+pub struct Dimension;
+pub struct OperatorName;
+/// A wave's `inputs`.
+pub struct Declarations;
+/// A wave, as it is stored.
+pub struct WaveJson;
+
+macro_rules! schema {
+    ($ty:ty, $name:literal, |$generator:pat_param| $schema:expr) => {
+        impl JsonSchema for $ty {
+            fn schema_name() -> Cow<'static, str> {
+                $name.into()
+            }
+
+            fn json_schema($generator: &mut SchemaGenerator) -> Schema {
+                $schema
+            }
+        }
+    };
+}
+
+schema!(Data, "Data", |generator| json_schema!({
+    "description": "Elements, flat in row-major order or nested.",
+    "anyOf": [
+        {"type": ["number", "boolean"]},
+        {"enum": ["NaN", "Infinity", "-Infinity"]},
+        {"type": "array", "items": generator.subschema_for::<Self>()},
+    ],
+}));
+
+schema!(TensorJson<'_>, "Tensor", |generator| json_schema!({
+    "description": "An object, or bare elements where a contract gives the dtype.",
+    "anyOf": [generator.subschema_for::<Fields>(), generator.subschema_for::<Data>()],
+}));
+
+schema!(Dimension, "Dimension", |_| json_schema!({
+    "description": "A count, a symbol such as `n`, or an expression such as `ceil(n/16)`.",
+    "anyOf": [{"type": "integer", "minimum": 0}, {"type": "string"}],
+}));
+
+schema!(OperatorName, "Operator", |_| json_schema!({
+    "type": "string",
+    "enum": Vec::from_iter(operators::all().iter().map(|operator| operator.name)),
+}));
+
+schema!(Declarations, "Declarations", |generator| json_schema!({
+    "anyOf": [
+        generator.subschema_for::<Entries<Declaration>>(),
+        generator.subschema_for::<Vec<String>>(),
+    ],
+}));
+
+schema!(WaveJson, "Wave", |generator| GraphJson::json_schema(generator));
+
+schema!(NameOr<'_>, "WaveOrName", |generator| json_schema!({
+    "anyOf": [{"type": "string"}, generator.subschema_for::<WaveJson>()],
+}));
+
+impl<T: JsonSchema> JsonSchema for Entries<'_, T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        format!("EntriesOf{}", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "object", "additionalProperties": generator.subschema_for::<T>()})
+    }
+}
