@@ -6,10 +6,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use wavegate_device::{Armed, Finished};
-use wavegate_protocol::{
-    Answer, Completion, DeviceTime, Duty, Envelope, Order, PlanId, Pulse, Report, Submission,
-    socket,
-};
+use wavegate_protocol::{Completion, DeviceTime, Duty, Order, PlanId, Report, Submission};
 use wavegate_wave::{Error, Result, limits};
 
 use crate::job::{Job, Origin};
@@ -19,6 +16,7 @@ use crate::queue::{Claim, Queues};
 use crate::run::{Event, Run, stopped};
 use crate::schedule::overloaded;
 use crate::state::State;
+use crate::will;
 
 pub struct Dispatcher<'a> {
     pub state: &'a Arc<State>,
@@ -202,19 +200,16 @@ impl Dispatcher<'_> {
         self.links.iter_mut().fold(true, |all, link| link.completions.flush() & all)
     }
 
-    /// Also shows the gateway that this thread is alive.
     fn sweep(&mut self, now: Instant) {
-        let (State { ledger, families, replies, .. }, runs) = (&**self.state, &self.lanes.runs);
-        if runs.iter().any(|run| run.is_stuck(now)) {
-            crate::exit("a cancelled wave has not stopped");
+        let (state, runs) = (self.state, &self.lanes.runs);
+        let mut stuck = runs.iter().filter(|run| run.is_stuck(now)).map(Run::tenant).peekable();
+        if stuck.peek().is_some() {
+            will::end_for(state, stuck);
         }
-        ledger.sweep(now);
-        families.sweep();
+        state.ledger.sweep(now);
+        state.families.sweep();
         self.queues.sweep(|tenant| runs.iter().any(|run| run.tenant() == tenant), now);
-        let pulse = Pulse { used_bytes: ledger.charged_bytes(), evictions: ledger.evictions() };
-        let body: Result<_> = Ok(Answer::Pulse(pulse));
-        // If the gateway has gone, the thread that reads its requests sees that too.
-        _ = socket::send(&replies.lock(), &Envelope { serial: 0, body }, &[]);
+        state.tell_pulse();
     }
 
     fn publish_backlog(&mut self) {

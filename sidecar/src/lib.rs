@@ -29,6 +29,7 @@ mod run;
 mod schedule;
 mod spill;
 mod state;
+mod will;
 
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;

@@ -161,13 +161,26 @@ impl Resident {
         }
     }
 
+    /// A file's part that has the tensor, unless it is a stored one.
+    pub fn copy_to_disk(&self, spill: &Spill) -> Result<Option<Arc<Extent>>> {
+        match self.pieces().pop() {
+            Some((_, extent)) => Ok((!extent.is_lasting).then_some(extent)),
+            None => self.write(spill).map(Some),
+        }
+    }
+
+    fn write(&self, spill: &Spill) -> Result<Arc<Extent>> {
+        let (extent, read) =
+            spill.write(self.bytes as usize, |into| self.read(into)).map_err(failed)?;
+        read.map(|()| extent.into())
+    }
+
     /// Writes a tensor that is leaving to disk. After a failure it is still on the device.
     pub fn spill(&self, spill: &Spill) -> Result<()> {
-        let written = spill.write(self.bytes as usize, |into| self.read(into)).map_err(failed);
-        let extent = written.and_then(|(extent, read)| read.map(|()| extent));
+        let extent = self.write(spill);
         let mut stay = self.stay.lock();
         stay.is_leaving = false;
-        stay.pieces = vec![(0, Arc::new(extent?))];
+        stay.pieces = vec![(0, extent?)];
         let block = stay.block.take();
         drop((stay, block));
         Ok(())

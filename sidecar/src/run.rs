@@ -42,8 +42,7 @@ pub struct Run {
     backing: Backing,
     stages: HostStages,
     graph_update: Option<GraphUpdate>,
-    is_stopped: bool,
-    cancelled_at: Option<Instant>,
+    stopped_at: Option<Instant>,
 }
 
 enum Phase {
@@ -125,8 +124,7 @@ impl Run {
             backing,
             stages,
             graph_update: None,
-            is_stopped: false,
-            cancelled_at: None,
+            stopped_at: None,
         })
     }
 
@@ -240,14 +238,17 @@ impl Run {
         let Some(job) = self.jobs.iter_mut().find(|job| job.origin == origin) else { return };
         job.cancelled = true;
         if self.jobs.iter().all(|job| job.cancelled) {
-            self.cancelled_at = Some(Instant::now());
             self.stop();
         }
     }
 
-    /// How long its slice may take before that is blamed on its workgroups.
+    /// How long its slice may take before that is blamed on its workgroups. A library's call
+    /// is never cut, so only a tenant's kernel is expected to keep to its slice.
     pub fn patience(&self, state: &State) -> Duration {
-        4 * state.device.info().long_workgroups() + 2 * self.slice
+        match self.plan.has_kernel {
+            true => 4 * state.device.info().long_workgroups() + 2 * self.slice,
+            false => limits::UNSTOPPABLE_RUN,
+        }
     }
 
     pub fn has_long_workgroups(&self) -> bool {
@@ -268,17 +269,17 @@ impl Run {
     }
 
     fn stop(&mut self) {
-        self.is_stopped = true;
+        self.stopped_at.get_or_insert_with(Instant::now);
         self.backing.frame.frame.stop();
     }
 
     pub fn is_stopped(&self) -> bool {
-        self.is_stopped
+        self.stopped_at.is_some()
     }
 
     /// Whether it is inside one kernel so long that only the sidecar's exit will stop it.
     pub fn is_stuck(&self, now: Instant) -> bool {
-        self.age(now).is_some() && self.cancelled_at.is_some_and(|at| now - at > limits::STOP_TIME)
+        self.age(now).is_some() && self.stopped_at.is_some_and(|at| now - at > limits::STOP_TIME)
     }
 
     pub fn poll(&mut self) -> Option<Event> {

@@ -124,7 +124,7 @@ impl Dispatcher<'_> {
         }
     }
 
-    /// Stops a tenant's kernel that keeps its slice from ending while others want the device.
+    /// Stops a run whose slice does not end while others want the device.
     /// Only the oldest slice is blamed, since the rest may be waiting behind it.
     pub fn evict_long_work(&mut self, now: Instant) {
         let slices = self.lanes.runs.iter_mut().filter(|run| run.age(now).is_some());
@@ -133,7 +133,6 @@ impl Dispatcher<'_> {
         if run.is_stopped() {
             self.evicted_at = now;
         } else if is_overdue
-            && run.plan.has_kernel
             && run.may_move()
             && (self.queues.has_neighbour(run.tenant(), now) || GAPS.is_wanted())
         {

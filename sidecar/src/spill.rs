@@ -93,6 +93,10 @@ impl Extent {
         Frozen::open_part(self.file.as_fd(), self.offset, self.bytes)
     }
 
+    pub fn place(&self) -> (&File, u64) {
+        (&self.file, self.offset)
+    }
+
     /// A mapping that may outlive this, if the whole file is the extent's own.
     pub fn whole(&self) -> Option<io::Result<Region>> {
         self.descriptor.as_ref().map(|_| Region::open_read_only(self.file.as_fd()))

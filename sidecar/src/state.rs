@@ -1,10 +1,13 @@
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use wavegate_device::Device;
-use wavegate_protocol::{DeviceKind, Doorbell, Duty, PlanId, Setup, TensorId};
+use wavegate_protocol::{
+    Answer, DeviceKind, Doorbell, Duty, Envelope, PlanId, Pulse, Setup, TensorId, socket,
+};
 use wavegate_wave::{Code, Error, Result};
 
 use crate::background::Background;
@@ -69,6 +72,19 @@ impl State {
     /// Whether short waves must be kept clear of long ones. The kernel does that for a CPU's threads.
     pub fn sheds_long_work(&self) -> bool {
         self.duty == Duty::Main && self.device.info().id.kind != DeviceKind::Cpu
+    }
+
+    /// Sends what the gateway has not asked for.
+    pub fn tell(&self, news: Answer, files: &[OwnedFd]) {
+        let body: Result<_> = Ok(news);
+        // If the gateway has gone, the thread that reads its requests sees that too.
+        _ = socket::send(&self.replies.lock(), &Envelope { serial: 0, body }, files);
+    }
+
+    /// Shows the gateway that the dispatch thread is alive.
+    pub fn tell_pulse(&self) {
+        let (used_bytes, evictions) = (self.ledger.charged_bytes(), self.ledger.evictions());
+        self.tell(Answer::Pulse(Pulse { used_bytes, evictions }), &[]);
     }
 
     pub fn check_fits(&self, bytes: u64) -> Result<()> {

@@ -3,19 +3,39 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Weak};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 use wavegate_wave::limits;
-
-use super::variant::Variant;
 
 /// Every tenant's plans, so that many tenants cannot do what one may not.
 static ALL_PLANNED: LazyLock<Mutex<Planned>> = LazyLock::new(Mutex::default);
 /// Counts the plans that have been made. It is a clock that stands still while nothing is evicted.
 static EPOCH: AtomicU64 = AtomicU64::new(0);
 
-/// The epoch at which a variant was last used.
+pub struct PlanAllowance {
+    turns: Semaphore,
+    pub(super) native_turns: Arc<tokio::sync::Mutex<()>>,
+    /// The time of the turns that have ended, until the tenant is charged for it.
+    spent_ns: AtomicU64,
+    planned: Mutex<Planned>,
+}
+
+/// A turn at having a sidecar quote or prepare.
+pub struct Turn {
+    allowance: Arc<PlanAllowance>,
+    started: Instant,
+}
+
+/// Something that has plans, and can make them again.
+pub trait HasPlans: Send + Sync {
+    fn recency(&self) -> &Recency;
+
+    fn forget_plans(&self);
+}
+
+/// The epoch of a last use.
 #[derive(Default)]
 pub struct Recency(AtomicU64);
 
@@ -28,40 +48,48 @@ struct Planned {
 
 #[derive(Clone)]
 struct Entry {
-    variant: Weak<Variant>,
+    owner: Weak<dyn HasPlans>,
     nodes: usize,
     epoch: u64,
 }
 
-pub struct PlanAllowance {
-    turns: Arc<Semaphore>,
-    pub(super) native_turns: Arc<tokio::sync::Mutex<()>>,
-    planned: Mutex<Planned>,
-}
-
 impl Default for PlanAllowance {
     fn default() -> Self {
+        let (native_turns, spent_ns, planned) = Default::default();
         Self {
-            turns: Arc::new(Semaphore::new(limits::CONCURRENT_PREPARATIONS)),
-            native_turns: Arc::default(),
-            planned: Mutex::default(),
+            turns: Semaphore::new(limits::CONCURRENT_PREPARATIONS),
+            native_turns,
+            spent_ns,
+            planned,
         }
     }
 }
 
 impl PlanAllowance {
     /// Keep it until the sidecar has answered, even if no job still waits for that.
-    pub(super) async fn turn(&self) -> OwnedSemaphorePermit {
-        self.turns.clone().acquire_owned().await.expect("the semaphore is never closed")
+    pub(super) async fn turn(self: &Arc<Self>) -> Turn {
+        self.turns.acquire().await.expect("the semaphore is never closed").forget();
+        Turn { allowance: self.clone(), started: Instant::now() }
     }
 
-    /// Makes room for a new plan of `variant`, by forgetting idle ones, which can be made again.
-    pub(super) fn make_room(&self, variant: &Arc<Variant>) {
-        let nodes = variant.nodes.max(limits::PLAN_LEAST_NODES);
-        let epoch = EPOCH.fetch_add(1, Relaxed) + 1;
-        let entry = Entry { variant: Arc::downgrade(variant), nodes, epoch };
+    /// What sidecars have spent on plans that jobs waited for, since this was last asked.
+    pub fn take_spent(&self) -> Duration {
+        Duration::from_nanos(self.spent_ns.swap(0, Relaxed))
+    }
+
+    /// Makes room for a new plan of so many nodes, by forgetting idle ones.
+    pub(super) fn make_room(&self, owner: &Arc<impl HasPlans + 'static>, nodes: usize) {
+        let (owner, nodes) = (Arc::downgrade(owner), nodes.max(limits::PLAN_LEAST_NODES));
+        let entry = Entry { owner, nodes, epoch: EPOCH.fetch_add(1, Relaxed) + 1 };
         self.planned.lock().add(entry.clone(), limits::PLANNED_NODES);
         ALL_PLANNED.lock().add(entry, limits::ALL_PLANNED_NODES);
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.allowance.spent_ns.fetch_add(self.started.elapsed().as_nanos() as u64, Relaxed);
+        self.allowance.turns.add_permits(1);
     }
 }
 
@@ -81,15 +109,72 @@ impl Planned {
         while self.nodes > most_nodes
             && let Some(oldest) = self.entries.pop_front()
         {
-            let variant = oldest.variant.upgrade();
-            let used = variant.as_ref().map_or(0, |variant| variant.recency.0.load(Relaxed));
+            let owner = oldest.owner.upgrade();
+            let used = owner.as_ref().map_or(0, |owner| owner.recency().0.load(Relaxed));
             if used > oldest.epoch && oldest.epoch < new.epoch {
                 self.entries.push_back(Entry { epoch: new.epoch, ..oldest });
             } else {
                 self.nodes -= oldest.nodes;
-                variant.iter().for_each(|variant| variant.forget_plans());
+                owner.iter().for_each(|owner| owner.forget_plans());
             }
         }
         self.entries.push_back(new);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicBool;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Owner {
+        recency: Recency,
+        is_forgotten: AtomicBool,
+    }
+
+    impl HasPlans for Owner {
+        fn recency(&self) -> &Recency {
+            &self.recency
+        }
+
+        fn forget_plans(&self) {
+            self.is_forgotten.store(true, Relaxed);
+        }
+    }
+
+    #[test]
+    fn idle_plans_go_when_a_tenant_or_all_tenants_have_too_many() {
+        let plan = |allowance: &PlanAllowance| {
+            let owner = Arc::new(Owner::default());
+            allowance.make_room(&owner, limits::PLANNED_NODES / 3);
+            owner
+        };
+        let (allowance, is_gone) =
+            (PlanAllowance::default(), |it: &Owner| it.is_forgotten.load(Relaxed));
+        let [hot, idle, newest] = [(); 3].map(|()| plan(&allowance));
+        assert!(!is_gone(&idle));
+        hot.recency.touch();
+        plan(&allowance);
+        assert!(is_gone(&idle) && !is_gone(&hot) && !is_gone(&newest));
+        for _ in 0..10 {
+            hot.recency.touch();
+            plan(&PlanAllowance::default());
+        }
+        assert!(is_gone(&newest) && !is_gone(&hot));
+    }
+
+    #[test]
+    fn a_tenant_has_only_a_few_plans_made_at_once_and_owes_their_time() {
+        let allowance = Arc::<PlanAllowance>::default();
+        let mut turns: Vec<_> =
+            std::iter::from_fn(|| allowance.turn().now_or_never()).take(99).collect();
+        assert_eq!(turns.len(), limits::CONCURRENT_PREPARATIONS);
+        turns.pop();
+        assert!(allowance.turn().now_or_never().is_some());
+        assert!(!allowance.take_spent().is_zero() && allowance.take_spent().is_zero());
     }
 }

@@ -95,11 +95,15 @@ impl Device {
 
     fn supervise(&self) -> ! {
         let (device, mut pause) = (self.info.id, SHORTEST_PAUSE);
+        let mut earlier = None::<Arc<Sidecar>>;
         loop {
             let setup = Setup { withheld_bytes: self.annexes.lent_bytes(), ..self.setup.clone() };
             match Sidecar::start(&setup, &self.ports) {
                 Ok((sidecar, mut child)) => {
                     let started = Instant::now();
+                    if let Some(earlier) = earlier.replace(sidecar.clone()) {
+                        sidecar.estate.succeed(&earlier.estate);
+                    }
                     self.running.store(Some(sidecar.clone()));
                     self.failure.send_replace(None);
                     sidecar.take_replies(drop);

@@ -4,6 +4,7 @@
 mod allowance;
 mod annex;
 mod device;
+mod estate;
 mod flight;
 mod growth;
 mod health;

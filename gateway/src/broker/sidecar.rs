@@ -12,6 +12,7 @@ use wavegate_protocol::child::Child;
 use wavegate_protocol::{Answer, DeviceId, Doorbell, Duty, Envelope, Request, Setup, socket};
 use wavegate_wave::{Code, Error, Result, limits};
 
+use super::estate::Estate;
 use super::fresh_id;
 use super::link::Link;
 use super::native::{Channel, private_copy};
@@ -29,6 +30,7 @@ pub struct Sidecar {
     /// What stands for those then, until the process has exited.
     pub channel: Mutex<Option<Channel>>,
     pub vitals: Vitals,
+    pub estate: Estate,
     socket: UnixStream,
     outbox: mpsc::Sender<(Envelope<Request>, Option<OwnedFd>)>,
     /// `None` once the process has exited.
@@ -95,6 +97,7 @@ impl Sidecar {
                 links,
                 channel,
                 vitals: Vitals::new(),
+                estate: Estate::default(),
                 socket,
                 outbox,
                 waiters,
@@ -111,7 +114,7 @@ impl Sidecar {
             Duty::Main | Duty::LongWork => limits::MESSAGE_BYTES,
         };
         while self.vitals.await_message(&self.socket) {
-            let Ok((Envelope { serial, body }, _)) =
+            let Ok((Envelope { serial, body }, mut files)) =
                 socket::receive_within(&self.socket, most_bytes)
             else {
                 return;
@@ -119,6 +122,13 @@ impl Sidecar {
             match body {
                 Ok(Answer::Wants(bytes)) => wants(bytes),
                 Ok(Answer::Pulse(pulse)) => self.vitals.feel(pulse),
+                Ok(Answer::Stuck { tenant }) if self.duty == Duty::Main => {
+                    self.estate.add_culprit(tenant);
+                }
+                Ok(Answer::Bequest { tensor, offset }) if self.duty == Duty::Main => {
+                    // Otherwise the tensor is lost, as in a crash.
+                    _ = files.pop().map(|file| self.estate.add_tensor(tensor, file.into(), offset));
+                }
                 body => {
                     let waiter = self.waiters.lock().as_mut().and_then(|all| all.remove(&serial));
                     if let Some(waiter) = waiter {

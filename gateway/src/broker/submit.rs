@@ -56,7 +56,7 @@ impl Broker {
             leases.push(lease);
         }
         let (in_place, home) = order.in_place(&signature, |output| leases[output].is_none());
-        let variant = order.variant(&signature, leases.iter().map(Option::is_some), in_place);
+        let variant = order.variant(&signature, leases.iter().map(Option::is_some), in_place)?;
         let traffic = Traffic { inputs: &order.inputs, returned_bytes };
         let overwrites = home.is_some();
         let (sidecar, bids) = match home {
@@ -107,7 +107,7 @@ impl Order<'_> {
         signature: &Signature,
         staged_outputs: impl Iterator<Item = bool> + Clone,
         in_place: Vec<InPlace>,
-    ) -> Arc<Variant> {
+    ) -> Result<Arc<Variant>> {
         let staged_inputs = self.inputs.iter().map(|input| input.arena_offset().is_some());
         let wanted = |Variant { spec, .. }: &Variant| {
             spec.candidate == self.target.candidate
@@ -115,7 +115,9 @@ impl Order<'_> {
                 && staged_inputs.clone().eq(spec.staged_inputs.iter().copied())
                 && staged_outputs.clone().eq(spec.staged_outputs.iter().copied())
         };
+        let mut refusal = None;
         let make = || {
+            self.tenant.check_compiling().map_err(|error| refusal = Some(error)).ok()?;
             let spec = PlanSpec {
                 share: self.tenant.share(),
                 wave_id: self.wave.id,
@@ -128,6 +130,7 @@ impl Order<'_> {
             };
             Some(Variant::new(spec, self.wave, signature.nodes, self.tenant.plans.clone()))
         };
-        signature.variants.find(wanted, make).expect("it is made if it is not found")
+        let variant = signature.variants.find(wanted, make);
+        variant.ok_or_else(|| refusal.expect("it is made unless that is refused"))
     }
 }

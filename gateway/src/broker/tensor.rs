@@ -1,6 +1,7 @@
 //! A tensor, wherever its bytes are, and its copies on devices.
 
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -279,7 +280,14 @@ impl Source {
             }
             Self::Device(resident) => {
                 let sidecar = resident.sidecar.clone();
-                if sidecar.has_exited() {
+                if let Some((file, offset)) = sidecar.estate.tensor(resident.id) {
+                    let read = move || {
+                        let (copy, read) =
+                            Frozen::fill(bytes, |into| file.read_exact_at(into, offset))?;
+                        read.map(|()| copy)
+                    };
+                    return blocking::run(read).await.map_err(blocking::failed);
+                } else if sidecar.has_exited() {
                     let detail = format!(
                         "a tensor that was kept on {} was lost when its sidecar ended",
                         sidecar.device

@@ -6,11 +6,10 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use tokio::sync::OwnedSemaphorePermit;
 use wavegate_protocol::{Answer, DeviceKind, PlanId, PlanSpec, Quote, Request};
 use wavegate_wave::{Code, Result, limits};
 
-use super::allowance::Recency;
+use super::allowance::{HasPlans, Recency, Turn};
 use super::health::Health;
 use super::per_sidecar::PerSidecar;
 use super::sidecar::{Sidecar, unexpected};
@@ -27,7 +26,7 @@ pub struct Variant {
     pub nodes: usize,
     allowance: Arc<PlanAllowance>,
     health: Arc<Health>,
-    pub(super) recency: Recency,
+    recency: Recency,
     /// Whether a sidecar has found that its workgroups keep others waiting.
     has_long_workgroups: AtomicBool,
     /// How often a device has been chosen for it.
@@ -104,8 +103,10 @@ impl Variant {
 
     /// Whether it should keep out of the main sidecar, which has this plan for it.
     pub fn is_long_work(&self, plan: &Plan) -> bool {
-        plan.handle.sidecar.device.kind != DeviceKind::Cpu
+        let sidecar = &plan.handle.sidecar;
+        sidecar.device.kind != DeviceKind::Cpu
             && (self.has_long_workgroups.load(Relaxed)
+                || sidecar.estate.is_exiled(self.spec.share.tenant)
                 || Duration::from_nanos(plan.run_ns()) > limits::UNSTOPPABLE_RUN)
     }
 
@@ -135,10 +136,6 @@ impl Variant {
         self.plans.get(sidecar)
     }
 
-    pub fn forget_plans(&self) {
-        self.plans.clear();
-    }
-
     pub async fn plan(self: &Arc<Self>, sidecar: &Arc<Sidecar>) -> Result<Arc<Plan>> {
         self.recency.touch();
         match self.prepared(sidecar) {
@@ -161,7 +158,7 @@ impl Variant {
         }
         let turn = self.allowance.turn().await;
         if !self.plans.has(sidecar) {
-            self.allowance.make_room(self);
+            self.allowance.make_room(self, self.nodes);
         }
         let plan = self.plans.get_or_make(sidecar, || self.prepare(sidecar, residents, turn)).await;
         plan.inspect_err(|_| self.health.fail(sidecar))
@@ -171,7 +168,7 @@ impl Variant {
         self: &Arc<Self>,
         sidecar: &Arc<Sidecar>,
         residents: Vec<Arc<Resident>>,
-        turn: OwnedSemaphorePermit,
+        turn: Turn,
     ) -> impl Future<Output = Result<Arc<Plan>>> + use<> {
         let constants = residents.iter().map(|resident| resident.id).collect();
         let (id, sidecar) = (PlanId(fresh_id()), sidecar.clone());
@@ -184,6 +181,16 @@ impl Variant {
             let (run_ns, runs) = (run_ns.into(), 0.into());
             Ok(Arc::new(Plan { handle, variant, health, reserved_bytes, run_ns, runs }))
         }
+    }
+}
+
+impl HasPlans for Variant {
+    fn recency(&self) -> &Recency {
+        &self.recency
+    }
+
+    fn forget_plans(&self) {
+        self.plans.clear();
     }
 }
 

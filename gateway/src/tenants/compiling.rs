@@ -1,4 +1,4 @@
-//! The time that a tenant has the gateway spend on its components, shaders and waves.
+//! The time that a tenant has the service spend on its components, shaders, waves and plans.
 
 use std::time::{Duration, Instant};
 
@@ -27,19 +27,30 @@ impl Tenant {
     /// Does blocking work against `compile_ms_per_hour`. Its length is not known beforehand, so
     /// the last piece may overdraw the quota, and the next then waits longer.
     pub fn compile<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let quota = self.terms().quota.compile_ms_per_hour;
-        let (allowance, started) = (Duration::from_millis(quota), Instant::now());
-        if let Some(over) = self.compile_debt.add(Duration::ZERO, allowance).checked_sub(allowance)
-        {
+        self.check_compiling()?;
+        let (started, outcome) = (Instant::now(), work());
+        self.spend_compiling(started.elapsed());
+        outcome
+    }
+
+    /// Gives how far the quota is then overdrawn.
+    fn spend_compiling(&self, time: Duration) -> Option<Duration> {
+        let allowance = Duration::from_millis(self.terms().quota.compile_ms_per_hour);
+        self.meter(0).count_compiling(time);
+        self.compile_debt.add(time, allowance).checked_sub(allowance)
+    }
+
+    /// Refuses new work while the quota is overdrawn, counting what sidecars have spent on plans.
+    pub fn check_compiling(&self) -> Result<()> {
+        if let Some(over) = self.spend_compiling(self.plans.take_spent()) {
+            let quota = self.terms().quota.compile_ms_per_hour;
+            let allowance = Duration::from_millis(quota);
             let wait_s = (over.div_duration_f64(allowance) * HOUR.as_secs_f64()).ceil();
             let detail = format!(
                 "the `compile_ms_per_hour` quota of {quota} is used up for {wait_s} s more"
             );
             return Err(Error::new(Code::QuotaExceeded, detail));
         }
-        let outcome = work();
-        self.compile_debt.add(started.elapsed(), allowance);
-        self.meter(0).count_compiling(started.elapsed());
-        outcome
+        Ok(())
     }
 }

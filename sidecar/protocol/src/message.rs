@@ -94,6 +94,15 @@ pub enum Answer {
     Wants(u64),
     /// Sent unasked and regularly, by the dispatch thread.
     Pulse(Pulse),
+    /// Sent unasked: a kernel of this tenant will not stop, so the sidecar is about to end.
+    Stuck {
+        tenant: u64,
+    },
+    /// Sent unasked after that, with a file that has a computed tensor at this offset.
+    Bequest {
+        tensor: TensorId,
+        offset: u64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -1,9 +1,9 @@
 //! Sidecars that hang, or that end whenever they have a certain wave.
 
-use serde_json::json;
-use wavegate_tests::{Process, Server, Setup, devices, eventually};
+use serde_json::{Value, json};
+use wavegate_tests::{Process, Server, Setup, devices, eventually, skip};
 
-use crate::descriptor::{assert_unharmed, endless, ints, unary};
+use crate::descriptor::{assert_unharmed, endless, ints, node, stored, tensor, unary, with, y};
 use crate::wire::{LONG_MS, Posted};
 
 #[test]
@@ -58,4 +58,40 @@ fn a_wave_that_is_there_whenever_a_sidecar_ends_is_quarantined() {
     let mut brief = killer;
     brief["inputs"]["turns"]["data"] = json!(3);
     innocent.run(&brief);
+}
+
+#[test]
+fn a_kernel_that_only_its_sidecars_end_can_stop_takes_no_kept_tensor_with_it() {
+    let Some(device) = devices().iter().find(|device| device.kind() == "cuda") else {
+        return skip("a stuck kernel, which needs a device that can copy beside it");
+    };
+    let server = Server::start(Setup::default());
+    let (tenant, neighbour) = (server.tenant(), server.tenant());
+    // The remainder of a huge float takes hundreds of times what the planner expects.
+    let mut nodes =
+        vec![node("Range", &["zero", "count", "one"], "x"), node("Mul", &["x", "huge"], "r0")];
+    for at in 0..4 {
+        let [last, rest, next] = [format!("r{at}"), format!("m{at}"), format!("r{}", at + 1)];
+        nodes.push(with(&node("Mod", &[&last, "tiny"], &rest), json!({"attrs": {"fmod": 1}})));
+        nodes.push(node("Add", &[&last, &rest], &next));
+    }
+    nodes.push(node("ReduceSum", &["r4"], "y"));
+    let numbers = [("zero", 0.0), ("one", 1.0), ("count", 1e11), ("huge", 1e290), ("tiny", 3e-300)];
+    let inputs = Value::from_iter(numbers.map(|(name, it)| (name, tensor("f64", &[], json!(it)))));
+    let wave = json!({"nodes": nodes, "outputs": ["y"]});
+    let stuck =
+        device.pin(&json!({"wave": wave, "inputs": inputs, "limits": {"timeout_ms": 2000}}));
+
+    let keep = with(&unary("Neg", ints(&[3; 2000])), json!({"keep": {"y": "kept"}}));
+    neighbour.run(&device.pin(&keep));
+    let first = server.process().sidecars();
+    tenant.job(&stuck).refused(422, "deadline-exceeded");
+    assert!(tenant.usage("reserved_bytes") > 0);
+    eventually("a sidecar ends", || !first.iter().all(|sidecar| sidecar.is_running()));
+    assert_eq!(y(&neighbour, &device.pin(&unary("Neg", stored("kept")))), ints(&[3; 2000]));
+
+    // From now on that tenant's waves keep out of the main sidecar.
+    assert_eq!(server.process().sidecars().len(), first.len());
+    assert_unharmed(&tenant, device);
+    assert_eq!(server.process().sidecars().len(), first.len() + 1);
 }
