@@ -78,7 +78,10 @@ enum Command {
 
 fn main() -> ExitCode {
     let CommandLine { output, command } = CommandLine::parse();
-    logs::start(matches!(command, Command::Serve(_) | Command::Role(_)));
+    match &command {
+        Command::Role(role) if role.is_tenants() => {}
+        _ => logs::start(matches!(command, Command::Serve(_) | Command::Role(_))),
+    }
     let outcome = match command {
         Command::Run(arguments) => run::run(arguments, output),
         Command::Serve(arguments) => serve::serve(arguments),

@@ -1,6 +1,6 @@
 //! The children of the gateway and its sidecars. Each has a socket to its parent for standard input.
 
-use wavegate_protocol::{DeviceId, DeviceKind, child, nursery, socket};
+use wavegate_protocol::{DeviceId, DeviceKind, Duty, child, nursery, socket};
 
 #[derive(clap::Subcommand)]
 pub enum Role {
@@ -24,6 +24,11 @@ pub enum Role {
 }
 
 impl Role {
+    /// Whether it runs a tenant's native code, and so may not write to the log.
+    pub fn is_tenants(&self) -> bool {
+        matches!(self, Self::Sidecar { duty, .. } if *duty == Duty::Native.to_string())
+    }
+
     pub fn play(self) -> anyhow::Result<()> {
         // Started through /proc, the process would be called `exe`.
         rustix::thread::set_name(c"wavegate")?;

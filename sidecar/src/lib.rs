@@ -72,7 +72,13 @@ pub fn serve(socket: UnixStream) -> anyhow::Result<()> {
     std::panic::set_hook(Box::new(|panic| exit(&panic.to_string())));
     let (setup, mut files) = socket::receive::<Setup>(&socket).context("reading the set-up")?;
     let doorbell = Arc::new(Doorbell::from(files.pop().context("the set-up has no doorbell")?));
-    let device = open(&setup);
+    // The jail may hide a driver that the probe saw, and then other devices have other numbers.
+    let device = open(&setup).and_then(|device| match device.info().name == setup.name {
+        true => Ok(device),
+        false => Err(format!("it is not {:?}", setup.name)),
+    });
+    let hint = "if its driver's files are in an unusual place, add that to WAVEGATE_JAIL_PATH";
+    let device = device.map_err(|cause| format!("{cause} ({hint})"));
     socket::send(&socket, &device.as_ref().map(drop), &[])?;
     let state =
         Arc::new(State::new(device.map_err(|cause| anyhow!(cause))?, &setup, doorbell, &socket)?);
@@ -82,7 +88,12 @@ pub fn serve(socket: UnixStream) -> anyhow::Result<()> {
 
 /// Ends the process, which is the only sure way to stop a device. The gateway starts another.
 fn exit(cause: &str) -> ! {
-    tracing::error!(cause, "the sidecar cannot go on");
+    if tracing::enabled!(tracing::Level::ERROR) {
+        tracing::error!(cause, "the sidecar cannot go on");
+    } else {
+        // A tenant's own sidecar has no log, and its last words go into its job's error.
+        eprintln!("{cause}");
+    }
     vanish()
 }
 

@@ -71,6 +71,7 @@ impl Broker {
             let budget_bytes = inventory.budget_bytes(info, config);
             let setup = Setup {
                 device: info.id,
+                name: info.name.clone(),
                 budget_bytes,
                 withheld_bytes: 0,
                 duty: Duty::Main,

@@ -152,6 +152,8 @@ impl Sidecar {
         drop(waiters);
         self.links.iter().for_each(Link::close);
         self.channel.lock().take();
+        // Stale plans may keep this for long. A write that fails ends the thread that writes.
+        self.tell(Request::Withhold(0));
     }
 
     pub fn has_exited(&self) -> bool {

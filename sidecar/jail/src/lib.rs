@@ -76,9 +76,19 @@ impl Jail {
     /// All of the environment that the child gets.
     pub fn environment(&self) -> Vec<(OsString, OsString)> {
         let inherited = std::env::vars_os().filter(|(name, _)| drivers::read_variable(name));
-        let folders = ["HOME", "TMPDIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"];
-        let own = self.home.iter().flat_map(|home| folders.map(|name| (name.into(), home.into())));
-        inherited.chain(own).collect()
+        let folders = [
+            ("HOME", ""),
+            ("TMPDIR", ""),
+            ("POCL_CACHE_DIR", "pocl"),
+            ("CUDA_CACHE_PATH", "nvidia"),
+        ];
+        let own = self
+            .home
+            .iter()
+            .flat_map(|home| folders.map(|(name, part)| (name.into(), home.join(part).into())));
+        // PoCL's cache has no bound, and a strict jail's home has.
+        let uncached = self.strict.map(|_| ("POCL_KERNEL_CACHE".into(), "0".into()));
+        inherited.chain(own).chain(uncached).collect()
     }
 
     /// Confines this process, which must have one thread, and has it end with the thread that

@@ -22,6 +22,8 @@ pub struct PlanId(pub u64);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Setup {
     pub device: DeviceId,
+    /// What the probe found under that id.
+    pub name: String,
     /// The sidecar's part of the physical device's memory.
     pub budget_bytes: u64,
     /// How much of that it may not use until a [`Request::Withhold`] says otherwise.

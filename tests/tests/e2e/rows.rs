@@ -194,10 +194,11 @@ fn new_lengths_need_no_new_kernels_and_leave_nothing_behind() {
                 send(&tenant, "POST", "/v1/tensors/corpus/rows", numbered(rows..rows + step)).ok();
                 assert_finds(&tenant, &job, rows + step);
             }
-            files_under(cache.path()).len()
+            crate::tiers::cached_kernels(cache.path()).len()
         };
         // A kernel's text may depend on a length's last few bits, and on its magnitude.
-        let (before, compiled) = (files_under(cache.path()).len(), grow(FIRST, FIRST + 16, 1));
+        let (before, compiled) =
+            (crate::tiers::cached_kernels(cache.path()).len(), grow(FIRST, FIRST + 16, 1));
         assert!(compiled > before || device.kind() == "cpu", "the cache does not show kernels");
         assert!(grow(FIRST + 16, FIRST + 80, 1) <= compiled + 2, "{}", device.id);
         grow(FIRST + 80, 2 * FIRST + 80, FIRST / 3);

@@ -30,9 +30,9 @@ fn chain(links: i32, elements: usize) -> (Value, Value) {
     (job, ints(&vec![links + 1; elements]))
 }
 
-fn cached_kernels(cache: &Path) -> Vec<PathBuf> {
-    let entries = |folder: PathBuf| fs::read_dir(folder).unwrap().map(|e| e.unwrap().path());
-    entries(cache.to_owned()).flat_map(entries).collect()
+pub fn cached_kernels(cache: &Path) -> Vec<PathBuf> {
+    let folders = ["cuda", "opencl"].map(|kind| fs::read_dir(cache.join("devices").join(kind)));
+    folders.into_iter().flatten().flatten().map(|entry| entry.unwrap().path()).collect()
 }
 
 fn server_with_cache(cache: &Path) -> Server {
