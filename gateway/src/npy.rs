@@ -1,12 +1,13 @@
 //! NumPy's `.npy` format, to and from row-major little-endian bytes.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 
 use npyz::{DType, Endianness, NpyHeader, Order};
 use wavegate_wave::{Code, Dtype, Error, Result, Shape, TensorType, limits};
 
-use crate::blocking;
+use crate::{blocking, elements};
 
+pub const MEDIA_TYPE: &str = "application/x-npy";
 const MAGIC: &[u8] = b"\x93NUMPY";
 const CHUNK_BYTES: usize = 1 << 20;
 
@@ -27,7 +28,7 @@ pub fn header(ty: &TensorType) -> Result<Vec<u8>> {
     let code = code(ty.dtype()).ok_or_else(|| {
         Error::new(
             Code::UnsupportedMediaType,
-            "NumPy has no bf16: ask for JSON, or cast the tensor first",
+            "NumPy has no bf16: ask for JSON or safetensors, or cast the tensor first",
         )
     })?;
     let shape: String = ty.shape().iter().map(|extent| format!("{extent}, ")).collect();
@@ -46,7 +47,7 @@ pub struct Reader<R> {
     data: R,
 }
 
-impl<R: Read> Reader<R> {
+impl<R: BufRead> Reader<R> {
     pub fn new(mut file: R) -> Result<Self> {
         let header = read_header(&mut file).map_err(invalid)?;
         let unsupported = || {
@@ -67,6 +68,17 @@ impl<R: Read> Reader<R> {
 
     /// Only a column-major file is held in memory.
     pub fn copy_to(mut self, into: &mut impl Write) -> Result<()> {
+        match self.is_big_endian || self.is_column_major {
+            true => self.rearrange(into)?,
+            false => elements::copy(&self.ty, &mut self.data, into)?,
+        }
+        match elements::has_ended(&mut self.data)? {
+            true => Ok(()),
+            false => Err(elements::wrong_length(&self.ty, "more")),
+        }
+    }
+
+    fn rearrange(&mut self, into: &mut impl Write) -> Result<()> {
         let (dtype, mut chunk, mut seen_bytes) = (self.ty.dtype(), Vec::new(), 0);
         while seen_bytes < self.ty.bytes() {
             let left_bytes = self.ty.bytes() - seen_bytes;
@@ -78,7 +90,7 @@ impl<R: Read> Reader<R> {
                 .read_to_end(&mut chunk)
                 .map_err(invalid)?;
             if chunk.len() < wanted_bytes {
-                return Err(self.wrong_length(seen_bytes));
+                return Err(elements::wrong_length(&self.ty, seen_bytes));
             }
             TensorType::new(dtype, &[chunk.len() / dtype.bytes()])?.check_bytes(&chunk)?;
             if self.is_big_endian {
@@ -89,17 +101,7 @@ impl<R: Read> Reader<R> {
             }
             into.write_all(&chunk).map_err(blocking::failed)?;
         }
-        match self.data.read(&mut [0]).map_err(invalid)? {
-            0 => Ok(()),
-            _ => Err(self.wrong_length("more")),
-        }
-    }
-
-    fn wrong_length(&self, found: impl std::fmt::Display) -> Error {
-        Error::new(
-            Code::DataLength,
-            format!("{} takes {} bytes, but the file has {found}", self.ty, self.ty.bytes()),
-        )
+        Ok(())
     }
 }
 

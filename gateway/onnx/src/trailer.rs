@@ -16,7 +16,7 @@ const MATH_KEY: &str = "wavegate.math";
 const DEFAULT_MULTIPLE: u64 = 32;
 
 /// The fields of a wave that ONNX has no place for. A model holds them in its `metadata_props`.
-#[derive(Default, serde::Deserialize)]
+#[derive(Default, serde::Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     /// `SYMBOL` or `SYMBOL:MULTIPLE`, with commas between several.

@@ -20,7 +20,7 @@ pub struct Inventory {
     pub unavailable: Vec<Unavailable>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, schemars::JsonSchema)]
 pub struct Unavailable {
     pub provider: DeviceKind,
     pub reason: String,

@@ -14,9 +14,9 @@ use super::{Reply, json, typed};
 use crate::tenants::{Tenants, Used, minutes_around};
 use crate::{blocking, metrics, time};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct AuditQuery {
+pub struct AuditQuery {
     tenant: String,
     prefix: String,
     after: String,
@@ -33,9 +33,9 @@ pub async fn audit(operator: Operator, uri: Uri) -> Reply {
     operator.manage(read).await
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct UsageQuery {
+pub struct UsageQuery {
     tenant: String,
     from: String,
     to: String,
@@ -43,10 +43,12 @@ struct UsageQuery {
     limit: Option<NonZero<usize>>,
 }
 
-#[derive(Serialize)]
-struct Statement<'a> {
+#[derive(Serialize, schemars::JsonSchema)]
+pub struct Statement<'a> {
     tenant: &'a str,
+    #[schemars(with = "String")]
     from: Timestamp,
+    #[schemars(with = "String")]
     to: Timestamp,
     #[serde(flatten)]
     used: Used,

@@ -8,8 +8,8 @@ use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, Uri};
 use axum::response::IntoResponse;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use wavegate_wave::json::parse_object;
 use wavegate_wave::{Code, Error, Result};
@@ -18,7 +18,7 @@ use super::page::{Page, query};
 use super::things::Named;
 use super::{Caller, Failure, Reply, body, json};
 use crate::blocking;
-use crate::tenants::{Amendment, NewToken, QuotaFields, Tenant, Tenants};
+use crate::tenants::{Amendment, NewToken, QuotaFields, Tenant, Tenants, Usage};
 use crate::worker::Worker;
 
 /// A caller with the operator's token.
@@ -48,13 +48,29 @@ impl Operator {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a tenant object")]
-struct NewTenant {
+pub struct NewTenant {
     name: String,
     quota: Option<QuotaFields>,
     #[serde(default)]
     native_kernels: bool,
+}
+
+#[derive(Serialize, schemars::JsonSchema)]
+pub struct MainToken {
+    name: String,
+    /// The secret, which is not shown again.
+    token: String,
+}
+
+#[derive(Serialize, schemars::JsonSchema)]
+#[schemars(rename = "Tenant")]
+pub struct TenantState<'a> {
+    name: &'a str,
+    suspended: bool,
+    native_kernels: bool,
+    usage: Usage,
 }
 
 pub async fn create(operator: Operator, body: Body) -> Reply {
@@ -62,7 +78,7 @@ pub async fn create(operator: Operator, body: Body) -> Reply {
     let create = move |tenants: &Tenants| {
         tenants
             .create(&name, quota.unwrap_or_default(), native_kernels)
-            .map(|token| json!({"name": name, "token": token}))
+            .map(|token| MainToken { name, token })
     };
     Ok((StatusCode::CREATED, json(operator.manage(create).await?)).into_response())
 }
@@ -84,7 +100,7 @@ pub async fn amend(operator: Operator, Named { name, .. }: Named, body: Body) ->
 
 pub async fn replace_token(operator: Operator, Named { name, .. }: Named) -> Reply {
     let replace = move |tenants: &Tenants| {
-        tenants.replace_token(&name).map(|token| json!({"name": name, "token": token}))
+        tenants.replace_token(&name).map(|token| MainToken { name, token })
     };
     Ok(json(operator.manage(replace).await?))
 }
@@ -127,10 +143,10 @@ async fn parse<T: DeserializeOwned>(operator: &Operator, body: Body) -> Result<T
 
 fn describe(tenant: &Tenant) -> Value {
     let terms = tenant.terms();
-    json!({
-        "name": tenant.name,
-        "suspended": terms.is_suspended,
-        "native_kernels": terms.native_kernels,
-        "usage": tenant.usage(),
+    json!(TenantState {
+        name: &tenant.name,
+        suspended: terms.is_suspended,
+        native_kernels: terms.native_kernels,
+        usage: tenant.usage(),
     })
 }

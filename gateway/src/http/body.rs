@@ -94,14 +94,25 @@ fn cut_short(cause: impl std::fmt::Display) -> Error {
     Error::new(Code::BadRequest, format!("the body was cut short: {cause}"))
 }
 
-impl io::Read for Stream {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+impl io::BufRead for Stream {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
         while self.chunk.is_empty() {
             match blocking::wait(self.next()).map_err(|error| io::Error::other(error.detail))? {
                 Some(chunk) => self.chunk = chunk,
-                None => return Ok(0),
+                None => break,
             }
         }
+        Ok(&self.chunk)
+    }
+
+    fn consume(&mut self, bytes: usize) {
+        self.chunk.advance(bytes);
+    }
+}
+
+impl io::Read for Stream {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        io::BufRead::fill_buf(self)?;
         (&mut self.chunk).reader().read(into)
     }
 }

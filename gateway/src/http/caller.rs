@@ -90,8 +90,8 @@ pub fn bearer_token(authorization: &HeaderValue) -> Option<&[u8]> {
 /// Decided here, so that a new route cannot forget to. The names are checked where they are used.
 fn action(request: &Parts) -> Option<Action> {
     match (super::route(request.uri.path()), &request.method) {
-        ("/v1/devices", _) => None,
-        ("/v1/jobs" | "/v2", _) => Some(Action::Run),
+        ("/v1/devices" | "/v1/schema", _) => None,
+        ("/v1/jobs" | "/v1/contracts" | "/v2", _) => Some(Action::Run),
         (_, &Method::GET | &Method::HEAD) => Some(Action::Read),
         (_, &Method::DELETE) => Some(Action::Delete),
         _ => Some(Action::Write),

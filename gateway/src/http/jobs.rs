@@ -1,15 +1,20 @@
+use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderName, header};
-use bytes::Bytes;
+use axum::response::{IntoResponse, Response};
+use futures_util::StreamExt;
+use wavegate_wave::json::parse_object;
+use wavegate_wave::{Code, Error, limits};
 
 use super::stream::{self, EVENT_STREAM};
-use super::{Caller, Reply, body, queue, typed};
-use crate::job::{self, Failure, Listener, Success};
+use super::{Caller, Reply, body, json, queue, typed};
+use crate::job::{self, Failure, Form, Listener, Parts, Protocol, Question, Success};
 use crate::tenants::Held;
+use crate::{npy, safetensors};
 
 const PREFER: HeaderName = HeaderName::from_static("prefer");
 
@@ -17,12 +22,43 @@ pub async fn run(caller: Caller, request: Request<Body>) -> Reply {
     if mentions(request.headers(), PREFER, "respond-async") {
         return Box::pin(submit(caller, request)).await;
     }
-    let admitted = caller.tenant.admit_job()?;
-    if mentions(request.headers(), header::ACCEPT, EVENT_STREAM) {
+    let (headers, mut wanted) = (request.headers(), (Form::Json, "application/json"));
+    if mentions(headers, header::ACCEPT, EVENT_STREAM) {
+        let admitted = caller.tenant.admit_job()?;
         return Box::pin(follow(caller.into(), admitted, request.into_body())).await;
+    } else if mentions(headers, header::ACCEPT, safetensors::MEDIA_TYPE) {
+        wanted = (Form::Safetensors, safetensors::MEDIA_TYPE);
+    } else if mentions(headers, header::ACCEPT, npy::MEDIA_TYPE) {
+        wanted = (Form::Npy, npy::MEDIA_TYPE);
     }
-    let result = caller.unless_dismissed(pin!(count(&caller, request.into_body(), None))).await?;
-    Ok(typed("application/json", result))
+    Ok(in_parts(wanted.1, answer(&caller, request.into_body(), Protocol::Own(wanted.0)).await?))
+}
+
+/// A synchronous job that is not followed.
+pub async fn answer(caller: &Caller, body: Body, protocol: Protocol) -> Result<Parts, Failure> {
+    let _admitted = caller.tenant.admit_job()?;
+    caller.unless_dismissed(pin!(count(caller, body, protocol, None))).await
+}
+
+pub fn in_parts(media_type: &'static str, Parts { head, tensors }: Parts) -> Response {
+    if tensors.is_empty() {
+        return typed(media_type, head);
+    }
+    let length = head.len() + tensors.iter().map(|bytes| bytes.len()).sum::<usize>();
+    let parts = futures_util::stream::iter([head].into_iter().chain(tensors));
+    let body = Body::from_stream(parts.map(Ok::<_, Infallible>));
+    ([(header::CONTENT_LENGTH, length)], typed(media_type, body)).into_response()
+}
+
+pub async fn contract(caller: Caller, body: Body) -> Reply {
+    let _admitted = caller.tenant.admit_job()?;
+    let body = caller.unless_dismissed(pin!(body::read(&caller, body))).await?;
+    if body.len() > limits::ARGUMENT_BYTES {
+        let detail = format!("one operator has at most {} bytes of JSON", limits::ARGUMENT_BYTES);
+        return Err(Error::new(Code::BodyTooLarge, detail).into());
+    }
+    let text = crate::decode_text(&body)?;
+    Ok(json(parse_object::<Question>(&text)?.answer(&caller.tenant, &caller.view()).await?))
 }
 
 async fn submit(caller: Caller, request: Request<Body>) -> Reply {
@@ -34,8 +70,10 @@ async fn submit(caller: Caller, request: Request<Body>) -> Reply {
 
 async fn follow(caller: Arc<Caller>, admitted: Held, body: Body) -> Reply {
     let ((listener, events), admitted) = (Listener::new(), (admitted, caller.clone()));
-    let job =
-        async move { caller.unless_dismissed(pin!(count(&caller, body, Some(listener)))).await };
+    let job = async move {
+        let counted = pin!(count(&caller, body, Protocol::Own(Form::Json), Some(listener)));
+        Ok(caller.unless_dismissed(counted).await?.head)
+    };
     stream::follow(job, events, admitted).await
 }
 
@@ -43,16 +81,18 @@ async fn follow(caller: Arc<Caller>, admitted: Held, body: Body) -> Reply {
 async fn count(
     caller: &Caller,
     body: Body,
+    protocol: Protocol,
     listener: Option<Arc<Listener>>,
-) -> Result<Bytes, Failure> {
+) -> Result<Parts, Failure> {
     let (Caller { worker, tenant, scope, .. }, body) = (caller, body::read(caller, body).await?);
     let counted = tenant.meter(worker.index).begin_job();
-    let Success { json, writes } = job::run(worker, tenant, scope, body, listener).await?;
+    let Success { reply, writes } =
+        job::run(worker, tenant, scope, body, protocol, listener).await?;
     if !writes.is_empty() {
         Box::pin(worker.service.tenants.commit(tenant, writes)).await?;
     }
     counted.succeed();
-    Ok(json)
+    Ok(reply)
 }
 
 fn mentions(headers: &HeaderMap, name: HeaderName, word: &str) -> bool {

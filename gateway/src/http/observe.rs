@@ -11,11 +11,13 @@ use super::caller::bearer_token;
 use super::problem::Cause;
 use crate::worker::Worker;
 
-const ROUTES: [&str; 11] = [
+const ROUTES: [&str; 14] = [
     "/v1/jobs",
     "/v1/tensors",
     "/v1/waves",
     "/v1/modules",
+    "/v1/contracts",
+    "/v1/schema",
     "/v1/devices",
     "/v1/usage",
     "/v1/admin",
@@ -23,6 +25,7 @@ const ROUTES: [&str; 11] = [
     "/metrics",
     "/healthz",
     "/readyz",
+    "/openapi.json",
 ];
 
 static METHODS: [Method; 6] =

@@ -13,7 +13,7 @@ use wavegate_wave::{Code, Error, Result, limits};
 use super::{Caller, Reply};
 use crate::tenants::{Kind, Thing};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Page {
     pub prefix: String,

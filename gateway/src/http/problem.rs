@@ -7,9 +7,11 @@ use wavegate_wave::{Code, Error};
 
 use crate::job::Failure;
 
+pub const MEDIA_TYPE: &str = "application/problem+json";
+
 /// With no `type`, the RFC has `title` be the status's own phrase.
-#[derive(Serialize)]
-struct Problem {
+#[derive(Serialize, schemars::JsonSchema)]
+pub struct Problem {
     title: Option<&'static str>,
     status: u16,
     code: Code,
@@ -18,6 +20,9 @@ struct Problem {
     pointer: Option<String>,
     #[serde(skip_serializing_if = "String::is_empty")]
     log: String,
+    /// Under `/v2`, the rest in one line, where the Open Inference Protocol's clients look for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
 }
 
 /// What a failure's response carries for the log.
@@ -50,25 +55,28 @@ fn status(code: Code) -> StatusCode {
 impl Failure {
     /// Its status, and the JSON of its problem document.
     pub fn into_problem(self) -> (StatusCode, Vec<u8>) {
+        self.problem(false)
+    }
+
+    fn problem(self, is_inference: bool) -> (StatusCode, Vec<u8>) {
+        let error = is_inference.then(|| self.error.to_string());
         let Failure { error: Error { code, detail, pointer }, log } = self;
         let status = status(code);
         let title = status.canonical_reason();
-        let problem = Problem { title, status: status.as_u16(), code, detail, pointer, log };
+        let problem = Problem { title, status: status.as_u16(), code, detail, pointer, log, error };
         (status, serde_json::to_vec(&problem).expect("it is plain data"))
     }
-}
 
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
+    pub(super) fn respond(self, is_inference: bool) -> Response {
         let code = self.error.code;
         let own_fault = status(code).is_server_error().then(|| self.error.detail.clone());
-        let (status, problem) = self.into_problem();
+        let (status, problem) = self.problem(is_inference);
         let mut response = Response::new(problem.into());
         *response.status_mut() = status;
         response.extensions_mut().insert(Cause { code, own_fault });
         let mut set =
             |name, value| _ = response.headers_mut().insert(name, HeaderValue::from_static(value));
-        set(header::CONTENT_TYPE, "application/problem+json");
+        set(header::CONTENT_TYPE, MEDIA_TYPE);
         if code == Code::ShuttingDown {
             set(header::CONNECTION, "close");
         }
@@ -80,5 +88,11 @@ impl IntoResponse for Failure {
             _ => {}
         }
         response
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        self.respond(false)
     }
 }

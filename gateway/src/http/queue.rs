@@ -20,13 +20,15 @@ use crate::job::frame;
 use crate::queue::{self, Status};
 use crate::tenants::{Change, Kind, Thing};
 
-#[derive(Serialize)]
-struct Summary<'a> {
+#[derive(Serialize, schemars::JsonSchema)]
+#[schemars(rename = "JobStatus")]
+pub struct Summary<'a> {
     id: &'a str,
     status: Status,
     submitted_ms: u64,
     ended_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<super::problem::Problem>")]
     error: Option<&'a RawValue>,
 }
 
@@ -93,9 +95,10 @@ async fn outcome(caller: &Caller, thing: &Thing) -> Result<Option<Bytes>> {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Deletion {
+pub struct Deletion {
+    /// Also deletes it.
     #[serde(default)]
     forget: bool,
 }

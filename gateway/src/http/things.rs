@@ -2,49 +2,37 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::body::Body;
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use axum::http::{HeaderName, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
 use bytes::Bytes;
-use futures_util::{StreamExt, future, stream};
-use serde_json::{Value, json};
+use futures_util::future::Either;
+use futures_util::{StreamExt, stream};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::json;
 use wavegate_protocol::Frozen;
 use wavegate_store::Blob;
 use wavegate_wave::json::{text_bytes, write_tensor};
-use wavegate_wave::{Code, Error, Result, limits};
+use wavegate_wave::{Code, Dtype, Error, Result, limits};
 
-use super::{Caller, Reply, json, page, typed, upload};
+use super::{Caller, Reply, folders, json, page, typed, upload};
 use crate::broker::Tensor;
 use crate::job::Failure;
 use crate::tenants::{Action, Change, Content, Held, Kind, Module, Precondition, Thing};
-use crate::worker::Worker;
-use crate::{blocking, npy};
-
-pub const NPY: &str = "application/x-npy";
-
-pub fn routes(kind: Kind) -> Router<Arc<Worker>> {
-    let one = get(move |caller, named| read(kind, caller, named))
-        .put(move |caller, named, body| write(kind, caller, named, body))
-        .delete(move |caller, named| delete(kind, caller, named));
-    // A name may have slashes, so the router cannot tell where `/rows` begins.
-    let one = if kind == Kind::Tensor { one.post(append) } else { one };
-    Router::new()
-        .route(&format!("/v1/{kind}s"), get(move |caller, uri| list(kind, caller, uri)))
-        .route(&format!("/v1/{kind}s/{{*name}}"), one)
-}
+use crate::{blocking, npy, safetensors};
 
 /// What a request for one thing says in its path and headers.
 pub struct Named {
     pub name: String,
-    precondition: Precondition,
+    pub precondition: Precondition,
     /// In lower case, without its parameters.
     pub media_type: String,
     pub uri: Uri,
     wants_npy: bool,
+    wants_safetensors: bool,
     wants_json: bool,
 }
 
@@ -73,24 +61,28 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
             },
             media_type: content_type.split(';').next().unwrap_or_default().trim().to_lowercase(),
             uri: request.uri.clone(),
-            wants_npy: accepted.contains(NPY),
+            wants_npy: accepted.contains(npy::MEDIA_TYPE),
+            wants_safetensors: accepted.contains(safetensors::MEDIA_TYPE),
             wants_json: accepted.contains("application/json"),
         })
     }
 }
 
-async fn write(kind: Kind, caller: Caller, named: Named, body: Body) -> Reply {
+pub async fn write(kind: Kind, caller: Caller, named: Named, body: Body) -> Reply {
+    if kind == Kind::Tensor && named.media_type == safetensors::MEDIA_TYPE {
+        return folders::write(caller, named, body).await;
+    }
     caller.tenant.check_writable(&caller.scope, Action::Write, &named.name)?;
     named.precondition.check(caller.view().find(kind, &named.name))?;
     let thing = upload::receive(kind, &caller, &named, body).await?;
-    let reply = ([(header::ETAG, thing.etag())], json(describe(&named.name, &thing)));
+    let reply = ([(header::ETAG, thing.etag())], json(Described::new(&named.name, &thing)));
     let change =
         Change { kind, name: named.name, thing: Some(thing), precondition: named.precondition };
     let replaced = caller.tenants().commit(&caller.tenant, vec![change]).await?;
     Ok((if replaced { StatusCode::OK } else { StatusCode::CREATED }, reply).into_response())
 }
 
-async fn append(caller: Caller, mut named: Named, body: Body) -> Reply {
+pub async fn append(caller: Caller, mut named: Named, body: Body) -> Reply {
     let Some(name) = named.name.strip_suffix("/rows") else {
         let detail =
             "a tensor is stored with PUT, and rows are added with POST to its path and /rows";
@@ -102,10 +94,10 @@ async fn append(caller: Caller, mut named: Named, body: Body) -> Reply {
     let rows = upload::receive_rows(&caller, &named, body).await?;
     let Named { name, precondition, .. } = named;
     let thing = caller.tenants().append(&caller.tenant, name.clone(), precondition, rows).await?;
-    Ok(([(header::ETAG, thing.etag())], json(describe(&name, &thing))).into_response())
+    Ok(([(header::ETAG, thing.etag())], json(Described::new(&name, &thing))).into_response())
 }
 
-async fn delete(kind: Kind, caller: Caller, Named { name, precondition, .. }: Named) -> Reply {
+pub async fn delete(kind: Kind, caller: Caller, Named { name, precondition, .. }: Named) -> Reply {
     caller.tenant.check_writable(&caller.scope, Action::Delete, &name)?;
     caller
         .tenants()
@@ -114,7 +106,10 @@ async fn delete(kind: Kind, caller: Caller, Named { name, precondition, .. }: Na
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
-async fn read(kind: Kind, caller: Caller, named: Named) -> Reply {
+pub async fn read(kind: Kind, caller: Caller, named: Named) -> Reply {
+    if kind == Kind::Tensor && named.wants_safetensors {
+        return Ok(folders::read(&caller, &named.name).await?);
+    }
     let thing = caller.view().get(kind, &named.name)?.clone();
     let etag = [(header::ETAG, thing.etag())];
     Precondition { matches_none: None, ..named.precondition.clone() }.check(Some(&thing))?;
@@ -123,7 +118,9 @@ async fn read(kind: Kind, caller: Caller, named: Named) -> Reply {
     }
     let (blob, media_type) = match &thing.content {
         Content::Tensor(tensor) if named.wants_npy => {
-            return Ok((etag, tensor_as_npy(&caller, tensor).await?).into_response());
+            let (header, tensors) = (npy::header(tensor.ty())?, [tensor.clone()]);
+            let file = tensors_as_file(&caller, npy::MEDIA_TYPE, header, &tensors).await?;
+            return Ok((etag, file).into_response());
         }
         Content::Tensor(tensor) => {
             return Ok((etag, tensor_as_json(&caller, tensor).await?).into_response());
@@ -143,22 +140,33 @@ async fn read(kind: Kind, caller: Caller, named: Named) -> Reply {
     Ok((etag, typed(media_type, bytes)).into_response())
 }
 
-async fn tensor_as_npy(caller: &Caller, tensor: &Tensor) -> Result<Response> {
-    let header = Bytes::from(npy::header(tensor.ty())?);
-    let length = [(header::CONTENT_LENGTH, header.len() + tensor.ty().bytes())];
-    // A stored tensor is sent from its files' pages, and a kept one from a copy.
-    let elements = match tensor.pieces() {
-        Some(pieces) => {
-            let blobs = Vec::from_iter(pieces.iter().map(|piece| piece.blob.clone()));
-            stream::iter(blobs).then(map).left_stream()
+/// A header, and then the tensors' bytes.
+pub async fn tensors_as_file(
+    caller: &Caller,
+    media_type: &'static str,
+    header: Vec<u8>,
+    tensors: &[Arc<Tensor>],
+) -> Result<Response> {
+    let length = header.len() + tensors.iter().map(|it| it.ty().bytes()).sum::<usize>();
+    let mut parts =
+        vec![Either::Right(Held::attach(caller.tenant.hold_reply(header.len())?, header))];
+    for tensor in tensors {
+        // A stored tensor is sent from its files' pages, and a kept one from a copy.
+        match tensor.pieces() {
+            Some(pieces) => parts.extend(pieces.iter().map(|it| Either::Left(it.blob.clone()))),
+            None => {
+                let held = caller.tenant.hold_reply(tensor.ty().bytes())?;
+                parts.push(Either::Right(Held::attach(held, tensor.bytes().await?)));
+            }
         }
-        None => {
-            let held = caller.tenant.hold_reply(tensor.ty().bytes())?;
-            stream::iter([Ok(Held::attach(held, tensor.bytes().await?))]).right_stream()
+    }
+    let body = Body::from_stream(stream::iter(parts).then(|part| async {
+        match part {
+            Either::Left(blob) => map(blob).await,
+            Either::Right(bytes) => Ok(bytes),
         }
-    };
-    let body = Body::from_stream(stream::once(future::ok(header)).chain(elements));
-    Ok((length, typed(NPY, body)).into_response())
+    }));
+    Ok(([(header::CONTENT_LENGTH, length)], typed(media_type, body)).into_response())
 }
 
 async fn map(blob: Arc<Blob>) -> Result<Bytes> {
@@ -170,8 +178,9 @@ async fn tensor_as_json(caller: &Caller, tensor: &Tensor) -> Result<Response> {
     let ty = tensor.ty().clone();
     if ty.bytes() > limits::REPLY_TENSOR_BYTES {
         let detail = format!(
-            "{ty} is more than the {} bytes that JSON carries: send `Accept: {NPY}`",
-            limits::REPLY_TENSOR_BYTES
+            "{ty} is more than the {} bytes that JSON carries: send `Accept: {}`",
+            limits::REPLY_TENSOR_BYTES,
+            npy::MEDIA_TYPE
         );
         return Err(Error::new(Code::LimitExceeded, detail));
     }
@@ -195,18 +204,39 @@ async fn model_as_json(caller: &Caller, thing: Arc<Thing>) -> Result<Response> {
     Ok(typed("application/json", Held::attach(caller.tenant.hold_reply(json.len())?, json)))
 }
 
-async fn list(kind: Kind, caller: Caller, uri: Uri) -> Reply {
-    page::of_things(kind, &caller, &uri, describe)
+pub async fn list(kind: Kind, caller: Caller, uri: Uri) -> Reply {
+    page::of_things(kind, &caller, &uri, |name, thing| json!(Described::new(name, thing)))
 }
 
-fn describe(name: &str, thing: &Thing) -> Value {
-    let mut described = json!({"name": name, "etag": thing.etag(), "bytes": thing.bytes});
-    if let Content::Tensor(tensor) = &thing.content {
-        described["dtype"] = json!(tensor.ty().dtype());
-        described["shape"] = json!(tensor.ty().shape());
-        described["kept"] = json!(!tensor.is_saved());
-    } else if let Content::Model(_) = &thing.content {
-        described["onnx"] = json!(true);
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Stored")]
+pub struct Described {
+    name: String,
+    etag: String,
+    bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dtype: Option<Dtype>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shape: Option<Vec<usize>>,
+    /// Whether a tensor is only on its device.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kept: Option<bool>,
+    /// Whether a wave was given as a model.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    onnx: bool,
+}
+
+impl Described {
+    pub fn new(name: &str, thing: &Thing) -> Self {
+        let tensor = thing.tensor();
+        Self {
+            name: name.to_owned(),
+            etag: thing.etag(),
+            bytes: thing.bytes,
+            dtype: tensor.map(|tensor| tensor.ty().dtype()),
+            shape: tensor.map(|tensor| tensor.ty().shape().to_vec()),
+            kept: tensor.map(|tensor| !tensor.is_saved()),
+            onnx: matches!(thing.content, Content::Model(_)),
+        }
     }
-    described
 }

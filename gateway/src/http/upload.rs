@@ -10,7 +10,7 @@ use wavegate_store::Store;
 use wavegate_wave::json::{self, TensorJson, TensorSource};
 use wavegate_wave::{Code, Error, Result, TensorType};
 
-use super::things::{NPY, Named};
+use super::things::Named;
 use super::{Caller, body, page};
 use crate::broker::Tensor;
 use crate::compiler::Compiler;
@@ -44,7 +44,7 @@ async fn accept(
     let (compiler, name) = (caller.tenants().compiler.clone(), named.name.clone());
     let upload = Upload { store, compiler, tenant, view: caller.view(), kind, name, extended };
     let read: fn(Upload, Bytes) -> _ = match (kind, &*named.media_type) {
-        (Kind::Tensor, NPY) => {
+        (Kind::Tensor, npy::MEDIA_TYPE) => {
             let body = body::Stream::new(caller, body);
             return blocking::run(move || (upload.npy(body), turn)).await.0;
         }
@@ -59,7 +59,7 @@ async fn accept(
         }
         (_, other) => {
             let known = if kind == Kind::Tensor {
-                "application/json or application/x-npy"
+                "application/json, application/x-npy or, with PUT, application/x-safetensors"
             } else {
                 "application/json or application/onnx"
             };

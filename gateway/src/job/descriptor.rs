@@ -11,11 +11,20 @@ use wavegate_sandbox::Guest;
 use wavegate_wave::json::{self, NameOr, TensorJson, TensorSource};
 use wavegate_wave::{Code, Error, Result, limits};
 
+use super::Form;
+use super::inference::Call;
 use crate::broker::{ReadyWave, Selector, Target, Tensor};
 use crate::tenants::{Action, Held, Scope, Tenant, View};
 use crate::worker::Worker;
 
-type Descriptor<'a> = json::Descriptor<'a, Candidate>;
+pub type Descriptor<'a> = json::Descriptor<'a, Candidate>;
+
+/// How to read a request's body.
+pub enum Protocol {
+    /// As a descriptor, whose result is wanted in this form.
+    Own(Form),
+    Inference(Call),
+}
 
 /// Everything that a run of a job needs. None of it changes, so the job can be run again.
 pub struct Job {
@@ -27,6 +36,7 @@ pub struct Job {
     pub target: Target,
     pub deadline: Instant,
     pub explain: bool,
+    pub form: Form,
     pub writes: Vec<Write>,
     /// The inputs' part of `host_memory_bytes`.
     _held: Option<Held>,
@@ -72,17 +82,29 @@ impl Job {
         tenant: Arc<Tenant>,
         scope: &Scope,
         body: &[u8],
+        protocol: Protocol,
     ) -> Result<Self> {
         let started = Instant::now();
-        let text = crate::decode_text(body)?;
+        let (json, binary) = match &protocol {
+            Protocol::Own(_) => (body, &[][..]),
+            Protocol::Inference(call) => call.split(body)?,
+        };
+        let text = crate::decode_text(json)?;
         let text = json::Abridged::new(&text);
-        let descriptor: Descriptor = text.descriptor()?;
+        let (view, mut args) = (worker.service.tenants.view(&tenant).within(scope), None);
+        let (descriptor, form) = match protocol {
+            Protocol::Own(form) => (text.descriptor()?, form),
+            Protocol::Inference(call) => {
+                let (descriptor, wishes) =
+                    call.translate(text.descriptor()?, binary, &view, &mut args)?;
+                (descriptor, Form::Inference(wishes))
+            }
+        };
         let deadline =
             started + timeout(&descriptor, &tenant, worker.service.limits.default_timeout)?;
         let selector = descriptor.device.as_deref().map_or(Ok(Selector::Auto), str::parse);
         let selector = selector.map_err(|error| error.within("device"))?;
         let target = worker.service.broker.target(selector, descriptor.candidate)?;
-        let view = worker.service.tenants.view(&tenant).within(scope);
         let program = program(&descriptor, &worker, &tenant, &view, deadline).await?;
         let (mut held, mut held_bytes) = (None, 0);
         let hold = |bytes| {
@@ -101,6 +123,7 @@ impl Job {
             target,
             deadline,
             explain: descriptor.explain,
+            form,
             writes,
             _held: held,
         })

@@ -5,7 +5,9 @@ mod compute;
 mod descriptor;
 mod events;
 mod expression;
+mod form;
 mod host;
+pub mod inference;
 mod outputs;
 mod result;
 mod trace;
@@ -17,12 +19,15 @@ use bytes::Bytes;
 use wavegate_sandbox::{Limits, Outcome};
 use wavegate_wave::{Code, Error, limits};
 
-pub use self::descriptor::Job;
 use self::descriptor::Program;
+pub use self::descriptor::{Descriptor, Job, Protocol};
 pub use self::events::{Event, Listener, frame};
+pub use self::expression::{Answer, Question};
+pub use self::form::{Form, Parts};
 use self::host::JobHost;
+pub use self::result::JobResult;
 use crate::blocking;
-use crate::tenants::{Change, Held, Scope, Tenant};
+use crate::tenants::{Change, Scope, Tenant};
 use crate::worker::Worker;
 
 /// An error, and what the job's guest had logged by then.
@@ -46,7 +51,7 @@ impl From<Error> for Failure {
 
 /// A job that has run. It has no effect until its writes are committed.
 pub struct Success {
-    pub json: Bytes,
+    pub reply: Parts,
     pub writes: Vec<Change>,
 }
 
@@ -56,13 +61,18 @@ pub async fn read(
     tenant: &Arc<Tenant>,
     scope: &Scope,
     body: Bytes,
+    protocol: Protocol,
 ) -> Result<Job, Error> {
     if body.len() <= limits::INLINE_WORK_BYTES {
-        return Job::read(worker.clone(), tenant.clone(), scope, &body).await;
+        return Job::read(worker.clone(), tenant.clone(), scope, &body, protocol).await;
     }
     let (turn, worker, tenant) = (tenant.admit_decode().await, worker.clone(), tenant.clone());
     let scope = scope.clone();
-    blocking::run(move || (blocking::wait(Job::read(worker, tenant, &scope, &body)), turn)).await.0
+    blocking::run(move || {
+        (blocking::wait(Job::read(worker, tenant, &scope, &body, protocol)), turn)
+    })
+    .await
+    .0
 }
 
 /// Runs the descriptor of a job that is not async.
@@ -71,9 +81,10 @@ pub async fn run(
     tenant: &Arc<Tenant>,
     scope: &Scope,
     body: Bytes,
+    protocol: Protocol,
     listener: Option<Arc<Listener>>,
 ) -> Result<Success, Failure> {
-    let job = Arc::new(read(worker, tenant, scope, body).await?);
+    let job = Arc::new(read(worker, tenant, scope, body, protocol).await?);
     let mut id = [0; 32];
     hex::encode_to_slice(fastrand::u128(..).to_le_bytes(), &mut id).expect("it has the room");
     let id = str::from_utf8(&id).expect("it is ASCII");
@@ -118,7 +129,7 @@ pub async fn attempt(
         let (outputs, writes) = job.deliver(&handles).await?;
         let (device_time, traces) = (host.device_time, job.explain.then_some(&host.traces[..]));
         let rest = result::Rest { id, value, log: &log, device_time, guest_ns, traces };
-        Ok(Success { json: Held::attach(held, result::write(outputs, rest).await), writes })
+        Ok(Success { reply: job.form.write(outputs, rest).await?.holding(held), writes })
     };
     let delivered = deliver.await;
     delivered.map_err(|error| Failure { error, log })

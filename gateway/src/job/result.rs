@@ -2,11 +2,15 @@
 
 use serde::Serialize;
 use wavegate_protocol::DeviceTime;
-use wavegate_wave::json::write_tensor;
+use wavegate_wave::Dtype;
+use wavegate_wave::json::schema::Data;
+use wavegate_wave::json::{Entries, write_tensor};
 
+use super::form::Encoding;
 use super::outputs::{Fate, Output};
 use super::trace::WaveTrace;
 use crate::blocking;
+use crate::queue::Status;
 
 pub struct Rest<'a> {
     pub id: &'a str,
@@ -18,20 +22,55 @@ pub struct Rest<'a> {
     pub traces: Option<&'a [WaveTrace]>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
+#[schemars(rename = "JobUsage")]
 struct Usage {
     device_ns: DeviceTime,
     guest_ns: u64,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 struct Trace<'a> {
     waves: &'a [WaveTrace],
 }
 
+#[derive(schemars::JsonSchema)]
+#[expect(dead_code, reason = "it is the schema of what is written below")]
+pub struct JobResult {
+    id: String,
+    status: Status,
+    /// In their declared order.
+    outputs: Entries<'static, JobOutput>,
+    /// A module's own JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result: Option<serde_json::Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    log: Option<String>,
+    usage: Usage,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trace: Option<Trace<'static>>,
+}
+
+#[derive(schemars::JsonSchema)]
+#[expect(dead_code, reason = "it is the schema of what is written below")]
+struct JobOutput {
+    dtype: Dtype,
+    shape: Vec<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data: Option<Data>,
+    /// In place of `data`, the name that it was stored or kept under.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    r#ref: Option<String>,
+}
+
+/// The bytes of the tensors that are to be written as text.
+pub fn text_outputs_bytes(outputs: &[Output]) -> usize {
+    let in_text = outputs.iter().filter(|it| matches!(it.fate, Fate::Returned(_, Encoding::Text)));
+    in_text.map(|output| output.ty.bytes()).sum()
+}
+
 pub async fn write(outputs: Vec<Output>, rest: Rest<'_>) -> Vec<u8> {
-    let returned = outputs.iter().filter(|output| matches!(output.fate, Fate::Returned(_)));
-    let bytes = returned.map(|output| output.ty.bytes()).sum();
+    let bytes = text_outputs_bytes(&outputs);
     let mut json = Vec::with_capacity(256 + 4 * bytes);
     append(&mut json, br#"{"id":"#, rest.id);
     let mut json = blocking::run_sized(bytes, move || write_outputs(json, &outputs)).await;
@@ -59,21 +98,22 @@ fn write_outputs(mut json: Vec<u8>, outputs: &[Output]) -> Vec<u8> {
     for (index, Output { name, ty, fate }) in outputs.iter().enumerate() {
         append(&mut json, if index == 0 { b"" } else { b"," }, name);
         json.push(b':');
-        match fate {
-            Fate::Returned(bytes) => write_tensor(ty, bytes, &mut json),
-            Fate::Written(stored) => {
-                append(&mut json, br#"{"dtype":"#, ty.dtype());
-                append(&mut json, br#","shape":"#, ty.shape());
-                append(&mut json, br#","ref":"#, stored);
-                json.push(b'}');
-            }
+        if let Fate::Returned(bytes, Encoding::Text) = fate {
+            write_tensor(ty, bytes, &mut json);
+            continue;
         }
+        append(&mut json, br#"{"dtype":"#, ty.dtype());
+        append(&mut json, br#","shape":"#, ty.shape());
+        if let Fate::Written(stored) = fate {
+            append(&mut json, br#","ref":"#, stored);
+        }
+        json.push(b'}');
     }
     json.push(b'}');
     json
 }
 
-fn append(json: &mut Vec<u8>, before: &[u8], value: impl Serialize) {
+pub fn append(json: &mut Vec<u8>, before: &[u8], value: impl Serialize) {
     json.extend_from_slice(before);
     serde_json::to_writer(json, &value).expect("it is plain data");
 }

@@ -7,7 +7,7 @@ use wavegate_protocol::{
 
 use crate::broker::{Bid, Finished};
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct WaveTrace {
     device: DeviceId,
     candidates: Candidates,
@@ -25,7 +25,7 @@ pub struct WaveTrace {
     placement: Vec<DeviceCost>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 struct CandidateCost {
     candidate: Candidate,
     #[serde(flatten)]
@@ -33,14 +33,14 @@ struct CandidateCost {
     measured: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 struct DeviceCost {
     device: DeviceId,
     #[serde(flatten)]
     cost: Cost,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Cost {
     CostNs(u64),

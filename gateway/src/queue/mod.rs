@@ -23,6 +23,7 @@ use self::feed::Feed;
 pub use self::journal::Journal;
 pub use self::state::{JobState, Status};
 pub use self::task::tend;
+use crate::job::{Form, Protocol};
 use crate::tenants::{Change, Content, Kind, Precondition, Scope, Tenant, Thing, View};
 use crate::worker::Worker;
 use crate::{blocking, job};
@@ -103,7 +104,10 @@ pub async fn submit(
         return Err(Error::new(Code::QuotaExceeded, detail));
     }
     // What is wrong with the descriptor is said now, while its sender is listening.
-    let decoded = (job::read(&worker, &tenant, &scope, body.clone()).await?, Instant::now());
+    let decoded = (
+        job::read(&worker, &tenant, &scope, body.clone(), Protocol::Own(Form::Json)).await?,
+        Instant::now(),
+    );
     let (bytes, state) = (body.len(), JobState::queued(key.clone(), scope));
     let blob = blocking::save(&tenants.store, body).await?;
     let (id, queued) = (state.new_id(), Thing::new(Content::Job(state, Some(blob)), bytes));

@@ -10,7 +10,7 @@ use wavegate_wave::{Code, Error, Result, limits};
 use super::feed::Feed;
 use super::{Journal, Status, Task, replacement};
 use crate::blocking;
-use crate::job::{self, Failure, Job, Listener, Success};
+use crate::job::{self, Failure, Form, Job, Listener, Parts, Protocol, Success};
 use crate::tenants::{Change, Content, Kind, Tenant, Thing};
 use crate::worker::Worker;
 
@@ -162,13 +162,20 @@ impl Journal {
         }
         let descriptor = self.queued.blob().expect("a queued job has its descriptor").clone();
         let body = blocking::read(descriptor).await?.into();
-        job::read(&self.worker, &self.tenant, &self.queued.job().scope, body).await
+        job::read(
+            &self.worker,
+            &self.tenant,
+            &self.queued.job().scope,
+            body,
+            Protocol::Own(Form::Json),
+        )
+        .await
     }
 
     async fn run(self: &Arc<Self>, decoded: Option<Decoded>) -> Result<(), Failure> {
         let counted = self.tenant.meter(self.worker.index).begin_job();
         let (job, listener) = (self.job(decoded).await?, Listener::for_async_job(self.clone()));
-        let Success { json, writes } =
+        let Success { reply: Parts { head: json, .. }, writes } =
             job::attempt(&Arc::new(job), &self.id, &Some(listener)).await?;
         let end = || self.end(Status::Succeeded, json.clone(), json.len(), writes.clone());
         while let Err(error) = end().await {

@@ -16,6 +16,15 @@ pub(super) struct Deed {
     details: Value,
 }
 
+#[derive(Serialize, schemars::JsonSchema)]
+pub struct AuditEntry<'a> {
+    id: &'a str,
+    time: String,
+    action: String,
+    tenant: Option<&'a str>,
+    details: Value,
+}
+
 impl Deed {
     pub fn new(action: impl Into<String>, details: impl Serialize) -> Self {
         Self { action: action.into(), details: without_nulls(json!(details)) }
@@ -27,8 +36,7 @@ impl Deed {
         let time = format!("{:.6}", distinct_now());
         // The random part tells apart entries that other processes make at the same time.
         let id = format!("{time}-{:04x}", fastrand::u16(..));
-        let entry =
-            json!({"id": id, "time": time, "action": action, "tenant": tenant, "details": details});
+        let entry = AuditEntry { id: &id, time, action, tenant, details };
         let logs = [None].into_iter().chain(tenant.map(Some));
         logs.map(|log| (keys(log) + &id, record(&entry))).collect()
     }

@@ -21,7 +21,7 @@ pub struct Meter {
 }
 
 /// What can be billed. Byte-seconds soon outgrow 64 bits.
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct Used {
     pub(super) jobs: u64,

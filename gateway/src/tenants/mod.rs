@@ -30,6 +30,7 @@ use wavegate_store::{Record, Store};
 
 use self::access::Credential;
 pub use self::access::TokenKey;
+pub use self::audit::AuditEntry;
 pub use self::books::minutes_around;
 use self::books::{Books, Totals};
 use self::catalog::Catalog;
@@ -45,12 +46,12 @@ use self::registry::Registry;
 pub use self::rows::joined_type;
 pub use self::scope::{Action, Scope};
 pub use self::shard::{Shard, has_room};
-pub use self::tenant::Tenant;
 use self::tenant::{Surroundings, Terms};
+pub use self::tenant::{Tenant, Usage};
 pub use self::thing::{Content, Kind, Module, Thing};
 pub use self::token::{admin_token, new_token};
-pub use self::tokens::NewToken;
 use self::tokens::Token;
+pub use self::tokens::{About, Issued, NewToken};
 use crate::Config;
 use crate::compiler::Compiler;
 

@@ -6,7 +6,7 @@ const GIB: u64 = 1 << 30;
 const REQUESTS_PER_SECOND: NonZero<u32> = NonZero::new(2_000_000).unwrap();
 const DAY_MS: u64 = 24 * 60 * 60 * 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, schemars::JsonSchema)]
 pub struct Quota {
     pub memory_bytes: u64,
     pub stored_bytes: u64,
@@ -37,7 +37,7 @@ pub const UNLIMITED: Quota = {
 };
 
 /// A quota as the operator writes it.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a quota object")]
 pub struct QuotaFields {
     memory_bytes: Option<u64>,

@@ -38,7 +38,7 @@ pub(super) struct Saved {
 }
 
 /// What it leaves out stays as it is.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `quota`, `suspended` or `native_kernels`")]
 pub struct Amendment {
     quota: Option<QuotaFields>,

@@ -8,7 +8,16 @@ use wavegate_wave::{Code, Error, Result};
 
 use super::SHARED;
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, strum::Display, VariantArray)]
+#[derive(
+    Clone,
+    Copy,
+    PartialEq,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    VariantArray,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Action {

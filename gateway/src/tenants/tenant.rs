@@ -58,7 +58,7 @@ pub struct Terms {
     pub native_kernels: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct Usage {
     #[serde(flatten)]
     used: Used,

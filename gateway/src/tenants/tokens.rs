@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use strum::VariantArray;
 use wavegate_wave::{Code, Error, Result, limits};
 
@@ -26,18 +26,30 @@ pub(super) struct Token {
 }
 
 /// All of a token that is ever shown again.
-#[derive(Clone, Serialize, Deserialize)]
-struct About {
+#[derive(Clone, Serialize, Deserialize, schemars::JsonSchema)]
+#[schemars(rename = "Token")]
+pub struct About {
     id: String,
     label: String,
     actions: Vec<Action>,
     prefixes: Vec<String>,
+    #[schemars(with = "Option<String>")]
     created: Option<Timestamp>,
+    #[schemars(with = "Option<String>")]
     expires: Option<Timestamp>,
 }
 
+#[derive(Serialize, schemars::JsonSchema)]
+#[schemars(rename = "IssuedToken")]
+pub struct Issued {
+    #[serde(flatten)]
+    about: About,
+    /// The secret, which is not shown again.
+    token: String,
+}
+
 /// What it leaves out is not narrowed.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a token object")]
 pub struct NewToken {
     #[serde(default)]
@@ -125,16 +137,15 @@ fn invalid(field: &str, detail: impl Into<String>) -> Error {
 }
 
 impl Tenants {
-    pub fn tokens(&self, name: &str) -> Result<Vec<Value>> {
+    pub fn tokens(&self, name: &str) -> Result<Vec<About>> {
         let (saved, _) = find(&self.registry.lock(), name)?;
-        Ok(saved.tokens.iter().map(|token| json!(token.about)).collect())
+        Ok(saved.tokens.iter().map(|token| token.about.clone()).collect())
     }
 
-    /// Describes the new token, with its secret under `token`.
-    pub fn issue_token(&self, name: &str, wanted: NewToken) -> Result<Value> {
+    pub fn issue_token(&self, name: &str, wanted: NewToken) -> Result<Issued> {
         let (Token { blake3, about }, secret) = Token::new_main()?;
         let about = wanted.narrow(about)?;
-        let mut described = json!(about);
+        let issued = Issued { about: about.clone(), token: secret };
         self.change(name, Deed::new("issue-token", &about), |saved| {
             saved.tokens.retain(|it| it.about.expires.is_none_or(|at| at > Timestamp::now()));
             if saved.tokens.len() >= limits::TENANT_TOKENS {
@@ -144,8 +155,7 @@ impl Tenants {
             saved.tokens.push(Token { blake3, about });
             Ok(())
         })?;
-        described["token"] = secret.into();
-        Ok(described)
+        Ok(issued)
     }
 
     pub fn revoke_token(&self, name: &str, id: &str) -> Result<()> {

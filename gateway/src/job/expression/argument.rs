@@ -22,23 +22,13 @@ impl Recipe {
         let given = inputs.iter().rposition(|input| !matches!(input, Argument::Absent));
         let inputs = &inputs[..given.map_or(0, |last| last + 1)];
         operator.check_counts(inputs.len(), *outputs)?;
-        let shared = inputs.iter().enumerate().find_map(|(index, input)| match input {
-            Argument::Tensor(tensor) if operator.input_port(index).class.is_none() => {
-                Some(value(*tensor).ty().dtype())
-            }
-            _ => None,
-        });
-        let shared = shared.unwrap_or_else(|| bare_dtype(operator, inputs));
+        let shared = shared_dtype(operator, inputs, |tensor| value(tensor).ty().dtype());
         let operand = |(index, input): (usize, &Argument)| match input {
             Argument::Absent => Ok(Operand::Absent),
             Argument::Tensor(tensor) => Ok(Operand::Value(value(*tensor))),
             numbers => {
                 let port = operator.input_port(index);
-                let dtype = port.class.map_or(shared, |class| own_dtype(class, shared, numbers));
-                let tensor = literal(numbers, dtype).map_err(|error| Error {
-                    detail: format!("{}: {}: {}", operator.name, port.name, error.detail),
-                    ..error
-                })?;
+                let tensor = literal_at(operator, index, shared, numbers)?;
                 // Other numbers are inputs, so that a wave stays the same when they change.
                 let shapes_the_code = port.is_on_host || (operator.name, index) == ("Pow", 1);
                 match shapes_the_code {
@@ -52,7 +42,39 @@ impl Recipe {
     }
 }
 
-fn check_size(Application { inputs, attributes, outputs, .. }: &Application) -> Result<()> {
+/// The dtype of an operator's data ports.
+pub(super) fn shared_dtype(
+    operator: &Operator,
+    inputs: &[Argument],
+    dtype: impl Fn(TensorHandle) -> Dtype,
+) -> Dtype {
+    let of_tensor = inputs.iter().enumerate().find_map(|(index, input)| match input {
+        Argument::Tensor(tensor) if operator.input_port(index).class.is_none() => {
+            Some(dtype(*tensor))
+        }
+        _ => None,
+    });
+    of_tensor.unwrap_or_else(|| bare_dtype(operator, inputs))
+}
+
+/// The tensor that bare numbers stand for at one of an operator's inputs.
+pub(super) fn literal_at(
+    operator: &Operator,
+    index: usize,
+    shared: Dtype,
+    numbers: &Argument,
+) -> Result<HostTensor> {
+    let port = operator.input_port(index);
+    let dtype = port.class.map_or(shared, |class| own_dtype(class, shared, numbers));
+    literal(numbers, dtype).map_err(|error| Error {
+        detail: format!("{}: {}: {}", operator.name, port.name, error.detail),
+        ..error
+    })
+}
+
+pub(super) fn check_size(
+    Application { inputs, attributes, outputs, .. }: &Application,
+) -> Result<()> {
     let bytes = |argument: &Argument| match argument {
         Argument::Integers(list) => size_of_val(&list[..]),
         Argument::Numbers(list) => size_of_val(&list[..]),
@@ -124,7 +146,7 @@ fn literal(numbers: &Argument, dtype: Dtype) -> Result<HostTensor> {
     HostTensor::from_scalars(TensorType::new(dtype, shape)?, elements?)
 }
 
-fn head(operator: &Operator, attributes: &[(String, Argument)]) -> Result<String> {
+pub(super) fn head(operator: &Operator, attributes: &[(String, Argument)]) -> Result<String> {
     let mut head = String::with_capacity(64);
     head.extend([r#""op":""#, operator.name, r#"","attrs":{"#]);
     for (name, value) in attributes {

@@ -4,6 +4,7 @@
 mod argument;
 mod draft;
 mod known;
+mod remote;
 mod text;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use wavegate_wave::{Code, Error, HostTensor, Result, TensorType, limits};
 
 pub use self::draft::Draft;
 pub use self::known::KnownWaves;
+pub use self::remote::{Answer, Question};
 use super::host::Handle;
 
 /// What one node counts for against `EXPRESSION_BYTES`, besides its text and its operands.

@@ -23,11 +23,16 @@ pub struct Abridged<'a> {
 /// A document whose inputs' elements are still text.
 pub trait HasInputs<'a>: Deserialize<'a> {
     /// In their written order.
-    fn data_mut(&mut self) -> impl Iterator<Item = &mut &'a str>;
+    fn data_mut<'s>(&'s mut self) -> impl Iterator<Item = &'s mut &'a str>
+    where
+        'a: 's;
 }
 
 impl<'a, C: Deserialize<'a>> HasInputs<'a> for Descriptor<'a, C> {
-    fn data_mut(&mut self) -> impl Iterator<Item = &mut &'a str> {
+    fn data_mut<'s>(&'s mut self) -> impl Iterator<Item = &'s mut &'a str>
+    where
+        'a: 's,
+    {
         self.inputs.0.iter_mut().filter_map(|(_, tensor)| tensor.data_mut())
     }
 }
