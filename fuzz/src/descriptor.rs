@@ -6,13 +6,19 @@ use wavegate_wave::{Dtype, HostTensor, Wave};
 
 pub fn descriptor(input: &[u8]) {
     let Ok(text) = str::from_utf8(input) else { return };
-    let Ok(job) = json::parse_object::<Descriptor<Candidate>>(text) else { return };
+    let abridged = json::Abridged::new(text);
+    let Ok(job) = abridged.descriptor::<Descriptor<Candidate>>() else { return };
     if let Some(NameOr::Inline(wave)) = job.wave {
         _ = Wave::parse(wave);
     }
     // A bare tensor takes its dtype from the wave, so any of them can come up.
     let declared = Dtype::ALL[input.len() % Dtype::ALL.len()];
-    for tensor in job.inputs.0.iter().filter_map(|(_, json)| decode(json, declared)) {
+    let tensors = Vec::from_iter(job.inputs.0.iter().map(|(_, json)| decode(json, declared)));
+    if tensors.iter().all(Option::is_some) {
+        let is_json = serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+        assert!(is_json, "the decoder took what the parser was spared, and would refuse");
+    }
+    for tensor in tensors.into_iter().flatten() {
         assert!(tensor.bytes().len() <= 8 * input.len(), "a tensor is out of proportion");
         let written = write(&tensor);
         let again = decode(&json::parse(&written).unwrap(), declared);
