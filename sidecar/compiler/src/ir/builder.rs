@@ -69,6 +69,10 @@ impl Builder {
         self.built.into_inner()
     }
 
+    pub fn mark_as_sparse(&self) {
+        self.built.borrow_mut().kernel.sparse = true;
+    }
+
     pub fn is_general(&self) -> bool {
         self.binding.general
     }

@@ -35,7 +35,7 @@ pub struct Kernel {
     pub fast_math: bool,
     /// Whether it may run for any time, and so asks whether it is [`Expression::Stopped`].
     pub polls: bool,
-    /// Whether its launches leave most of a GPU empty, so that registers need not be saved.
+    /// Whether two of its workgroups suit a multiprocessor, so that each may have half the registers.
     pub sparse: bool,
 }
 

@@ -75,9 +75,11 @@ fn spread_map(scheduler: &mut Scheduler, nest: &Nest, width: usize) {
     scheduler.launch("map", tasks.div_ceil(SPREAD * workgroup), |b| {
         let (terms, stores) = (Terms::new(b, nest), Vec::from_iter(&nest.stores));
         let (first, last) = (b.group() * (SPREAD * workgroup) + b.item(), b.size(tasks - 1));
+        let known = terms.constants();
         let begin = |number: usize| {
             let task = first + number * workgroup;
-            let mut point = terms.point((task.min(last) * width).coordinates(&nest.rows), width);
+            let coordinates = (task.min(last) * width).coordinates(&nest.rows);
+            let mut point = Point { coordinates, width, ..known.clone() };
             terms.compute_loads(&mut point, |_| true);
             (!last.lt(task), point)
         };

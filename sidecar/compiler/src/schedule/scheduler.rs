@@ -151,7 +151,7 @@ impl<'p> Scheduler<'p> {
             None => body(&builder),
         }
         let mut built = builder.finish();
-        built.kernel.sparse = self.is_sparse(groups);
+        built.kernel.sparse |= self.is_sparse(groups);
         self.end_chain();
         if built.kernel.uses(Dtype::F64) && !self.target.f64 {
             self.refusal = Some("the device has no f64".into());

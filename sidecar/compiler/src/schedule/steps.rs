@@ -55,15 +55,18 @@ impl Scheduler<'_> {
         else {
             return false;
         };
-        let Some(attention) = matmul::Attention::find(self, scoring, weighing, mixing) else {
+        let in_halves = matmul::Flash::find(self, scoring, weighing, mixing);
+        let in_singles = matmul::Attention::find(self, scoring, weighing, mixing);
+        if in_halves.is_none() && in_singles.is_none() {
             return false;
-        };
+        }
         let indices = [first, second, third].map(|step| {
             self.begin(step);
             self.index
         });
         self.index = if indices.contains(&Dtype::U64) { Dtype::U64 } else { Dtype::U32 };
-        attention.launch(self);
+        in_halves.into_iter().for_each(|attention| attention.launch(self));
+        in_singles.into_iter().for_each(|attention| attention.launch(self));
         true
     }
 

@@ -39,6 +39,15 @@ impl<'b, 'n> Terms<'b, 'n> {
         Point { coordinates, width, values: vec![Vec::new(); self.nest.terms.len()] }
     }
 
+    /// A point with no coordinates, for many to start from and so share their constants' arguments.
+    pub fn constants(&self) -> Point<'b> {
+        let mut point = self.point(Vec::new(), 1);
+        let is_constant =
+            |term: &TermId| matches!(self.nest.terms[term.0].kind, TermKind::Constant(_));
+        self.compute(&mut point, (0..self.nest.terms.len()).map(TermId).filter(is_constant));
+        point
+    }
+
     /// Computes these terms, and what they need. Products and reductions must be known.
     pub fn compute(&self, point: &mut Point<'b>, wanted: impl IntoIterator<Item = TermId>) {
         let terms = &self.nest.terms;

@@ -14,6 +14,9 @@ impl Writer<'_> {
             Intrinsic::CountOnes => "popcount",
             Intrinsic::LeadingZeros if is_cuda => "__clz",
             Intrinsic::LeadingZeros => "clz",
+            Intrinsic::Exp2 if is_cuda && dtype == Dtype::F32 => {
+                return format!("exp2_f32({args})");
+            }
             Intrinsic::InverseSqrt => "rsqrt",
             Intrinsic::MinNumber => "fmin",
             Intrinsic::MaxNumber => "fmax",

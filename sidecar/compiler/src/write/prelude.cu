@@ -41,18 +41,24 @@ FUNCTION f16 narrow_f16(f32 x) {
   return narrow;
 }
 
+// One instruction, where `exp2f` takes three more to make subnormal results.
+FUNCTION f32 exp2_f32(f32 x) {
+  f32 power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
+}
+
 // Shorter than `erff`, which spends nearly half of its instructions on selecting coefficients.
 // Minimax fits: of erf(x) / x - 1 in x * x, and of log2(erfc(x)) from 0.875 on.
 FUNCTION f32 erf_f32(f32 x) {
-  f32 s = x * x, t = fabsf(x), tail;
+  f32 s = x * x, t = fabsf(x);
   f32 near = fmaf(fmaf(-6.2031846e-4f, s, 5.0321687e-3f), s, -2.6791455e-2f);
   near = fmaf(fmaf(fmaf(near, s, 0.11282455f), s, -0.3761255f), s, 0.12837917f);
   f32 far = fmaf(fmaf(-2.9653096e-5f, t, 6.1779784e-4f), t, -5.97413e-3f);
   far = fmaf(fmaf(fmaf(far, t, 3.6125798e-2f), t, -0.15604f), t, -0.91388464f);
   far = fmaf(fmaf(far, t, -1.6294678f), t, 2.359742e-4f);
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(tail) : "f"(far));
   near = fmaf(near, x, x);
-  far = copysignf(1.0f - tail, x);
+  far = copysignf(1.0f - exp2_f32(far), x);
   return t >= 0.875f ? far : near;
 }
 

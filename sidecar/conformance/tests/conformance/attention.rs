@@ -42,6 +42,25 @@ fn attention_is_one_kernel() {
 }
 
 #[test]
+fn attention_over_halves_is_one_kernel_on_matrix_units() {
+    let cases =
+        [(Dtype::F16, [2, 130, 77, 40, 24], true), (Dtype::Bf16, [1, 17, 128, 128, 72], false)];
+    let cases = cases.map(|(dtype, [heads, m, n, size, width], is_causal)| {
+        let rng = &mut Rng::with_seed(0);
+        let shapes = [[m, size], [n, size], [n, width], [m, n]];
+        let tensors =
+            shapes.map(|[rows, columns]| noise(rng, dtype, &[1, heads, rows, columns], -2.0, 2.0));
+        let inputs = Vec::from_iter(["q", "k", "v", "mask"].into_iter().zip(tensors));
+        let steps = [node_with("y Attention q k v mask", json!({"is_causal": is_causal}))];
+        let tolerance = if dtype == Dtype::F16 { 2e-3 } else { 2e-2 };
+        let case = Case::new(json!({"nodes": steps, "outputs": ["y"]}), &inputs).unwrap();
+        case.within(tolerance, tolerance)
+    });
+    assert_eq!(cases.each_ref().map(is_fused), [true; 2]);
+    check_everywhere(cases);
+}
+
+#[test]
 fn weights_that_are_read_again_are_still_written() {
     let cases =
         [["y", "p"], ["y", "masked"]].map(|outputs| spelled_out(&outputs, 2, [9, 12, 10, 10]));

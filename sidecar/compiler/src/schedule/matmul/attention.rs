@@ -94,8 +94,8 @@ impl<'p> Attention<'p> {
         let (b, product) = (tile.b, self.scoring);
         let queries = Slab { memory: queries, rows: self.rows, pitch: DEPTH + VECTOR };
         let keys = Slab { memory: keys, rows: self.keys, ..queries };
-        let (start, k, [left, right]) =
-            (b.zero(b.index_dtype()), b.size(product.k), tile.bind(product));
+        let (start, k) = (b.zero(b.index_dtype()), b.size(product.k));
+        let [left, right] = [0, 1].map(|side| tile.bind(product, side));
         let (terms, value) = (Terms::new(b, &product.epilogue), product.epilogue.stores[0].value);
         b.each((start, b.size(product.n), self.keys), |first_key| {
             let sums = b.fold((start, k, DEPTH), &tile.zeros(keys), |first, sums| {
@@ -133,7 +133,7 @@ impl<'p> Attention<'p> {
                 let mut point = known.clone();
                 point.coordinates.push(Val::cast(column, b.index_dtype()));
                 let score = tile.scores.memory.load(tile.scores.at(row, column));
-                supply(&mut point, nest, |kind| loads(kind, source).is_some(), score);
+                supply(&mut point, nest, |kind| loads(kind, source).is_some(), &[score]);
                 terms.compute(&mut point, [wanted]);
                 point.value(wanted, 0)
             };
@@ -164,8 +164,7 @@ impl<'p> Attention<'p> {
         let columns = product.n.next_power_of_two().clamp(2 * GRID, self.keys);
         let depth = self.keys * DEPTH / columns;
         let values = Slab { memory, rows: columns, pitch: depth + VECTOR };
-        let (start, k, [_, right]) =
-            (b.zero(b.index_dtype()), b.size(product.k), tile.bind(product));
+        let (start, k, right) = (b.zero(b.index_dtype()), b.size(product.k), tile.bind(product, 1));
         let (terms, stores) =
             (Terms::new(b, &product.epilogue), Vec::from_iter(&product.epilogue.stores));
         b.each((start, b.size(product.n), columns), |first_column| {
@@ -184,7 +183,12 @@ impl<'p> Attention<'p> {
 }
 
 /// Whether the scores and the weights are dense, and pass only from each step to the next.
-fn are_chained(scheduler: &Scheduler, scoring: &MatMul, weighing: &Nest, mixing: &MatMul) -> bool {
+pub fn are_chained(
+    scheduler: &Scheduler,
+    scoring: &MatMul,
+    weighing: &Nest,
+    mixing: &MatMul,
+) -> bool {
     let ([scores], [weights]) = (&scoring.epilogue.stores[..], &weighing.stores[..]) else {
         return false;
     };
@@ -197,7 +201,6 @@ fn are_chained(scheduler: &Scheduler, scoring: &MatMul, weighing: &Nest, mixing:
     };
     let is_private = |buffer: BufferId, reads: usize| {
         matches!(scheduler.buffers[buffer.0].role, Role::Temporary)
-            && scheduler.dtype(buffer) == Dtype::F32
             && scheduler.reads[buffer.0] == reads
     };
     let read =
@@ -211,6 +214,7 @@ fn are_chained(scheduler: &Scheduler, scoring: &MatMul, weighing: &Nest, mixing:
         && mixing.batch.iter().product::<usize>() * mixing.m == weighing.row_count()
         && mixing.left.buffer == weights.buffer
         && is_private(scores.buffer, read.len())
+        && scheduler.dtype(scores.buffer) == Dtype::F32
         && is_private(weights.buffer, 1)
         && is_dense(scores, &scoring.epilogue.rows)
         && read.into_iter().chain([weights]).all(|access| is_dense(access, &weighing.axes()))
@@ -219,19 +223,19 @@ fn are_chained(scheduler: &Scheduler, scoring: &MatMul, weighing: &Nest, mixing:
         && ![&scoring.left, &scoring.right].into_iter().any(is_written)
 }
 
-fn loads(kind: &TermKind, buffer: BufferId) -> Option<&Access> {
+pub fn loads(kind: &TermKind, buffer: BufferId) -> Option<&Access> {
     let TermKind::Load(access) = kind else { return None };
     (access.buffer == buffer).then_some(access)
 }
 
-fn supply<'b>(
+pub fn supply<'b>(
     point: &mut Point<'b>,
     nest: &Nest,
     wants: impl Fn(&TermKind) -> bool,
-    value: Val<'b>,
+    given: &[Val<'b>],
 ) {
     let values = nest.terms.iter().zip(&mut point.values);
-    values.filter(|(term, _)| wants(&term.kind)).for_each(|(_, values)| *values = vec![value]);
+    values.filter(|(term, _)| wants(&term.kind)).for_each(|(_, values)| *values = given.to_vec());
 }
 
 /// A workgroup's rows of one head.
@@ -248,10 +252,11 @@ impl<'b> Tile<'b> {
         [self.head.coordinates(&product.batch), vec![row, column]].concat()
     }
 
-    /// Each operand, and whether neighbouring rows of it lie next to each other.
-    fn bind(self, product: &MatMul) -> [(Rows<'b>, bool); 2] {
+    /// An operand, and whether neighbouring rows of it lie next to each other.
+    fn bind(self, product: &MatMul, side: usize) -> (Rows<'b>, bool) {
         let corner = self.coordinates(product, self.head, self.head);
-        Operand::both(product).map(|side| (side.bind(Dtype::F32, &corner), side.row_stride == 1))
+        let operand = Operand::both(product)[side];
+        (operand.bind(Dtype::F32, &corner), operand.row_stride == 1)
     }
 
     /// A work-item's sums, for a product with this right side.
@@ -278,7 +283,7 @@ impl<'b> Tile<'b> {
             b.when((self.first_row + row).lt(m) & column.lt(n), || {
                 let mut point =
                     terms.point([&batch[..], &[self.first_row + row, column]].concat(), 1);
-                supply(&mut point, &product.epilogue, |kind| *kind == TermKind::Product, sum);
+                supply(&mut point, &product.epilogue, |kind| *kind == TermKind::Product, &[sum]);
                 each(point, row, column.cast(Dtype::U32));
             });
         }

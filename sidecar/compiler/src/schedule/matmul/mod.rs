@@ -1,6 +1,7 @@
 //! Matrix products: by a library, by one of two tiled kernels, or as an ordinary nest.
 
 mod attention;
+mod flash;
 mod library;
 mod operand;
 mod output;
@@ -15,6 +16,7 @@ use wavegate_wave::Dtype;
 use wavegate_wave::program::{Combine, Op};
 
 pub use attention::Attention;
+pub use flash::Flash;
 pub use top::schedule_top;
 
 use super::scheduler::Scheduler;
