@@ -20,6 +20,7 @@ from harness.processes import Processes
 from harness.report import Report
 from harness.workloads import (
     auto,
+    bulk,
     cold,
     exported,
     growth,
@@ -53,6 +54,7 @@ WORKLOADS: dict[str, Callable[[Bench], Measurement]] = {
     "models": models.prepare,
     "generate": exported.prepare_generate,
     "auto": auto.prepare,
+    "bulk": bulk.prepare,
     "cold": cold.prepare,
     "neighbour": neighbour.prepare,
     "shares": shares.prepare,

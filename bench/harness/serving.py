@@ -95,6 +95,25 @@ def contest(bench: Bench, model: Model, check: Check, peers: servers.Settings) -
     return Contest(bench, alone, crowded)
 
 
+def inference_protocol(bench: Bench, ours: Endpoint) -> Iterable[Row]:
+    """The same jobs through `/v2`, beside `/v1/jobs` once more."""
+    jobs = [json.loads(body) for body in ours.bodies]
+
+    def request(job: Json) -> bytes:
+        x = job["inputs"]["x"]
+        given = {"name": "x", "datatype": "FP32", "shape": x["shape"], "data": x["data"]}
+        return encode({"inputs": [given], "parameters": {"device": job["device"]}})
+
+    path, bodies = f"/v2/models/{jobs[0]['wave']}/infer", list(map(request, jobs))
+    both = {WAVEGATE: dataclasses.replace(ours, path=path, bodies=bodies), JOBS: ours}
+    for connections, unit, field in (
+        (1, "us", "p50_us"),
+        (CONNECTIONS, RATE, "requests_per_second"),
+    ):
+        loads = {name: bench.wrk.run(it, connections, bench.seconds) for name, it in both.items()}
+        yield row(f"{bench.name} /v2 c={connections}", unit, loads, field, None)
+
+
 def breakdown(ours: Endpoint, jobs: int) -> Iterable[Row]:
     """Medians of what `explain` says about jobs that run one at a time, the device's time first."""
     body = encode(json.loads(ours.bodies[0]) | {"explain": True})

@@ -4,17 +4,22 @@
 //!
 //! The rest of the text goes as it was written, so that the service judges the user's own JSON.
 
+use std::collections::HashMap;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
 use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
 use wavegate_wave::json::Entries;
+use wavegate_wave::{Code, Error};
 
 use crate::client::Client;
 use crate::model::{self, is_model};
 use crate::settings::read_text;
+use crate::things::{NPY, SAFETENSORS, tensor_format};
 
 /// Deeper than a wave's nested graphs can go.
 const SEARCH_DEPTH: usize = 64;
@@ -24,16 +29,26 @@ pub struct Uploads<'a> {
     client: &'a Client,
     /// `None` if they are to stay.
     paths: Option<Vec<String>>,
+    /// For each safetensors file that has been sent, a `ref` by each of its keys.
+    sent: HashMap<PathBuf, Map<String, Value>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Reference {
+    file: String,
+    /// A key of a safetensors file.
+    tensor: Option<String>,
 }
 
 impl<'a> Uploads<'a> {
     pub fn new(client: &'a Client) -> Self {
-        Self { client, paths: Some(Vec::new()) }
+        Self { client, paths: Some(Vec::new()), sent: HashMap::new() }
     }
 
     /// For a job that outlives the command. Files are named by content, so that they do not pile up.
     pub fn lasting(client: &'a Client) -> Self {
-        Self { client, paths: None }
+        Self { client, paths: None, sent: HashMap::new() }
     }
 
     /// The descriptor to send for a job file.
@@ -44,11 +59,8 @@ impl<'a> Uploads<'a> {
         };
         let mut edits = Vec::new();
         for (field, value) in fields {
-            let file = serde_json::from_str::<String>(value.get())
-                .ok()
-                .filter(|name| is_path(name))
-                .map(|name| folder.join(name));
-            match (&*field, file) {
+            match (&*field, named_file(&field, value, folder)) {
+                ("inputs", Some(file)) => edits.push((value.get(), self.all_tensors(&file)?)),
                 ("module", Some(file)) => {
                     edits.push((value.get(), self.store("modules", "application/wasm", &file)?))
                 }
@@ -81,47 +93,100 @@ impl<'a> Uploads<'a> {
         edits: &mut Vec<(&'t str, String)>,
     ) -> anyhow::Result<()> {
         let text = value.get();
-        if depth == 0 || !text.contains(r#""file""#) {
+        if depth == 0 || !(text.contains(r#""file""#) || text.contains(r#""constants""#)) {
             return Ok(());
         }
-        let children: Vec<&RawValue> = match serde_json::from_str::<Entries<&RawValue>>(text) {
-            Ok(Entries(fields)) => {
-                if let [(key, name)] = &fields[..]
-                    && key == "file"
-                    && let Ok(name) = serde_json::from_str::<String>(name.get())
-                    // At the top, "file" is the name of an input.
-                    && depth < SEARCH_DEPTH
-                {
-                    if let Some(source) = kernel_source(&folder.join(&name))? {
-                        edits.push((text, serde_json::to_string(&source)?));
-                        return Ok(());
-                    }
-                    let name = self.store("tensors", "application/x-npy", &folder.join(name))?;
-                    edits.push((text, format!(r#"{{"ref": {name}}}"#)));
-                    return Ok(());
-                }
-                fields.into_iter().map(|(_, child)| child).collect()
-            }
-            Err(_) => serde_json::from_str(text).unwrap_or_default(),
+        let Ok(Entries::<&RawValue>(fields)) = serde_json::from_str(text) else {
+            let mut items = serde_json::from_str::<Vec<_>>(text).unwrap_or_default().into_iter();
+            return items.try_for_each(|item| self.find_tensors(item, folder, depth - 1, edits));
         };
-        children
-            .into_iter()
-            .try_for_each(|child| self.find_tensors(child, folder, depth - 1, edits))
+        // At the top, "file" is the name of an input.
+        if let Some(reference) = serde_json::from_str(text).ok().filter(|_| depth < SEARCH_DEPTH) {
+            edits.push((text, self.resolve(reference, folder)?));
+            return Ok(());
+        }
+        for (key, child) in fields {
+            match (key == "constants").then(|| named_file(&key, child, folder)).flatten() {
+                Some(file) => edits.push((child.get(), self.all_tensors(&file)?)),
+                None => self.find_tensors(child, folder, depth - 1, edits)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The JSON that takes a reference's place.
+    fn resolve(
+        &mut self,
+        Reference { file, tensor }: Reference,
+        folder: &Path,
+    ) -> anyhow::Result<String> {
+        let file = beside(folder, &file);
+        if tensor.is_none() && tensor_format(&file) != Some(SAFETENSORS) {
+            return Ok(match kernel_source(&file)? {
+                Some(source) => serde_json::to_string(&source)?,
+                None => format!(r#"{{"ref": {}}}"#, self.store("tensors", NPY, &file)?),
+            });
+        }
+        let (all, shown) = (self.tensors(&file)?, file.display());
+        let found = match &tensor {
+            Some(key) => all.get(key),
+            None => all.values().next().filter(|_| all.len() == 1),
+        };
+        match (found, tensor) {
+            (Some(found), _) => Ok(found.to_string()),
+            (None, None) => bail!("{shown} has {} tensors: name one with \"tensor\"", all.len()),
+            (None, Some(key)) => {
+                let known = all.keys().map(String::as_str);
+                bail!("{shown}: {}", Error::unknown(Code::NotFound, "tensor", &key, known).detail)
+            }
+        }
+    }
+
+    fn all_tensors(&mut self, file: &Path) -> anyhow::Result<String> {
+        Ok(serde_json::to_string(self.tensors(file)?)?)
+    }
+
+    fn tensors(&mut self, file: &Path) -> anyhow::Result<&Map<String, Value>> {
+        let is_one = tensor_format(file) == Some(SAFETENSORS);
+        ensure!(
+            is_one,
+            "{} is not a .safetensors file, so it has no named tensors",
+            file.display()
+        );
+        if !self.sent.contains_key(file) {
+            let (folder, names) = self.send("tensors", SAFETENSORS, file)?;
+            let entry = |name: String| (name[folder.len() + 1..].to_owned(), json!({"ref": name}));
+            self.sent.insert(file.to_owned(), names.into_iter().map(entry).collect());
+        }
+        Ok(&self.sent[file])
     }
 
     /// Gives the stored name, as JSON.
     fn store(&mut self, collection: &str, media_type: &str, file: &Path) -> anyhow::Result<String> {
+        self.send(collection, media_type, file).map(|(name, _)| format!("{name:?}"))
+    }
+
+    /// Gives the name that the file was sent to, and those of the things that it has become.
+    fn send(
+        &mut self,
+        collection: &str,
+        media_type: &str,
+        file: &Path,
+    ) -> anyhow::Result<(String, Vec<String>)> {
         let name = match self.paths {
             Some(_) => format!("run-{:016x}", fastrand::u64(..)),
             None => format!("file-{}", &digest(file)?.to_hex()[..32]),
         };
-        let path = format!("/v1/{collection}/{name}");
-        self.client.put_file(&path, media_type, file)?;
+        let path = |name: &String| format!("/v1/{collection}/{name}");
+        let stored = self.client.put_file(&path(&name), media_type, file)?;
+        let things = stored["tensors"].as_array().map_or(std::slice::from_ref(&stored), |all| all);
+        let names =
+            Vec::from_iter(things.iter().filter_map(|it| Some(it["name"].as_str()?.to_owned())));
         match &mut self.paths {
-            Some(paths) => paths.push(path),
+            Some(paths) => paths.extend(names.iter().map(path)),
             None => eprintln!("{} stays among the {collection}, as {name}", file.display()),
         }
-        Ok(format!("{name:?}"))
+        Ok((name, names))
     }
 }
 
@@ -157,9 +222,16 @@ fn digest(file: &Path) -> anyhow::Result<blake3::Hash> {
     digest().with_context(|| format!("cannot read {}", file.display()))
 }
 
-/// No stored name starts in one of these ways.
-fn is_path(name: &str) -> bool {
-    ["./", "../", "/"].iter().any(|start| name.starts_with(start))
+/// The file that a field's value names, if it is a path. No stored name starts as one does.
+fn named_file(field: &str, value: &RawValue, folder: &Path) -> Option<PathBuf> {
+    let name = serde_json::from_str::<String>(value.get()).ok()?;
+    let is_path = ["./", "../", "/", ".\\", "..\\"].iter().any(|start| name.starts_with(start));
+    (is_path || matches!(field, "inputs" | "constants")).then(|| beside(folder, &name))
+}
+
+/// A job file that was written on Windows has backslashes.
+fn beside(folder: &Path, name: &str) -> PathBuf {
+    folder.join(name.replace('\\', "/"))
 }
 
 /// Replaces parts of `text`, which are given in order.

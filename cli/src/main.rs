@@ -15,6 +15,7 @@ mod place;
 mod progress;
 mod roles;
 mod run;
+mod schema;
 mod serve;
 mod settings;
 mod tenants;
@@ -70,6 +71,8 @@ enum Command {
     Backup(backup::Arguments),
     /// Make a data folder from a backup.
     Restore(backup::Arguments),
+    /// Print the schema of a job file, or of the HTTP API.
+    Schema { subject: schema::Subject },
     /// Print a shell's completion script.
     Completions { shell: clap_complete::Shell },
     #[command(flatten)]
@@ -97,6 +100,7 @@ fn main() -> ExitCode {
         Command::Usage(place) => tenants::usage(place, output),
         Command::Backup(arguments) => backup::back_up(arguments, output),
         Command::Restore(arguments) => backup::restore(arguments, output),
+        Command::Schema { subject } => schema::print(subject),
         Command::Completions { shell } => print_completions(shell),
         Command::Role(role) => role.play(),
     };

@@ -1,12 +1,14 @@
 //! What a command prints: for people, or with `--json` for programs.
 
 use std::io::{self, Write};
+use std::path::Path;
 
+use anyhow::Context;
 use serde_json::{Value, json};
 use ureq::Body;
 
 use crate::client::Problem;
-use crate::progress::Bytes;
+use crate::progress::{self, Bytes};
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Output {
@@ -45,6 +47,20 @@ pub fn relay(body: Body, ending: &str) -> io::Result<()> {
     io::copy(&mut body.into_reader(), &mut out)?;
     out.write_all(ending.as_bytes())?;
     out.flush()
+}
+
+/// Copies a reply to a file.
+pub fn save(body: Body, name: &str, file: &Path) -> anyhow::Result<()> {
+    let bar = progress::transfer(&format!("fetching {name}"), body.content_length().unwrap_or(0));
+    // Renamed at the end, so that a broken transfer spoils no file.
+    let save = || -> anyhow::Result<()> {
+        let mut builder = tempfile::Builder::new();
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+        let mut partial = builder.tempfile_in(std::path::absolute(file)?.with_file_name(""))?;
+        io::copy(&mut bar.wrap_read(body.into_reader()), &mut partial)?;
+        Ok(partial.persist(file).map(drop)?)
+    };
+    save().with_context(|| format!("cannot write {}", file.display()))
 }
 
 /// A field's value as people read it.

@@ -1,13 +1,15 @@
 use std::path::PathBuf;
 
+use anyhow::Context;
 use ureq::http::Method;
 
 use crate::events;
 use crate::job_file::Uploads;
-use crate::output::Output;
+use crate::output::{self, Output};
 use crate::place::Place;
 use crate::progress;
 use crate::settings::read_text;
+use crate::things::tensor_format;
 
 #[derive(clap::Args)]
 #[command(after_help = "With neither a service nor --data, the job runs here and stores nothing.")]
@@ -15,18 +17,25 @@ pub struct Arguments {
     /// The job descriptor.
     #[arg(value_name = "JOB.json")]
     job: PathBuf,
+    /// Write the outputs to this .safetensors file, or the only one to this .npy file.
+    #[arg(long = "output", short = 'o', value_name = "FILE")]
+    file: Option<PathBuf>,
     #[command(flatten)]
     place: Place,
 }
 
-pub fn run(Arguments { job, place }: Arguments, output: Output) -> anyhow::Result<()> {
+pub fn run(Arguments { job, file, place }: Arguments, output: Output) -> anyhow::Result<()> {
     let text = read_text(&job)?;
+    let wanted = file.as_deref().map_or(Some(events::MEDIA_TYPE), tensor_format);
+    let wanted = wanted.context("--output takes a .npy or a .safetensors file")?;
     place.enter(move |client| {
         let mut uploads = Uploads::new(client);
         let descriptor = uploads.descriptor(&text, job.parent().unwrap_or(&job))?;
         let bar = progress::spinner("running");
-        let request = client.request(Method::POST, "/v1/jobs").header("Accept", events::MEDIA_TYPE);
+        let request = client.request(Method::POST, "/v1/jobs").header("Accept", wanted);
         let body = client.send(request.header("Content-Type", "application/json"), descriptor)?;
-        events::show(body, &bar, output)
+        let Some(file) = file else { return events::show(body, &bar, output) };
+        bar.finish_and_clear();
+        output::save(body, "the outputs", &file)
     })
 }

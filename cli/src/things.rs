@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use serde_json::Value;
 use ureq::http::Method;
 
@@ -11,7 +11,9 @@ use crate::client::{Client, escape};
 use crate::model::is_model;
 use crate::output::{self, Output, cell, table};
 use crate::place::Placed;
-use crate::progress;
+
+pub const NPY: &str = "application/x-npy";
+pub const SAFETENSORS: &str = "application/x-safetensors";
 
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -26,6 +28,8 @@ pub type Arguments = Placed<Action>;
 #[derive(clap::Subcommand)]
 pub enum Action {
     /// Store a file: a tensor as .npy or JSON, a wave as .onnx or JSON, a module as a component.
+    ///
+    /// Each tensor of a .safetensors file is stored as NAME/KEY.
     Put {
         name: String,
         file: PathBuf,
@@ -37,6 +41,8 @@ pub enum Action {
         math: Option<String>,
     },
     /// Fetch one, to a file or to standard output. It is JSON unless the file is a .npy or an .onnx.
+    ///
+    /// A .safetensors file gets all the tensors under NAME/.
     Get { name: String, file: Option<PathBuf> },
     /// List them, in order of name.
     List {
@@ -94,7 +100,10 @@ pub fn manage(kind: Kind, arguments: Arguments, output: Output) -> anyhow::Resul
             let path = format!("{}?{query}", kind.path(&name));
             let stored =
                 client.put_file(path.trim_end_matches('?'), kind.media_type(&file), &file)?;
-            let say = |it: &Value| format!("stored {name} ({})", cell("bytes", &it["bytes"]));
+            let say = |it: &Value| match it["tensors"].as_array() {
+                Some(all) => format!("stored {} tensors under {name}/", all.len()),
+                None => format!("stored {name} ({})", cell("bytes", &it["bytes"])),
+            };
             Ok(output.print(&stored, say)?)
         }
         Action::Get { name, file } => get(client, kind, &name, file.as_deref()),
@@ -120,13 +129,21 @@ impl Kind {
     }
 
     fn media_type(self, file: &Path) -> &'static str {
-        let is_npy = file.extension().is_some_and(|it| it.eq_ignore_ascii_case("npy"));
         match self {
             Self::Modules => "application/wasm",
-            Self::Tensors if is_npy => "application/x-npy",
+            Self::Tensors if let Some(binary) = tensor_format(file) => binary,
             Self::Waves if is_model(file) => wavegate_onnx::MEDIA_TYPE,
             Self::Tensors | Self::Waves => "application/json",
         }
+    }
+}
+
+/// The media type of a file of tensors, going by its extension.
+pub fn tensor_format(file: &Path) -> Option<&'static str> {
+    match &*file.extension()?.to_string_lossy().to_lowercase() {
+        "npy" => Some(NPY),
+        "safetensors" => Some(SAFETENSORS),
+        _ => None,
     }
 }
 
@@ -139,14 +156,5 @@ fn get(client: &Client, kind: Kind, name: &str, file: Option<&Path>) -> anyhow::
     let Some(file) = file else {
         return Ok(output::relay(body, if is_shown { "\n" } else { "" })?);
     };
-    let bar = progress::transfer(&format!("fetching {name}"), body.content_length().unwrap_or(0));
-    // Renamed at the end, so that a broken transfer spoils no file.
-    let save = || -> anyhow::Result<()> {
-        let mut builder = tempfile::Builder::new();
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        let mut partial = builder.tempfile_in(std::path::absolute(file)?.with_file_name(""))?;
-        io::copy(&mut bar.wrap_read(body.into_reader()), &mut partial)?;
-        Ok(partial.persist(file).map(drop)?)
-    };
-    save().with_context(|| format!("cannot write {}", file.display()))
+    output::save(body, name, file)
 }

@@ -56,6 +56,7 @@ def _measure(bench: Bench, contest: Contest) -> Measurement:
     yield row(f"{bench.name} 200/s CPU", CORES, loads, "cores", None)
 
     ours = contest.alone[WAVEGATE]
+    yield from serving.inference_protocol(bench, ours)
     floor = bench.wrk.run(Endpoint(ours.process, Client(ours.client.port), "/healthz"), 1, 1)
     yield Row("  /healthz p50", "us", {WAVEGATE: floor.p50_us})
     yield from serving.breakdown(ours, EXPLAINED_JOBS)

@@ -14,6 +14,7 @@ mod batching;
 mod candidates;
 mod checkpoints;
 mod cli;
+mod clients;
 mod commands;
 mod contract;
 mod crashes;

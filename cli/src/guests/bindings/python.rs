@@ -1,7 +1,9 @@
 use super::{Form, Function, NOTICE, Parameter, Results, functions, list};
 
 const KEYWORDS: &[&str] = &["and", "if", "not", "or"];
-const IMPORTS: &str = "from collections.abc import Sequence
+const IMPORTS: &str = "from __future__ import annotations
+
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from .backend import Dtype

@@ -1,0 +1,10 @@
+"""Run jobs on a Wavegate service, with NumPy arrays in and out."""
+
+from .array import *
+from .client import Client as Client
+from .client import Result as Result
+from .client import connect as connect
+from .graph import asarray as asarray
+from .private import local as local
+from .tracing import Declared as Declared
+from .transport import Refusal as Refusal

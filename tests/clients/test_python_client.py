@@ -1,0 +1,192 @@
+"""The wheel, built from the binary under test and installed in a new environment."""
+
+import importlib
+import os
+import subprocess
+import sys
+import time
+import venv
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import pytest
+from safetensors.numpy import save_file
+from service import BINARY, DTYPES, ROOT, URL, blocks, node, probe, sample, tenant
+
+COPY = {"nodes": [node("Identity", "x", "y")], "outputs": ["y"]}
+PACKAGES = "lib/python{}.{}/site-packages".format(*sys.version_info)
+
+
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    folder = tmp_path_factory.mktemp("environment")
+    subprocess.run(["strip", "-o", folder / "stripped", BINARY], check=True)
+    build = [sys.executable, "-m", "hatchling", "build", "--target=wheel", f"--directory={folder}"]
+    settings = os.environ | {"WAVEGATE_BINARY": str(folder / "stripped")}
+    subprocess.run(build, cwd=ROOT / "clients/python", env=settings, check=True)
+    (folder / "stripped").unlink()
+    venv.create(folder)
+    # NumPy is lent, so that no index is needed.
+    for part in Path(np.__file__).parents[1].glob("numpy*"):
+        (folder / PACKAGES / part.name).symlink_to(part)
+    pip = [sys.executable, "-m", "pip", f"--python={folder}/bin/python", "install", "--no-index"]
+    subprocess.run([*pip, *folder.glob("*.whl")], check=True)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wg(environment: Path) -> Any:
+    sys.path.append(str(environment / PACKAGES))
+    return importlib.import_module("wavegate")
+
+
+@pytest.fixture
+def client(wg: Any) -> Iterator[Any]:
+    with wg.connect(URL, tenant().token) as opened:
+        yield opened
+
+
+def as_new_user(environment: Path, script: str) -> subprocess.Popen[str]:
+    """With no toolchain on the path, and away from the checkout."""
+    kept = {name: os.environ[name] for name in os.environ if name.startswith(("OCL_", "CUDA_"))}
+    settings = kept | {
+        "PATH": "/usr/bin:/bin",
+        "HOME": str(environment),
+        "TMPDIR": str(environment),
+    }
+    command = [str(environment / "bin/python"), "-c", script]
+    return subprocess.Popen(
+        command, cwd=environment, env=settings, stdout=subprocess.PIPE, text=True
+    )
+
+
+def test_the_docs_work_as_they_are_written(environment: Path) -> None:
+    script = blocks("python.md", "python")
+    promised = [line.split("  # ")[1] for line in script.splitlines() if "print(" in line]
+    assert as_new_user(environment, script).communicate()[0].splitlines() == promised
+    assert subprocess.check_output([environment / "bin/wavegate", "-V"]).startswith(b"wavegate ")
+
+
+def test_a_local_service_ends_when_python_is_killed(environment: Path) -> None:
+    script = "import time, wavegate; wavegate.local(); print(flush=True); time.sleep(100)"
+    with as_new_user(environment, script) as python:
+        assert python.stdout
+        python.stdout.readline()
+        started = psutil.Process(python.pid).children(recursive=True)
+        python.kill()
+    assert len(started) >= 3
+    deadline = time.monotonic() + 60
+    while list(environment.glob("tmp*")) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not list(environment.glob("tmp*"))
+    assert not started[1].is_running()
+
+
+def test_a_local_service_that_cannot_start_says_why(environment: Path) -> None:
+    script = (
+        "import wavegate\ntry: wavegate.local('/dev/null/data')\nexcept Exception as e: print(e)"
+    )
+    assert "/dev/null/data" in as_new_user(environment, script).communicate()[0]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_arrays_come_back_the_same(client: Any, dtype: str) -> None:
+    x = sample(DTYPES[dtype], 4, 6)
+    for array in (x, x.T, x[::2, ::-1], x.astype(x.dtype.newbyteorder(">")), x[:0], x[0, 0]):
+        client.put_tensor("x", array)
+        for back in (client.run(COPY, {"x": array})["y"], client.get_tensor("x")):
+            np.testing.assert_array_equal(back, np.asarray(array, x.dtype), strict=True)
+            assert back.flags.writeable
+
+
+def test_an_input_too_large_for_json_is_streamed(client: Any) -> None:
+    x = np.arange(7 << 20)
+    assert np.array_equal(client.run(COPY, {"x": x})["y"], x)
+    assert list(client.list("tensors")) == []
+
+
+def test_stored_things(client: Any, wg: Any, tmp_path: Path) -> None:
+    save_file({"a": np.ones((1, 2)), "b": np.arange(3)}, file := tmp_path / "m.safetensors")
+    client.put_tensor("m", file)
+    assert client.append_rows("m/a", np.zeros((1, 2)))["shape"] == [2, 2]
+    client.delete("tensors", "m/b")
+    cast = {"nodes": [node("Cast", "x", "y", to="bf16")], "outputs": ["y"]}
+    assert client.run(cast, {"x": "m/a"}, store={"y": "m/half"}).outputs == {}
+    both = {name: array.tolist() for name, array in client.get_tensors("m").items()}
+    assert both == {"a": [[1, 1], [0, 0]], "half": client.get_tensor("m/half").tolist()}
+    assert both["a"] == both["half"]
+    with pytest.raises(wg.Refusal) as refusal:
+        client.run(COPY, {"x": "m/b"})
+    seen = refusal.value
+    assert (seen.status, seen.code, seen.pointer) == (404, "not-found", "/inputs/x/ref")
+
+
+def test_a_refusal_of_a_large_body_is_heard(wg: Any) -> None:
+    with (
+        wg.connect(URL, tenant(stored_bytes=1).token) as poor,
+        pytest.raises(wg.Refusal) as refusal,
+    ):
+        poor.put_tensor("x", np.zeros(4 << 20))
+    assert refusal.value.code == "quota-exceeded"
+
+
+def test_a_module_gives_its_value_and_its_log(client: Any, wg: Any) -> None:
+    client.put_module("probe", probe())
+    assert client.run(module="probe", args={"do": "echo", "value": [1]}).value == [1]
+    assert "line 1" in client.run(module="probe", args={"do": "log", "lines": 2}).log
+    with pytest.raises(wg.Refusal, match="deadline-exceeded"):
+        client.run(module="probe", args={"do": "loop"}, timeout_ms=20)
+
+
+def test_threads_share_a_client(client: Any) -> None:
+    with ThreadPoolExecutor(8) as threads:
+        answers = threads.map(lambda n: client.run(COPY, {"x": np.int8(n)})["y"], range(64))
+    assert list(answers) == list(range(64))
+
+
+def test_expressions_agree_with_numpy(client: Any, wg: Any) -> None:
+    a, b = sample(DTYPES["f32"], 4, 5), sample(DTYPES["f32"], 5, 3)
+    formulas: list[Any] = [
+        lambda _, x: (x @ b + 1).sum(0) / 2,
+        lambda _, x: b.T @ x.T,
+        lambda lib, x: lib.where(x > 0, x, -np.inf)[1:, ::-2],
+        lambda lib, x: lib.exp(x - x.max(1, keepdims=True)).argmax(1) % 3,
+        lambda _, x: (x * np.float32(2))[[2, 0], None],
+    ]
+    for formula in formulas:
+        actual, expected = np.asarray(formula(wg, wg.asarray(a))), formula(np, a)
+        np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-6, strict=True)
+    with pytest.raises(wg.WavegateError, match="shape-mismatch"):
+        wg.asarray(a) @ a
+    assert wg.reshape(wg.asarray(a), wg.tensor([1, 5]) * 2).shape == (2, 10)
+
+
+def test_a_long_chain_is_one_job(client: Any, wg: Any) -> None:
+    x = wg.zeros(2, "i32")
+    for _ in range(1500):
+        x = x + 1
+    assert x.tolist() == [1500, 1500]
+    assert client.usage()["jobs"] == 1
+
+
+def test_a_traced_function_is_a_wave_for_any_batch(client: Any, wg: Any) -> None:
+    w, x = sample(DTYPES["f32"], 3, 2), sample(DTYPES["f32"], 5, 3)
+    client.put_tensor("w", w)
+
+    def model(x: Any) -> dict[str, Any]:
+        y = wg.relu(x @ wg.stored("w")) + w[0]
+        return {"y": y, "again": y, "first": x[:, 0]}
+
+    client.put_wave("model", client.trace(model, x=("f32", ["n", 3])))
+    result = client.run("model", {"x": x}, explain=True)
+    np.testing.assert_allclose(result["again"], np.maximum(x @ w, 0) + w[0], atol=1e-6)
+    assert result["first"].tolist() == x[:, 0].tolist()
+    assert result.trace["waves"][0]["unbatchable"] is None
+    with pytest.raises(ValueError, match="other extents"):
+        client.trace(lambda x: x / len(x), x=("f32", ["n"]))
+    with pytest.raises(ValueError, match="traced input"):
+        client.trace(lambda x: x if x.sum() > 0 else -x, x=("f32", [2]))
