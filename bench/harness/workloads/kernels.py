@@ -21,7 +21,7 @@ from harness.timing import Array, spread
 
 BINS = 256
 SAMPLES = 7
-CHUNK = 1 << 18
+CHUNK = 1 << 20
 
 Positions = NDArray[np.integer]
 
@@ -73,10 +73,11 @@ def _stencil(n: int, at: Positions) -> Array:
 def _histogram(n: int, at: Positions) -> Array:
     def count(start: int) -> Positions:
         positions = np.arange(start, min(n, start + CHUNK), dtype=np.uint32)
-        return np.bincount(_hashes(positions) >> 24, minlength=BINS)
+        bins = (_hashes(positions) >> 24).astype(np.uint8)
+        return np.array([np.count_nonzero(bins == int(wanted)) for wanted in at])
 
     with ThreadPoolExecutor() as threads:
-        return np.asarray(sum(threads.map(count, range(0, n, CHUNK))), np.float64)[at]
+        return np.asarray(sum(threads.map(count, range(0, n, CHUNK))), np.float64)
 
 
 def _nbody(n: int, at: Positions) -> Array:

@@ -18,6 +18,7 @@ mod scatter;
 mod scheduler;
 mod shader;
 mod sort;
+mod spread;
 mod steps;
 mod team;
 mod terms;

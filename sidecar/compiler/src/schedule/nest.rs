@@ -8,6 +8,7 @@ use wavegate_wave::{Dtype, Scalar};
 
 use super::Tier;
 use super::scheduler::Scheduler;
+use super::spread::Spread;
 use super::steps::NARROW_ELEMENTS;
 use super::team::Member;
 use super::terms::{Point, Terms};
@@ -23,9 +24,7 @@ const WIDEST: usize = 8;
 /// From this length on, a map's last few points get their own launch, so that the rest are vectors.
 const LONG_MAP: usize = 1 << 20;
 /// Bounds the code of one kernel: terms, times the points that a work-item takes at once.
-const VECTOR_TERMS: usize = 512;
-/// The tasks of a work-item in a large map that has no wide vectors.
-const SPREAD: usize = 4;
+pub const VECTOR_TERMS: usize = 512;
 /// If lanes took more of a row that is read several times, the rows at work would not stay cached.
 const CACHED_POINTS: usize = 16;
 /// A lane's loop is not cut shorter than this to fill a GPU.
@@ -48,48 +47,13 @@ pub fn schedule(scheduler: &mut Scheduler, nest: &Nest) {
         schedule(scheduler, &part(nest, 0..whole));
         return schedule(scheduler, &part(nest, whole..points));
     }
-    if is_thin(scheduler, nest, width) {
-        return spread_map(scheduler, nest, width);
+    if let Some(spread) = Spread::new(scheduler, nest, width) {
+        return spread.launch(scheduler);
     }
     scheduler.each("map", (nest.row_count() / width, nest.terms.len() * width), |b, task| {
         let terms = Terms::new(b, nest);
         let mut point = terms.point((task * width).coordinates(&nest.rows), width);
         terms.store(&mut point, &nest.stores.iter().collect::<Vec<_>>());
-    });
-}
-
-/// Whether a map fills a GPU with work-items that each move too little to keep its memory busy.
-fn is_thin(scheduler: &Scheduler, nest: &Nest, width: usize) -> bool {
-    scheduler.workgroup() > 1
-        && scheduler.target.subgroup.is_some()
-        && scheduler.index == Dtype::U32
-        && width < SPREAD
-        && nest.rows.len() <= SPREAD
-        && SPREAD * width * nest.terms.len() <= VECTOR_TERMS
-        && nest.row_count() / width >= SPREAD * scheduler.capacity()
-}
-
-/// Each work-item takes several tasks, a workgroup apart, and starts all their loads together.
-fn spread_map(scheduler: &mut Scheduler, nest: &Nest, width: usize) {
-    let (tasks, workgroup) = (nest.row_count() / width, scheduler.workgroup());
-    scheduler.launch("map", tasks.div_ceil(SPREAD * workgroup), |b| {
-        let (terms, stores) = (Terms::new(b, nest), Vec::from_iter(&nest.stores));
-        let (first, last) = (b.group() * (SPREAD * workgroup) + b.item(), b.size(tasks - 1));
-        let known = terms.constants();
-        let begin = |number: usize| {
-            let task = first + number * workgroup;
-            let coordinates = (task.min(last) * width).coordinates(&nest.rows);
-            let mut point = Point { coordinates, width, ..known.clone() };
-            terms.compute_loads(&mut point, |_| true);
-            (!last.lt(task), point)
-        };
-        let mut points: Vec<_> = (0..SPREAD).map(begin).collect();
-        for (_, point) in &mut points {
-            terms.compute(point, stores.iter().map(|store| store.value));
-        }
-        for (is_real, point) in &mut points {
-            b.when(*is_real, || terms.store(point, &stores));
-        }
     });
 }
 

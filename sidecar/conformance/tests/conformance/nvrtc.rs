@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 
+use fastrand::Rng;
 use rayon::prelude::*;
+use serde_json::json;
 use wavegate_compiler::schedule::ready_built;
 use wavegate_compiler::write::{Dialect, source};
-use wavegate_conformance::workloads::{matmul, search, small_benchmarks};
-use wavegate_conformance::{random, setting};
+use wavegate_conformance::workloads::{matmul, nodes, scalar, search, small_benchmarks};
+use wavegate_conformance::{Case, noise, random, setting};
 use wavegate_cuda::{CONTROL_SOURCE, Nvrtc};
 use wavegate_wave::Dtype;
 
@@ -14,6 +16,22 @@ use crate::{arithmetic, assert_no_faults, seeds, skip};
 
 const ARCHITECTURE: u32 = 90;
 const MULTIPROCESSORS: usize = 132;
+
+/// The schedules whose work-items cooperate in ways that small random waves do not reach.
+fn cooperating() -> Case {
+    let steps =
+        nodes("sorted Sort x; sums CumSum sorted axis; spectrum DFT signal; y Attention q q q");
+    let constants = json!({"axis": scalar(Dtype::I64, 0)});
+    let wave =
+        json!({"constants": constants, "nodes": steps, "outputs": ["sums", "spectrum", "y"]});
+    let draw = |dtype, shape: &[usize]| noise(&mut Rng::with_seed(0), dtype, shape, -1.0, 1.0);
+    let inputs = [
+        ("x", draw(Dtype::F32, &[9000])),
+        ("signal", draw(Dtype::F32, &[1, 120, 2])),
+        ("q", draw(Dtype::Bf16, &[1, 1, 20, 16])),
+    ];
+    Case::new(wave, &inputs).unwrap()
+}
 
 #[test]
 fn every_cuda_kernel_compiles() {
@@ -29,7 +47,7 @@ fn every_cuda_kernel_compiles() {
     let cases =
         small_benchmarks().into_iter().chain(products).chain(tables).chain([search(64, 20_000)]);
     let mut kernels: HashSet<_> = ready_built(&features.target).into_iter().collect();
-    for case in cases.chain(seeds(30).map(random::wave)) {
+    for case in cases.chain([cooperating()]).chain(seeds(30).map(random::wave)) {
         for scheduled in wavegate_provider::schedules(case.program(), &features) {
             kernels.extend(scheduled.schedule.into_iter().flat_map(|schedule| schedule.kernels));
         }

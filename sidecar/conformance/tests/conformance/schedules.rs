@@ -70,6 +70,16 @@ fn a_long_map_reaches_its_last_points() {
 }
 
 #[test]
+fn large_transpositions() {
+    let few = vec![(F32, [739, 741, 1])];
+    let more = vec![(I8, [1028, 539, 1]), (F32, [370, 371, 2])];
+    check_everywhere(cases(few, more).map(|(dtype, shape)| {
+        let transpose = node_with("y Transpose a", json!({"perm": [1, 0, 2]}));
+        exact(dtype, json!({"nodes": [transpose], "outputs": ["y"]}), &[&shape])
+    }));
+}
+
+#[test]
 fn reductions_along_every_axis() {
     let few = vec![(F32, [1, 100_000, 1]), (I32, [3, 3001, 20])];
     let more = vec![
