@@ -70,7 +70,7 @@ impl Jail {
     }
 
     pub fn is_off(&self) -> bool {
-        !self.is_strict() && std::env::var_os(SWITCH).is_none_or(|value| value != "on")
+        !self.is_strict() && std::env::var_os(SWITCH).is_some_and(|value| value == "off")
     }
 
     /// All of the environment that the child gets.

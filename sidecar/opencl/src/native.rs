@@ -9,9 +9,7 @@ use ocl::ffi::*;
 use parking_lot::Mutex;
 use wavegate_compiler::schedule::NativeLaunch;
 use wavegate_device::Result;
-use wavegate_provider::native::{
-    FILE, Programs, check_parameters, choose_entry, compile_error, refuse,
-};
+use wavegate_provider::native::{Programs, check_parameters, choose_entry, compile_error, refuse};
 use wavegate_provider::{Layout, Location};
 use wavegate_wave::kernel::Language;
 
@@ -68,10 +66,9 @@ impl Natives {
         let program = if launch.native().language == Language::Spirv {
             cl::create_program_with_il(self.context, code, None)
         } else {
-            let named = [format!("#line 1 \"{FILE}\"\n").as_bytes(), code].concat();
             cl::create_program_with_source(
                 self.context,
-                &[CString::new(named).expect("it has no NUL")],
+                &[CString::new(&**code).expect("it has no NUL")],
             )
         };
         let program = program.map_err(|error| compile_error(launch, &failed(error).to_string()))?;

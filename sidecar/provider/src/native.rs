@@ -9,7 +9,7 @@ use wavegate_device::{DeviceError, Result};
 use wavegate_wave::kernel::Translation;
 use wavegate_wave::{Code, Error, limits};
 
-/// What compilers are told to call the tenant's source.
+/// What NVIDIA's compilers are told to call the tenant's source.
 pub const FILE: &str = "<source>";
 const EXCERPT_CHARACTERS: usize = 120;
 
@@ -105,12 +105,41 @@ fn place(complaint: &str) -> Option<(usize, Option<usize>, &str)> {
         let rest = text.trim_start_matches(|c: char| c.is_ascii_digit());
         Some((text[..text.len() - rest.len()].parse().ok()?, rest))
     }
-    let marks = [format!("{FILE}:"), format!("{FILE}("), ", line ".to_owned()];
-    let (line, rest) = marks.iter().find_map(|mark| number(complaint.split_once(mark)?.1))?;
+    // Each OpenCL driver has its own name for the source.
+    let after = |(at, _): (usize, _)| {
+        number(&complaint[at + 1..]).filter(|_| !complaint[..at].ends_with(".h"))
+    };
+    let marked = |mark: &str| number(complaint.split_once(mark)?.1);
+    let (line, rest) = marked(&format!("{FILE}("))
+        .or_else(|| marked(", line "))
+        .or_else(|| complaint.match_indices(':').find_map(after))?;
     let column = rest.strip_prefix(':').and_then(number);
     let message = column.map_or(rest, |(_, rest)| rest).trim_start_matches([')', ';', ':', ' ']);
     let is_severity =
         |(word, _): &(&str, &str)| word.trim_end().ends_with("error") || word.trim_end() == "fatal";
     let message = message.split_once(": ").filter(is_severity).map_or(message, |(_, rest)| rest);
     Some((line, column.map(|(column, _)| column), message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_compilers_complaint_is_placed() {
+        let with_column = "line 2, column 3: bad\nb c\n  ^";
+        for (log, expected) in [
+            ("error: /home/pocl/tempfile_1.cl:2:3: bad\nDevice failed to build", with_column),
+            ("Compilation started\n1:2:3: error: bad", with_column),
+            ("<kernel>:2:3: fatal error: bad", with_column),
+            (
+                "<source>(2): catastrophic error: bad\n1 catastrophic error detected",
+                "line 2: bad\nb c",
+            ),
+            ("ptxas <source>, line 2; error   : bad", "line 2: bad\nb c"),
+            ("error: no memory", "it does not compile: error: no memory"),
+        ] {
+            assert_eq!(describe("a\nb c", log), expected);
+        }
+    }
 }

@@ -132,7 +132,8 @@ fn cuda_has_ptx_headers_and_dynamic_shared_memory() {
             .naming("line 7")
             .naming("store [%address");
 
-        let body = "extern __shared__ __half all[]; all[49999] = x[ID]; __syncthreads(); y[ID] = all[49999];";
+        let body =
+            "extern __shared__ __half h[]; h[49999] = x[ID]; __syncthreads(); y[ID] = h[49999];";
         let text = format!("#include <cuda_fp16.h>\n{}", source("cuda", body));
         let shared =
             |bytes: u32| job(device, "", json!({"source": text, "workgroup_bytes": bytes}));
