@@ -1,6 +1,7 @@
 kernel __attribute__((reqd_work_group_size(256, 1, 1))) void
 run(global const u8* b0, u64 offset0, global const u8* b1, u64 offset1, global u8* b2, u64 offset2, u32 a0, u32 a1, u32 a2, u32 a3, u32 a4) {
-  const u32 item = get_local_id(0), group = get_group_id(0);
+  const u32 item = get_local_id(0);
+  const u32 group = get_global_offset(0) / get_local_size(0) + get_group_id(0);
   b0 += offset0;
   b1 += offset1;
   b2 += offset2;

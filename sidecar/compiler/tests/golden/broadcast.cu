@@ -1,6 +1,6 @@
 extern "C" __global__ __launch_bounds__(256, 2) void
-run(const u8* b0, const u8* b1, u8* b2, u32 a0, u32 a1, u32 a2, u32 a3, u32 a4) {
-  const u32 item = threadIdx.x, group = blockIdx.x;
+run(const u8* b0, const u8* b1, u8* b2, u32 a0, u32 a1, u32 a2, u32 a3, u32 a4, u32 first_group) {
+  const u32 item = threadIdx.x, group = first_group + blockIdx.x;
   follow_previous_kernel();
   u32 v0 = group * 256u;
   u32 v1 = v0 + item;
