@@ -49,7 +49,17 @@ pub enum Claim {
 }
 
 /// The tenants that are on the device, with what each has had by now.
-pub struct Running(SmallVec<[Turn; 8]>);
+pub struct Running {
+    turns: SmallVec<[Turn; 8]>,
+    /// The least of that, and of what those have had who only wait for a lane.
+    least: Service,
+}
+
+impl Running {
+    pub fn add_waiting(&mut self, served: Service) {
+        self.least = self.least.min(served);
+    }
+}
 
 impl Tenant {
     fn turn(&self) -> Option<Turn> {
@@ -183,13 +193,14 @@ impl Queues {
                 None => running.push((account.served() + account.weigh(age), number)),
             }
         }
-        Running(running)
+        let least = running.iter().map(|&(served, _)| served).min().unwrap_or(Service::MAX);
+        Running { turns: running, least }
     }
 
     /// Whether its quota and its share let a tenant have more of the device now.
     pub fn may_run(&self, number: u64, running: &Running, now: Instant) -> bool {
         let account = &self.tenant(number).account;
-        let own = running.0.iter().find(|(_, other)| *other == number);
+        let own = running.turns.iter().find(|(_, other)| *other == number);
         let served = own.map_or(account.served(), |&(served, _)| served);
         // What the other has saved up puts it first in the order, but holds nobody back.
         let is_near = |&(others, other): &Turn| {
@@ -198,7 +209,7 @@ impl Queues {
                 served <= others + credit + account.weigh(limits::FAIR_LEAD)
             }
         };
-        !account.is_over_quota(now) && running.0.iter().all(is_near)
+        !account.is_over_quota(now) && running.turns.iter().all(is_near)
     }
 
     /// Notes that a tenant has been given a turn beside those that were running.
@@ -208,7 +219,7 @@ impl Queues {
             tenant.account.catch_up(clock);
             tenant.account.served()
         });
-        self.clock = clock.max(running.0.iter().fold(served, |least, turn| least.min(turn.0)));
+        self.clock = clock.max(served.min(running.least));
     }
 
     pub fn charge(&mut self, number: u64, time: Duration, now: Instant) {

@@ -16,6 +16,8 @@ use crate::run::{Grant, Run};
 /// What came of offering a tenant's claim a turn.
 enum Offer {
     Taken,
+    /// It lacks only a turn, which it will soon have.
+    Busy,
     Passed,
     /// It lacks memory that short runs will soon free, and smaller waves must not take that first.
     Held,
@@ -29,8 +31,8 @@ impl Dispatcher<'_> {
             return false;
         }
         let slices = self.lanes.runs.iter().filter_map(|run| Some((run.tenant(), run.age(now)?)));
-        let (running, mut turn) = (self.queues.running(slices), None);
-        while let Some(next @ (_, tenant)) = self.queues.next(turn) {
+        let (mut running, mut turn) = (self.queues.running(slices), None);
+        while let Some(next @ (served, tenant)) = self.queues.next(turn) {
             turn = Some(next);
             if !self.queues.may_run(tenant, &running, now) {
                 continue;
@@ -43,6 +45,7 @@ impl Dispatcher<'_> {
                 match offer {
                     Offer::Taken => return true,
                     Offer::Held => return false,
+                    Offer::Busy => running.add_waiting(served),
                     Offer::Passed => {}
                 }
             }
@@ -57,11 +60,13 @@ impl Dispatcher<'_> {
         urgency: Urgency,
         own_lane: Option<usize>,
         now: Instant,
-    ) -> Option<Grant> {
-        let lane = own_lane.or_else(|| self.lanes.free(urgency));
-        let lane = lane.filter(|_| self.lanes.admits(tenant, urgency, now))?;
+    ) -> Result<Grant, Offer> {
+        let lane = own_lane.or_else(|| self.lanes.free(urgency)).ok_or(Offer::Passed)?;
+        if !self.lanes.admits(tenant, urgency, now) {
+            return Err(Offer::Busy);
+        }
         let long_slice = match urgency == Urgency::Long && self.state.sheds_long_work() {
-            true => Some(GAPS.begin_long_slice(&self.waker, now)?),
+            true => Some(GAPS.begin_long_slice(&self.waker, now).ok_or(Offer::Busy)?),
             false => None,
         };
         let slice = match self.state.duty {
@@ -69,7 +74,7 @@ impl Dispatcher<'_> {
             Duty::LongWork => limits::SHARED_SLICE,
             Duty::Main | Duty::Native => self.queues.slice(tenant, now),
         };
-        Some(Grant { lane, urgency, slice, long_slice })
+        Ok(Grant { lane, urgency, slice, long_slice })
     }
 
     fn start(&mut self, tenant: u64, line: usize, running: &Running, now: Instant) -> Offer {
@@ -85,9 +90,12 @@ impl Dispatcher<'_> {
         }
         let (plan, positions) = batch::select(self.state, jobs);
         let route = plan.planner.choose(&self.state.background, tenant);
-        let grant = self.grant(tenant, plan.urgency(route), None, now);
-        let Some(grant) = grant.filter(|_| plan.reserved_bytes(route) <= quota_left_bytes) else {
+        if plan.reserved_bytes(route) > quota_left_bytes {
             return Offer::Passed;
+        }
+        let grant = match self.grant(tenant, plan.urgency(route), None, now) {
+            Ok(grant) => grant,
+            Err(offer) => return offer,
         };
         let may_fetch = || self.lanes.may_fetch();
         let Some(reservation) =
@@ -107,8 +115,9 @@ impl Dispatcher<'_> {
 
     fn resume(&mut self, tenant: u64, at: usize, running: &Running, now: Instant) -> Offer {
         let run = &self.queues.tenant(tenant).paused[at];
-        let Some(grant) = self.grant(tenant, run.next_urgency(), run.lane, now) else {
-            return Offer::Passed;
+        let grant = match self.grant(tenant, run.next_urgency(), run.lane, now) {
+            Ok(grant) => grant,
+            Err(offer) => return offer,
         };
         let mut run = self.queues.take_paused(tenant, at);
         self.lanes.release(&mut run);

@@ -31,10 +31,16 @@ def prepare(bench: Bench) -> Measurement:
         found = other.run(hogs.grid(device, 1, seed=seed))["outputs"]["y"]["data"]
         np.testing.assert_array_equal(found, hogs.answer(seed))
 
+    def allocate() -> None:
+        """Gigabytes of a new size each time, which no pool has ready."""
+        other.draw("large", [bench.size(1 << 29, 1 << 22) + 1024 * next(seeds)], "f32", 0, 1)
+        other.client.send("DELETE", "/v1/tensors/large")
+
     habits: dict[str, list[Callable[[], object]]] = {
         "floods": [lambda: bench.wrk.run(theirs, FLOOD_CONNECTIONS, 1)],
         "20 ms grids": [lambda: other.run(grid)] * 2,
         "compiles": [compile_kernel],
+        "allocates": [allocate],
         "loops": [lambda: hogs.outlast(other, hogs.endless_loop(device), ENDLESS_MS)],
     }
     # A kernel that never ends takes the sidecar for long work, which changes all that follows.

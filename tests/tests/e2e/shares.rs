@@ -11,6 +11,7 @@ use crate::descriptor::{
     assert_unharmed, endless, explained, ints, stored, tensor, unary, with, y,
 };
 use crate::kernels::{job, shader, vector};
+use crate::settings::configured;
 use crate::wire::{LONG_MS, Posted};
 
 /// A kernel that counts its workgroups in `y[0]` and adds up their numbers in `y[1]`. Each spins
@@ -57,6 +58,12 @@ fn under_load<T>(loads: &[(&Client, &Value)], connections: usize, test: impl FnO
     })
 }
 
+/// Its devices have no room for a sidecar for long work, to which a crowded machine could make a
+/// wave seem to belong.
+fn with_one_sidecar_each() -> Server {
+    configured("device_memory_bytes = 100_000_000")
+}
+
 /// Checks the device time that tenants weighted 1, 2 and 4 get of the next three seconds of it.
 fn assert_shares(tenants: &[Client; 3], device: &Device) {
     let used = || tenants.each_ref().map(|tenant| tenant.usage("device_ns") as f64);
@@ -76,7 +83,7 @@ fn assert_shares(tenants: &[Client; 3], device: &Device) {
 
 #[test]
 fn weights_divide_a_busy_devices_time() {
-    let server = Server::start(Setup::default());
+    let server = with_one_sidecar_each();
     for device in devices() {
         let grid = |groups| device.pin(&spin(groups, 200));
         let job = grid(size_for(&server.tenant(), Duration::from_millis(8), grid));
@@ -88,7 +95,7 @@ fn weights_divide_a_busy_devices_time() {
 
 #[test]
 fn weights_also_divide_it_among_single_long_jobs() {
-    let server = Server::start(Setup::default());
+    let server = with_one_sidecar_each();
     for device in devices() {
         let tenants = [1, 2, 4].map(|weight| server.tenant_with(json!({"weight": weight})));
         let job = device.pin(&endless(3000));
@@ -103,7 +110,7 @@ fn weights_also_divide_it_among_single_long_jobs() {
 
 #[test]
 fn device_ms_per_minute_slows_a_job_but_does_not_fail_it() {
-    let server = Server::start(Setup::default());
+    let server = with_one_sidecar_each();
     for device in devices() {
         // After its first 600 ms, a tenant has one hundredth of the device.
         let tenant = server.tenant_with(json!({"device_ms_per_minute": 600}));
