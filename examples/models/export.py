@@ -1,6 +1,7 @@
 """Writes all-MiniLM-L6-v2, ResNet-18 and distilgpt2 into a folder as ONNX, from Hugging Face."""
 
 import argparse
+import json
 import shutil
 from pathlib import Path
 from typing import Any
@@ -84,7 +85,10 @@ def export_resnet(folder: Path) -> None:
 
 def save_tokenizer(repository: str, file: Path) -> None:
     """A guest has no files, so it reads its tokenizer from a stored tensor of bytes."""
-    np.save(file, np.fromfile(hf_hub_download(repository, "tokenizer.json"), np.uint8))
+    definition = json.loads(Path(hf_hub_download(repository, "tokenizer.json")).read_bytes())
+    # MiniLM's would fill every text up to 128 tokens.
+    definition |= {"padding": None, "truncation": None}
+    np.save(file, np.frombuffer(json.dumps(definition, ensure_ascii=False).encode(), np.uint8))
 
 
 def main() -> None:

@@ -65,6 +65,7 @@ fn a_model_is_stored_replaced_and_deleted_with_its_weights() {
     put(&tenant, "m", &times(5.0)).expect(200);
     assert_close(&y(&tenant, &job("m")), &[10.0; WIDTH]);
 
+    server.terminate();
     server.restart();
     let tenant = server.client(Some(tenant.token()));
     let call = json!({"op": "Call", "in": ["x"], "out": ["y"], "attrs": {"wave": "m"}});
@@ -141,7 +142,8 @@ fn padded_texts_of_different_lengths_run_as_one_batch() {
             let (outputs, trace) = explained(&tenant, &job);
             for (name, expected) in expected[length - 1].as_object().unwrap() {
                 assert_eq!(outputs[name]["shape"], expected["shape"]);
-                assert_close(&outputs[name], &numbers(expected));
+                let mut pairs = numbers(&outputs[name]).into_iter().zip(numbers(expected));
+                assert!(pairs.all(|(found, expected)| (found - expected).abs() < 1e-4), "{name}");
             }
             batch_size(&trace)
         };
@@ -165,29 +167,32 @@ fn minilm_batches_unless_it_is_quantized_dynamically() {
 }
 
 /// A tenant that has what an example needs, the example's jobs by file, and its right answers.
-fn example(name: &str, model: &str) -> Option<(Client, impl Fn(&str) -> Value + use<>, Value)> {
+fn example(
+    name: &str,
+    model: &str,
+    device: &Device,
+) -> Option<(Client, impl Fn(&str) -> Value + use<>, Value)> {
     let (folder, path) = (models()?, format!("examples/models/{name}"));
     let (project, tenant) = (publish("rust", &path)?, Server::shared().tenant());
     store(&tenant, "waves", model, &folder.join(format!("{model}.onnx")), &[]);
     let tokenizer = folder.join(format!("{model}-tokenizer.npy"));
     store(&tenant, "tensors", &format!("{model}/tokenizer"), &tokenizer, &[]);
     let read = |file: &Path| serde_json::from_slice::<Value>(&fs::read(file).unwrap()).unwrap();
-    let fields = json!({"module": format!("shared/{path}")});
-    let job = move |file: &str| quickest().pin(&with(&read(&project.join(file)), fields.clone()));
+    let fields = json!({"module": format!("shared/{path}"), "device": device.id});
+    let job = move |file: &str| with(&read(&project.join(file)), fields.clone());
     Some((tenant, job, read(&folder.join("examples.json"))[name].take()))
 }
 
-/// The CPU's own arithmetic is not optimised in a build for tests.
-fn quickest() -> &'static Device {
-    devices()
-        .iter()
-        .min_by_key(|device| ["cuda", "opencl", "cpu"].map(|it| it != device.kind()))
-        .unwrap()
+/// The device of the first of these kinds that is present.
+fn first_of(kinds: [&str; 3]) -> &'static Device {
+    devices().iter().min_by_key(|device| kinds.map(|kind| kind != device.kind())).unwrap()
 }
 
 #[test]
 fn search_finds_what_onnx_runtime_and_the_usual_tokenizer_find() {
-    let Some((tenant, job, answers)) = example("search", "minilm") else { return };
+    // The CPU's own arithmetic is not optimised in a build for tests.
+    let device = first_of(["cuda", "opencl", "cpu"]);
+    let Some((tenant, job, answers)) = example("search", "minilm", device) else { return };
     tenant.run(&job("corpus.json"));
     for (query, expected) in answers.as_object().unwrap() {
         let found = tenant.run(&with(&job("job.json"), json!({"args": {"query": query}})));
@@ -203,7 +208,8 @@ fn search_finds_what_onnx_runtime_and_the_usual_tokenizer_find() {
 
 #[test]
 fn generation_streams_the_tokens_that_transformers_gives() {
-    let Some((tenant, job, answer)) = example("generate", "distilgpt2") else { return };
+    let device = first_of(["cuda", "cpu", "opencl"]);
+    let Some((tenant, job, answer)) = example("generate", "distilgpt2", device) else { return };
     let count = answer["tokens"].as_array().unwrap().len();
     let args = json!({"prompt": answer["prompt"], "max_tokens": count});
     let mut all = events(follow(&tenant, &with(&job("job.json"), json!({"args": args}))));
