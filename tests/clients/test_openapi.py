@@ -63,14 +63,12 @@ def test_real_replies_have_just_the_fields_described() -> None:
 
 
 def test_each_method_that_is_routed_is_described() -> None:
-    routed: dict[str, set[str]] = {}
-    for path, operations in DOCUMENT["paths"].items():
-        # What follows a name that may have slashes is not the router's to see.
-        stem = re.sub(r"(/(tensors|models)/{name}).*", r"\1", path)
-        routed.setdefault(stem, set()).update(map(str.upper, operations))
-    for path, methods in routed.items():
+    paths = DOCUMENT["paths"]
+    for path, operations in paths.items():
+        # A tensor's name can end in /rows.
+        methods = {*operations, *paths[path.removesuffix("/rows")]}
         allowed = OPERATOR.send("TRACE", re.sub(r"{\w+}", "a", path)).headers["Allow"]
-        assert set(allowed.split(",")) - {"HEAD"} == methods, path
+        assert set(allowed.lower().split(",")) - {"head"} == methods, path
 
 
 def test_job_files_are_held_to_their_schema() -> None:
@@ -89,13 +87,23 @@ def test_job_files_are_held_to_their_schema() -> None:
     assert not jsonschema_rs.is_valid(served, job | {"inputs": {"x": {"file": "x.npy"}}})
 
 
-def test_schemathesis_finds_nothing(tmp_path: Path) -> None:
-    config = Path(__file__).with_name("schemathesis.toml")
-    command = [
-        str(Path(sys.executable).with_name("schemathesis")),
-        f"--config-file={config}",
-        "run",
-    ]
-    command += [f"{URL}/openapi.json", f"--header=Authorization: Bearer {OPERATOR.token}"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+def schemathesis(folder: Path, settings: str, *options: str) -> None:
+    config = Path(__file__).with_name("schemathesis.toml").read_text()
+    (folder / "schemathesis.toml").write_text(config + settings)
+    command = [str(Path(sys.executable).with_name("schemathesis")), "run", f"{URL}/openapi.json"]
+    command += [f"--header=Authorization: Bearer {OPERATOR.token}", *options]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_schemathesis_finds_nothing(tmp_path: Path) -> None:
+    schemathesis(tmp_path, "")
+
+
+def test_nor_does_it_among_things_that_exist(tmp_path: Path) -> None:
+    name = tenant().name
+    OPERATOR.send("PUT", f"/v1/waves/{name}", WAVE).ok()
+    OPERATOR.send("PUT", f"/v1/tensors/{name}", {"dtype": "f32", "data": [1]}).ok()
+    settings = f'[parameters]\n"path.name" = "{name}"\n'
+    options = ["--include-path-regex=name", "--exclude-method=DELETE", "--phases=fuzzing"]
+    schemathesis(tmp_path, settings, *options)

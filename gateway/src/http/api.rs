@@ -10,7 +10,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 use crate::worker::Worker;
 
-pub const JSON: &str = "application/json";
+const JSON: &str = "application/json";
 /// A name that may have slashes. The router passes it on with whatever follows it.
 const WILDCARD: &str = "{*name}";
 
@@ -38,6 +38,7 @@ pub struct Operation {
 pub struct Content {
     pub media_type: &'static str,
     pub schema: Describe,
+    pub example: Option<&'static str>,
 }
 
 impl Api {
@@ -102,19 +103,29 @@ impl Operation {
     }
 }
 
-pub fn json<T: JsonSchema + 'static>() -> Content {
-    Content { media_type: JSON, schema: Box::new(SchemaGenerator::subschema_for::<T>) }
-}
+impl Content {
+    fn new(
+        media_type: &'static str,
+        schema: impl Fn(&mut SchemaGenerator) -> Schema + 'static,
+    ) -> Self {
+        Self { media_type, schema: Box::new(schema), example: None }
+    }
 
-pub fn file(media_type: &'static str) -> Content {
-    Content {
-        media_type,
-        schema: Box::new(|_| json_schema!({"type": "string", "format": "binary"})),
+    pub fn like(self, json: &'static str) -> Self {
+        Self { example: Some(json), ..self }
     }
 }
 
+pub fn json<T: JsonSchema + 'static>() -> Content {
+    Content::new(JSON, SchemaGenerator::subschema_for::<T>)
+}
+
+pub fn file(media_type: &'static str) -> Content {
+    Content::new(media_type, |_| json_schema!({"type": "string", "format": "binary"}))
+}
+
 pub fn text(media_type: &'static str) -> Content {
-    Content { media_type, schema: Box::new(|_| json_schema!({})) }
+    Content::new(media_type, |_| json_schema!({}))
 }
 
 /// A page of a list, whose items are under `field`.
@@ -131,5 +142,5 @@ pub fn page<T: JsonSchema + 'static>(field: &str) -> Content {
             "required": [&field, "next"],
         })
     };
-    Content { media_type: JSON, schema: Box::new(schema) }
+    Content::new(JSON, schema)
 }

@@ -3,14 +3,14 @@
 use axum::body::Body;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, Request};
-use axum::http::{HeaderMap, HeaderName, header};
+use axum::http::{HeaderMap, HeaderName, Uri, header};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
 use wavegate_wave::json::NameOr;
 use wavegate_wave::{Code, Error, Outline, Result};
 
-use super::{Caller, jobs, json, status, typed};
+use super::{Caller, jobs, json, not_allowed, status, typed};
 use crate::blocking;
 use crate::job::inference::{Call, Datatype, VERSION, kind_of};
 use crate::job::{Failure, Protocol};
@@ -111,9 +111,11 @@ pub async fn ready(caller: Entrant) -> Reply {
     Ok(json(ServerState { live: true, ready: true }))
 }
 
-pub async fn read(caller: Entrant, path: ModelPath) -> Reply {
+pub async fn read(caller: Entrant, path: ModelPath, uri: Uri) -> Reply {
     let (caller, path) = (caller?, decoded(path)?);
-    if let Some(model) = path.strip_suffix("/ready") {
+    if path.ends_with("/infer") {
+        Ok(not_allowed(Ok(caller), &uri, "an inference is asked for with POST"))
+    } else if let Some(model) = path.strip_suffix("/ready") {
         let (name, view) = (unversioned(model)?, caller.view());
         if kind_of(&view, name)? == Kind::Wave {
             caller.tenant.wave(&view, &NameOr::Name(name.into())).await?;
@@ -129,8 +131,10 @@ pub async fn read(caller: Entrant, path: ModelPath) -> Reply {
 
 pub async fn infer(caller: Entrant, path: ModelPath, request: Request<Body>) -> Reply {
     let (caller, mut model) = (caller?, decoded(path)?);
-    let misplaced = || Error::new(Code::MethodNotAllowed, "only a model's /infer takes POST");
-    model.truncate(unversioned(model.strip_suffix("/infer").ok_or_else(misplaced)?)?.len());
+    let Some(versioned) = model.strip_suffix("/infer") else {
+        return Ok(not_allowed(Ok(caller), request.uri(), "only a model's /infer takes POST"));
+    };
+    model.truncate(unversioned(versioned)?.len());
     let call = Call { model, json_bytes: json_bytes(request.headers())? };
     let parts = jobs::answer(&caller, request.into_body(), Protocol::Inference(call)).await?;
     if parts.tensors.is_empty() {

@@ -54,7 +54,22 @@ async fn no_route(caller: Result<Caller, Failure>, uri: Uri) -> Response {
 
 async fn wrong_method(caller: Result<Caller, Failure>, uri: Uri, method: Method) -> Response {
     let detail = format!("this route does not take {}", Error::excerpt(method.as_str()));
-    refuse(caller, &uri, Error::new(Code::MethodNotAllowed, detail))
+    not_allowed(caller, &uri, &detail)
+}
+
+/// The router sets `Allow`, unless that depends on what follows a name with slashes.
+fn not_allowed(caller: Result<Caller, Failure>, uri: &Uri, detail: &str) -> Response {
+    let mut response = refuse(caller, uri, Error::new(Code::MethodNotAllowed, detail));
+    let allowed = match uri.path() {
+        path if path.starts_with("/v2/models/") && path.ends_with("/infer") => "POST",
+        path if path.starts_with("/v2/models/") => "GET,HEAD",
+        path if path.starts_with("/v1/tensors/") && !path.ends_with("/rows") => {
+            "GET,HEAD,PUT,DELETE"
+        }
+        _ => return response,
+    };
+    response.headers_mut().insert(header::ALLOW, HeaderValue::from_static(allowed));
+    response
 }
 
 fn refuse(caller: Result<Caller, Failure>, uri: &Uri, error: Error) -> Response {

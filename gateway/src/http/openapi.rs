@@ -139,6 +139,9 @@ fn add(body: &mut Value, content: &Content, generator: &mut SchemaGenerator) {
         Value::Null => schema.to_value(),
         other => json!({"anyOf": [other, schema]}),
     };
+    if let Some(example) = content.example {
+        body["content"][content.media_type]["example"] = example.parse().expect("it is JSON");
+    }
 }
 
 #[cfg(test)]

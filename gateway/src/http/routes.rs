@@ -55,7 +55,7 @@ fn add_jobs(api: &mut Api) {
             ("Prefer", "`respond-async` queues the job."),
             ("Idempotency-Key", "Gives the async job that already has this key, if there is one."),
         ])
-        .takes(json::<Descriptor>())
+        .takes(json::<Descriptor>().like(include_str!("../../../examples/softmax.json")))
         .gives(200, json::<JobResult>())
         .gives(200, file(npy::MEDIA_TYPE))
         .gives(200, file(safetensors::MEDIA_TYPE))
@@ -102,7 +102,7 @@ fn add_things(api: &mut Api, kind: Kind) {
             put.gives(200, json::<folders::StoredFile>()).gives(201, json::<folders::StoredFile>())
         }
         Kind::Wave => put.query::<wavegate_onnx::Settings>(),
-        _ => put,
+        _ => put.takes(file(inference::BINARY)),
     };
 
     let read = move |caller, named| things::read(kind, caller, named);

@@ -86,7 +86,7 @@ pub async fn append(caller: Caller, mut named: Named, body: Body) -> Reply {
     let Some(name) = named.name.strip_suffix("/rows") else {
         let detail =
             "a tensor is stored with PUT, and rows are added with POST to its path and /rows";
-        return Err(Error::new(Code::MethodNotAllowed, detail).into());
+        return Ok(super::not_allowed(Ok(caller), &named.uri, detail));
     };
     named.name = name.to_owned();
     caller.tenant.check_writable(&caller.scope, Action::Write, &named.name)?;
