@@ -53,7 +53,9 @@ impl Nvrtc {
 
     /// Compiles a tenant's kernel, in a capped child process that runs [`serve_nvrtc`].
     pub(crate) fn compile_apart(&self, source: &str) -> Result<Vec<u8>, DeviceError> {
-        apart::compile("NVRTC", &(&self.options, source))
+        // NVRTC would start the driver in each new process, only to find its cache.
+        let options = [&self.options[..], &["--no-cache".into()]].concat();
+        apart::compile("NVRTC", &(options, source))
     }
 
     /// A cubin, or the compiler's log.
