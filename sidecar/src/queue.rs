@@ -120,7 +120,7 @@ impl Queues {
     pub fn push(&mut self, job: Job) -> Result<(), Duration> {
         let (share, now) = (job.prepared.plan.spec.share, job.queued_at);
         self.note(share.tenant, now);
-        let new = || Tenant { account: Account::new(share, now), lines: vec![], paused: vec![] };
+        let new = || Tenant { account: Account::new(share), lines: vec![], paused: vec![] };
         self.tenants.entry(share.tenant).or_insert_with(new).account.share = share;
         let backlog = job.backlog;
         self.change(share.tenant, |tenant| {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+use wavegate_protocol::Ration;
 use wavegate_wave::limits;
 
 /// Every tenant's plans, so that many tenants cannot do what one may not.
@@ -20,6 +21,8 @@ pub struct PlanAllowance {
     /// The time of the turns that have ended, until the tenant is charged for it.
     spent_ns: AtomicU64,
     planned: Mutex<Planned>,
+    /// A sidecar for long work forgets its accounts when it ends, so this one is kept here too.
+    pub(super) long_work: Mutex<Ration>,
 }
 
 /// A turn at having a sidecar quote or prepare.
@@ -55,12 +58,13 @@ struct Entry {
 
 impl Default for PlanAllowance {
     fn default() -> Self {
-        let (native_turns, spent_ns, planned) = Default::default();
+        let (native_turns, spent_ns, planned, long_work) = Default::default();
         Self {
             turns: Semaphore::new(limits::CONCURRENT_PREPARATIONS),
             native_turns,
             spent_ns,
             planned,
+            long_work,
         }
     }
 }

@@ -42,7 +42,7 @@ pub enum Output {
 pub struct Seat {
     pub plan: Arc<Plan>,
     /// Keeps the sidecar for long work running, if the plan is there.
-    annex: Option<Arc<Annex>>,
+    annex: Option<(Arc<Annex>, Arc<Variant>)>,
     may_move: bool,
 }
 
@@ -73,6 +73,9 @@ impl Pending {
         let Seat { plan, annex, may_move } = &self.seat;
         if device_time.ns > 0 {
             plan.health.clear();
+        }
+        if let Some((_, variant)) = annex {
+            variant.charge_long_work(Duration::from_nanos(device_time.ns));
         }
         let has_verdict = is_long_work || annex.is_some() && outcome.is_ok();
         let variant = has_verdict.then(|| plan.variant.upgrade()).flatten();
@@ -186,12 +189,16 @@ impl Broker {
 
     /// A wave for which the device has no room beside a second context stays where it is.
     async fn seat_long_work(&self, variant: &Arc<Variant>, main: Arc<Plan>) -> Seat {
+        let wait = variant.long_work_wait();
+        if !wait.is_zero() {
+            tokio::time::sleep(wait).await;
+        }
         let id = main.handle.sidecar.device;
         let device = self.devices.iter().find(|device| device.info.id == id);
         let seat = async {
             let annex = device.expect("a plan is on a device").annex(Occupant::LongWork).await?;
             let plan = variant.plan(&annex.sidecar().await?).await?;
-            Result::<_>::Ok(Seat { plan, annex: Some(annex), may_move: false })
+            Result::<_>::Ok(Seat { plan, annex: Some((annex, variant.clone())), may_move: false })
         };
         seat.await.unwrap_or(Seat { plan: main, annex: None, may_move: false })
     }
@@ -217,8 +224,11 @@ impl Broker {
                 (Slot::Arena { offset }, tensor.clone())
             }
             Output::Resident(ty) => {
-                let (tensor, id) =
-                    Tensor::on_device(ty.clone(), sidecar.clone(), seat.annex.clone());
+                let (tensor, id) = Tensor::on_device(
+                    ty.clone(),
+                    sidecar.clone(),
+                    seat.annex.as_ref().map(|(annex, _)| annex.clone()),
+                );
                 (Slot::Resident(id), Arc::new(tensor))
             }
         });

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 use wavegate_protocol::{Answer, DeviceKind, PlanId, PlanSpec, Quote, Request};
@@ -108,6 +108,15 @@ impl Variant {
             && (self.has_long_workgroups.load(Relaxed)
                 || sidecar.estate.is_exiled(self.spec.share.tenant)
                 || Duration::from_nanos(plan.run_ns()) > limits::UNSTOPPABLE_RUN)
+    }
+
+    pub fn charge_long_work(&self, time: Duration) {
+        self.allowance.long_work.lock().charge(self.spec.share, time, Instant::now());
+    }
+
+    /// How long until its tenant's quota allows more long work.
+    pub fn long_work_wait(&self) -> Duration {
+        self.allowance.long_work.lock().wait(self.spec.share, Duration::ZERO, Instant::now())
     }
 
     pub fn set_long_work(&self, is_long: bool) {

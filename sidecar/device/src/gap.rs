@@ -59,12 +59,12 @@ impl Gaps {
     /// `None` while a gap is being made or used.
     pub fn begin_long_slice(&'static self, waker: &Waker, now: Instant) -> Option<LongSlice> {
         let mut state = self.state.lock();
-        if state.calls > 0 && state.owed_until.is_none_or(|until| now > until) {
-            if state.long_slices > 0 {
-                return None;
-            } else if now - state.held.get_or_insert_with(|| (now, waker.clone())).0 < LONGEST_GAP {
-                return None;
-            }
+        let gives_way = state.calls > 0 && state.owed_until.is_none_or(|until| now > until);
+        if gives_way
+            && (state.long_slices > 0
+                || now - state.held.get_or_insert_with(|| (now, waker.clone())).0 < LONGEST_GAP)
+        {
+            return None;
         }
         if let Some((since, _)) = state.held.take() {
             state.owed_until = Some(now + LONGEST_GAP.min(now - since));

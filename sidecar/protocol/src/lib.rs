@@ -13,6 +13,7 @@ mod doorbell;
 mod frame;
 mod message;
 pub mod nursery;
+mod ration;
 mod region;
 pub mod ring;
 pub mod socket;
@@ -26,6 +27,7 @@ pub use message::{
     Answer, Completion, Duty, Envelope, Extension, Order, PlanId, PlanSpec, Pulse, Quote, Report,
     Request, Setup, Share, Slot, Submission, TensorId,
 };
+pub use ration::Ration;
 pub use region::{Frozen, Region};
 pub use trace::{Considered, DeviceTime, Dispatch, GraphUpdate, HostStages, KernelTime, Trace};
 pub use wavegate_jail::{Jail, Strict};

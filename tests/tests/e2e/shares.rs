@@ -246,3 +246,25 @@ fn a_busy_device_passes_waves_on_to_another() {
     eventually("it settles on the GPU", || is_on(gpu["id"].as_str().unwrap()));
     under_load(&[(&tenant, &long)], 16, || eventually("it goes to the CPU", || is_on("cpu:0")));
 }
+
+#[test]
+fn long_work_stays_in_debt_when_its_sidecar_has_gone() {
+    for device in devices().iter().filter(|device| device.kind() != "cpu") {
+        let server = Server::start(Setup::default());
+        let (neighbour, mains) = (server.tenant(), server.process().sidecars());
+        let tenant = server.tenant_with(json!({"device_ms_per_minute": 1000}));
+        let others = || server.process().sidecars().into_iter().filter(|it| !mains.contains(it));
+        let timed = |ms| with(&device.pin(&spin(2, 0)), json!({"limits": {"timeout_ms": ms}}));
+        under_load(&[(&neighbour, &device.pin(&unary("Neg", ints(&[1]))))], 1, || {
+            eventually("the quota is overdrawn by a minute", || {
+                tenant.job(&timed(5000)).refused(422, "deadline-exceeded");
+                eventually("it stops", || tenant.usage("reserved_bytes") == 0);
+                tenant.usage("device_ns") > 2_000_000_000
+            });
+        });
+        assert_eq!(others().inspect(|sidecar| sidecar.kill()).count(), 1);
+        eventually("the sidecar has ended", || others().count() == 0);
+        tenant.job(&timed(1000)).refused(422, "deadline-exceeded");
+        assert_eq!(others().count(), 0);
+    }
+}
