@@ -3,13 +3,21 @@
 use std::thread;
 
 use serde_json::json;
-use wavegate_tests::{Server, Setup, devices};
+use wavegate_tests::{Process, Server, Setup, devices};
 
 use super::{job, shader, vector};
 use crate::descriptor::{with, y};
 
 /// What `docs/kernels.md` promises.
 const MEMORY_BYTES: u64 = 4 << 30;
+
+fn descendants(process: Process) -> Vec<Process> {
+    process
+        .children()
+        .into_iter()
+        .flat_map(|child| [vec![child], descendants(child)].concat())
+        .collect()
+}
 
 #[test]
 fn a_compiler_that_is_killed_costs_only_its_job() {
@@ -21,14 +29,14 @@ fn a_compiler_that_is_killed_costs_only_its_job() {
         tenant.run(&device.pin(&with(&copy, json!({"keep": {"y": "kept"}}))));
         let reply = thread::scope(|scope| {
             let reply = scope.spawn(|| tenant.job(&device.pin(&job(&long, &[1], 64, json!({})))));
+            let mut killed = Vec::new();
             while !reply.is_finished() {
-                let sidecars = server.process().children().into_iter();
-                let helpers = sidecars.flat_map(|sidecar| sidecar.children());
-                helpers.filter(|child| child.data_limit() == Some(MEMORY_BYTES)).for_each(
-                    |child| {
-                        child.kill();
-                    },
-                );
+                for process in descendants(server.process()) {
+                    if process.data_limit() == Some(MEMORY_BYTES) && !killed.contains(&process) {
+                        process.kill();
+                        killed.push(process);
+                    }
+                }
                 thread::sleep(std::time::Duration::from_millis(5));
             }
             reply.join().unwrap()

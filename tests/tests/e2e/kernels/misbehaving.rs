@@ -156,6 +156,10 @@ fn a_neighbours_new_kernel_does_not_keep_an_endless_one_from_stopping() {
         let (tenant, neighbour) = (server.tenant(), server.tenant());
         let mut endless = with(&endless()[0], json!({"limits": {"timeout_ms": 3000}}));
         endless["wave"]["nodes"][0]["attrs"]["workgroups"] = json!([2]);
+        // On a busy machine, compiling could take all of that time.
+        let patient = with(&endless, json!({"limits": {"timeout_ms": LONG_MS}}));
+        Posted::new(&server, &tenant, &device.pin(&patient)).wait_until_running(&tenant);
+        eventually("the kernel stops", || tenant.usage("reserved_bytes") == 0);
         let running = Posted::new(&server, &tenant, &device.pin(&endless));
         running.wait_until_running(&tenant);
         thread::scope(|scope| {
