@@ -224,6 +224,16 @@ mod tests {
     }
 
     #[test]
+    fn a_message_over_the_receivers_limit_is_an_error() {
+        let (ring, file) = Ring::create().unwrap();
+        let mut sender = Sender::new(ring, Arc::new(Doorbell::new().unwrap()));
+        let mut receiver = Receiver::<Vec<u8>>::within(Ring::open(file).unwrap(), 100);
+        [99, 100].into_iter().for_each(|bytes| sender.push(&vec![0u8; bytes]));
+        assert!(sender.flush() && receiver.fetch().unwrap());
+        assert!(receiver.pop().unwrap().is_some() && receiver.pop().is_err());
+    }
+
+    #[test]
     fn a_corrupt_position_is_an_error() {
         let (ring, file) = Ring::create().unwrap();
         ring.header().written.0.store(RING_BYTES as u64 + 1, Release);

@@ -43,7 +43,7 @@ fn a_crash_fails_its_own_job_and_loses_nothing() {
 }
 
 #[test]
-fn a_hang_is_killed_at_the_deadline_or_when_the_client_leaves() {
+fn a_hang_is_killed_at_the_deadline_or_on_cancellation() {
     let server = Server::start(Setup::default());
     let (tenant, neighbour) = (granted(&server), server.tenant());
     let all_ends = || {
@@ -60,6 +60,12 @@ fn a_hang_is_killed_at_the_deadline_or_when_the_client_leaves() {
         drop(posted);
         all_ends();
         assert!(tenant.usage("device_ns") > billed_ns, "a killed kernel's time is not free");
+
+        let request = tenant.request("POST", "/v1/jobs").header("prefer", "respond-async");
+        let queued = request.json(&endless(LONG_MS)).expect(202);
+        eventually("the job runs", || tenant.usage("reserved_bytes") > 0);
+        tenant.delete(queued.header("location")).ok();
+        all_ends();
 
         assert_doubles(&tenant, device);
         tenant.job(&endless(1500)).refused(422, "deadline-exceeded");
