@@ -82,7 +82,7 @@ def test_job_files_are_held_to_their_schema() -> None:
     served = tenant().send("GET", "/v1/schema").json()
     jsonschema_rs.validate(served, job)
     tenant().send("POST", "/v1/jobs", job).ok()
-    for wrong in ({"input": {}}, {"wave": WAVE | {"nodes": [node("Ngt", "x", "y")]}}):
+    for wrong in ({"input": WAVE}, {"wave": WAVE | {"nodes": [node("Ngt", "x", "y")]}}):
         assert not jsonschema_rs.is_valid(schema, job | wrong)
     assert not jsonschema_rs.is_valid(served, job | {"inputs": {"x": {"file": "x.npy"}}})
 

@@ -85,10 +85,13 @@ class Client:
         self.close()
 
     def run(
-        self, wave: str | Json | None = None, inputs: Inputs = {}, **options: Unpack[Options]
+        self,
+        wave: str | Json | None = None,
+        inputs: Inputs | None = None,
+        **options: Unpack[Options],
     ) -> Result:
         """Runs a stored or inline wave, or else the stored `module`."""
-        tensors, result = self.execute(wave, inputs, options)
+        tensors, result = self.execute(wave, inputs or {}, options)
         outputs = {name: tensors[name].array() for name in result["outputs"] if name in tensors}
         value, log, trace = result.get("result"), result.get("log", ""), result.get("trace")
         return Result(result["id"], outputs, value, log, result["usage"], trace)

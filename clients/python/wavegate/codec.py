@@ -51,7 +51,7 @@ class Elements:
     def array(self) -> Array:
         """NumPy has no `bf16`, so that is widened to `float32`, which holds it exactly."""
         if self.dtype == "bf16":
-            wide = np.frombuffer(self.data, "<u2").astype("<u4") << 16
+            wide: Array = np.frombuffer(self.data, "<u2").astype("<u4") << 16
             return wide.view("<f4").reshape(self.shape)
         return np.frombuffer(self.data, f"<{CODES[self.dtype]}").reshape(self.shape)
 

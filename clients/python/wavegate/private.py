@@ -21,7 +21,7 @@ READY = "listening on "
 
 
 def local(data: Path | str | None = None) -> Client:
-    """Starts the wheel's own binary, and is its operator. Without `data`, nothing stored is kept."""
+    """Starts the wheel's own binary, as its operator. Without `data`, nothing stored lasts."""
     binary, scratch, token = _binary(), Path(tempfile.mkdtemp()), secrets.token_hex(32)
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     environment = {"WAVEGATE_CACHE": str(caches / "wavegate"), **os.environ}

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
 use crate::Result;
+use crate::digest::Digest;
 use crate::records::Records;
 
 pub struct Blobs {
@@ -55,7 +56,7 @@ impl Blobs {
 
     pub fn create(self: &Arc<Self>) -> Result<BlobWriter> {
         let file = NamedTempFile::new_in(&self.folder)?;
-        Ok(BlobWriter { blobs: self.clone(), file, hasher: blake3::Hasher::new() })
+        Ok(BlobWriter { blobs: self.clone(), file, digest: Digest::default() })
     }
 
     pub fn handle(&self, digest: String) -> Arc<Blob> {
@@ -119,14 +120,14 @@ impl Drop for Blob {
 pub struct BlobWriter {
     blobs: Arc<Blobs>,
     file: NamedTempFile,
-    hasher: blake3::Hasher,
+    digest: Digest,
 }
 
 impl BlobWriter {
     pub fn finish(self) -> Result<Arc<Blob>> {
         self.file.as_file().sync_all()?;
         // With the handle taken first, the collector leaves the name alone.
-        let blob = self.blobs.handle(self.hasher.finalize().to_string());
+        let blob = self.blobs.handle(self.digest.finish()?.to_string());
         self.file.persist(&blob.path).map_err(|failure| failure.error)?;
         File::open(&self.blobs.folder)?.sync_all()?;
         Ok(blob)
@@ -136,7 +137,7 @@ impl BlobWriter {
 impl Write for BlobWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.file.write(bytes)?;
-        self.hasher.update(&bytes[..written]);
+        self.digest.add(&self.file, &bytes[..written])?;
         Ok(written)
     }
 

@@ -4,6 +4,7 @@
 
 mod backup;
 mod blobs;
+mod digest;
 mod pieces;
 mod records;
 mod spare;

@@ -43,6 +43,9 @@ pub const BODY_BYTES: usize = 64 * MIB;
 pub const REPLY_TENSOR_BYTES: usize = 64 * MIB;
 /// Work on more bytes than this leaves the thread that serves connections.
 pub const INLINE_WORK_BYTES: usize = 32 * KIB;
+/// A tensor's text is decoded in parts of at least this length, by at most this many threads.
+pub const DECODED_PART_BYTES: usize = MIB;
+pub const DECODING_THREADS: usize = 4;
 pub const NPY_HEADER_BYTES: usize = 4 * KIB;
 pub const SAFETENSORS_HEADER_BYTES: usize = 8 * MIB;
 /// In one safetensors file.

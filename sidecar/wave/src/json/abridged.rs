@@ -55,7 +55,7 @@ impl<'a> Abridged<'a> {
             |start| &whole[start..whole.floor_char_boundary(start + limits::INLINE_WORK_BYTES)];
         while let Some(key) = near(searched).find(KEY) {
             let value = whole[searched + key + KEY.len()..].trim_start_matches(' ');
-            let (start, array) = (whole.len() - value.len(), flat_array(value)?);
+            let (start, array) = (whole.len() - value.len(), plain_array(value)?);
             searched = start + array.len();
             if array.len() >= LEAST_BYTES {
                 arrays.push((copy(&whole[copied..start], "[]")?, array));
@@ -89,13 +89,17 @@ impl<'a> Abridged<'a> {
     }
 }
 
-/// The array that the text starts with, if it is on one line and holds no string or array.
-fn flat_array(text: &str) -> Option<&str> {
+/// The array that the text starts with, if it is on one line and holds no string. Whether its
+/// brackets match is for the decoder to say.
+fn plain_array(text: &str) -> Option<&str> {
     let items = text.strip_prefix('[')?;
-    let items = &items[..items.find(']')?];
+    let end = match items.starts_with('[') {
+        true => items[..items.find('"').unwrap_or(items.len())].rfind(']')?,
+        false => items.find(']')?,
+    };
     // With no early exit, this takes many bytes at a time.
-    let is_odd = |odd, byte| odd | (byte < b' ') | (byte == b'"') | (byte == b'[');
-    (!items.bytes().fold(false, is_odd)).then(|| &text[..items.len() + 2])
+    let is_odd = |odd, byte| odd | (byte < b' ') | (byte == b'"') | (byte == b'}');
+    (!items[..end].bytes().fold(false, is_odd)).then(|| &text[..end + 2])
 }
 
 #[cfg(test)]
@@ -127,10 +131,9 @@ mod tests {
                     let at = [0, 7, items.len() - 1][random.usize(..3)];
                     items[at] = odd[random.usize(..odd.len())];
                 }
-                format!(
-                    r#"{{"dtype":"{dtype}","data": [{}]}}"#,
-                    items.join([",", ", "][random.usize(..2)])
-                )
+                let row = items.join([",", ", "][random.usize(..2)]);
+                let rows = if random.bool() { format!("[{row}],[{row}]") } else { row };
+                format!(r#"{{"dtype":"{dtype}","data": [{rows}]}}"#)
             };
             let (x, y) = (array(), array());
             let text = match random.bool() {

@@ -54,8 +54,55 @@ pub fn elements(ty: &TensorType, text: &str, into: &mut [u8]) -> Result<()> {
         1 => &flat,
         _ => ty.shape(),
     };
+    let threads = (text.len() / limits::DECODED_PART_BYTES).min(limits::DECODING_THREADS);
+    if threads > 1 && in_parts(ty, shape, text, into, threads).is_some() {
+        return Ok(());
+    }
     let mut reader = Reader { ty, text, at: 0 };
-    reader.nested(shape, into)
+    reader.nested(shape, into)?;
+    if reader.rest().is_empty() { Ok(()) } else { Err(wrong_count(ty, text)) }
+}
+
+/// Cuts the outermost array between its items, and gives each part a thread. `None` leaves it to
+/// one reader of the whole text to say what is wrong.
+#[inline(never)]
+fn in_parts(
+    ty: &TensorType,
+    shape: &[usize],
+    text: &str,
+    mut into: &mut [u8],
+    threads: usize,
+) -> Option<()> {
+    let inner = shape.get(1..)?;
+    let (item_elements, seam) = (inner.iter().product::<usize>(), "]".repeat(inner.len()) + ",");
+    let mut rest = text.strip_prefix('[')?.strip_suffix(']')?;
+    let mut parts = Vec::new();
+    loop {
+        let near = rest.floor_char_boundary(text.len() / threads);
+        let end = rest[near..].find(&seam).map_or(rest.len(), |at| near + at + inner.len());
+        let items = (commas(&rest[..end]) + 1).checked_div(item_elements)?;
+        let bytes = into.split_off_mut(..items * item_elements * ty.dtype().bytes())?;
+        parts.push((Reader { ty, text: &rest[..end], at: 0 }, items, bytes));
+        let Some(after) = rest.get(end + 1..) else { break };
+        rest = after;
+    }
+    // A part with no items would let two commas stand together.
+    parts.iter().all(|(_, items, _)| *items > 0).then_some(())?;
+    let is_read = std::thread::scope(|scope| {
+        let started = Vec::from_iter(parts.into_iter().map(|(mut reader, items, bytes)| {
+            let read =
+                move || reader.items(items, inner, bytes).is_ok() && reader.rest().is_empty();
+            std::thread::Builder::new().spawn_scoped(scope, read)
+        }));
+        started.into_iter().all(|thread| thread.is_ok_and(|it| it.join().unwrap_or(false)))
+    });
+    (is_read && into.is_empty()).then_some(())
+}
+
+/// Counted in bytes, a block at a time, so that it takes whole vectors.
+fn commas(text: &str) -> usize {
+    let count = |block: &[u8]| block.iter().fold(0u8, |sum, &byte| sum + u8::from(byte == b','));
+    text.as_bytes().chunks(192).map(count).map(usize::from).sum()
 }
 
 struct Reader<'a> {
@@ -70,6 +117,12 @@ impl Reader<'_> {
             return self.element(into);
         };
         self.expect(b'[')?;
+        self.items(extent, inner, into)?;
+        self.expect(b']')
+    }
+
+    #[inline]
+    fn items(&mut self, extent: usize, inner: &[usize], into: &mut [u8]) -> Result<()> {
         let step = inner.iter().product::<usize>() * self.ty.dtype().bytes();
         let is_singles = inner.is_empty() && self.ty.dtype() == Dtype::F32;
         let read = if is_singles { self.singles(into) } else { 0 };
@@ -84,7 +137,7 @@ impl Reader<'_> {
                 _ => error.within(index),
             })?;
         }
-        self.expect(b']')
+        Ok(())
     }
 
     /// Reads as many of an array's `f32` as are plain numbers, and says how many. Most requests are
@@ -201,5 +254,38 @@ fn whole_number(word: &str) -> Option<i128> {
         digits.checked_mul(scale)
     } else {
         (digits % scale == 0).then(|| digits / scale)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_text_reads_the_same_in_parts_or_else_is_left_whole() {
+        let (mut random, mut taken) = (fastrand::Rng::with_seed(3), 0);
+        for _ in 0..4000 {
+            let shape = Shape::from_iter((0..random.usize(1..4)).map(|_| random.usize(..6)));
+            let ty = TensorType::new([Dtype::F32, Dtype::I16][random.usize(..2)], &shape).unwrap();
+            let mut text = nest(&shape, &mut random);
+            if random.bool() {
+                let at = random.usize(..text.len());
+                let odd = ["", ",", "]", "[", " ", "é", "1", ",1"][random.usize(..8)];
+                text.replace_range(at..at + random.usize(..2), odd);
+            }
+            let (mut whole, mut parts) = (vec![0; ty.bytes()], vec![0; ty.bytes()]);
+            if in_parts(&ty, &shape, &text, &mut parts, random.usize(2..5)).is_some() {
+                elements(&ty, &text, &mut whole).expect(&text);
+                assert_eq!(whole, parts, "{text}");
+                taken += 1;
+            }
+        }
+        assert!(taken > 1000, "{taken}");
+    }
+
+    fn nest(shape: &[usize], random: &mut fastrand::Rng) -> String {
+        let Some((&extent, inner)) = shape.split_first() else { return random.i8(..).to_string() };
+        let items = Vec::from_iter((0..extent).map(|_| nest(inner, random)));
+        format!("[{}]", items.join([",", ", "][random.usize(..2)]))
     }
 }

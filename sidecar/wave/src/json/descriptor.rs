@@ -2,10 +2,10 @@
 
 use std::num::NonZero;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::{Entries, NameOr, TensorJson};
+use super::{Entries, NameOr, TensorJson, Whole};
 
 /// `C` is a candidate, of which this crate knows nothing.
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -66,5 +66,10 @@ impl<C> Default for Descriptor<'_, C> {
 #[serde(deny_unknown_fields, expecting = "an object of limits")]
 pub struct JobLimits {
     /// It includes any wait for the device.
+    #[serde(default, deserialize_with = "whole_if_given")]
     pub timeout_ms: Option<NonZero<u64>>,
+}
+
+fn whole_if_given<'de, D: Deserializer<'de>>(given: D) -> Result<Option<NonZero<u64>>, D::Error> {
+    Ok(Option::deserialize(given)?.map(|Whole(count)| count))
 }

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 
 use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
+use serde_json::Number;
 use serde_json::value::RawValue;
 use serde_path_to_error::Segment;
 
@@ -26,7 +27,7 @@ pub fn parse_object<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
 #[cold]
 fn locate<'a, T: Deserialize<'a>>(text: &'a str, error: &serde_json::Error) -> Error {
     if let Err(syntax) = serde_json::from_str::<de::IgnoredAny>(text) {
-        return Error::new(Code::BadJson, format!("this is not JSON: {syntax}"));
+        return super::syntax::error(text, &syntax);
     }
     let mut located = classify(error);
     let mut deserializer = serde_json::Deserializer::from_str(text);
@@ -62,6 +63,22 @@ fn classify(error: &serde_json::Error) -> Error {
         Error::new(Code::MissingField, message)
     } else {
         Error::new(Code::InvalidField, Error::excerpt(message))
+    }
+}
+
+/// `2` for `2.0`, which is how many programs write it. Any other number stays as it is.
+pub(crate) fn whole(number: &Number) -> Number {
+    let is_exact = |value: &f64| value.fract() == 0. && value.abs() < (1u64 << 53) as f64;
+    number.as_f64().filter(is_exact).map_or_else(|| number.clone(), |value| (value as i64).into())
+}
+
+/// An integer, which may be written with a point.
+pub(crate) struct Whole<T>(pub T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Whole<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let number = serde_json::Value::Number(whole(&Number::deserialize(deserializer)?));
+        T::deserialize(number).map(Self).map_err(de::Error::custom)
     }
 }
 

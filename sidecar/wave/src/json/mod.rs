@@ -7,10 +7,12 @@ mod descriptor;
 mod document;
 mod encode;
 pub mod schema;
+mod syntax;
 mod tensor;
 
 pub use abridged::{Abridged, HasInputs};
 pub use descriptor::{Descriptor, JobLimits};
 pub use document::{Entries, NameOr, parse, parse_object};
+pub(crate) use document::{Whole, whole};
 pub use encode::{text_bytes, write_elements, write_shape, write_tensor};
 pub use tensor::{Elements, TensorJson, TensorSource, raw_text};

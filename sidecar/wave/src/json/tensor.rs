@@ -141,7 +141,7 @@ fn string(raw: &RawValue) -> Result<Cow<'_, str>> {
 
 fn dimensions(shape: &[serde_json::Number]) -> Result<Shape> {
     let dimension = |(axis, number): (usize, &serde_json::Number)| {
-        number.as_u64().map(|extent| extent as usize).ok_or_else(|| {
+        super::whole(number).as_u64().map(|extent| extent as usize).ok_or_else(|| {
             let too_large = number.as_f64().is_some_and(|extent| extent >= u64::MAX as f64);
             let code = if too_large { Code::SizeOverflow } else { Code::InvalidField };
             Error::new(code, format!("a dimension is a count, which {number} cannot be"))

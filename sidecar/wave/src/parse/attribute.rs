@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use super::Parser;
 use super::written::GraphJson;
 use crate::graph::Setting;
-use crate::json::{self, Entries};
+use crate::json::{self, Entries, Whole};
 use crate::operators::{Kind, Operator};
 use crate::{Code, Error, Result, limits};
 
@@ -40,7 +40,7 @@ impl Parser {
 
     fn setting(&mut self, kind: Kind, text: &str) -> Result<Setting> {
         Ok(match kind {
-            Kind::Int(_) => Setting::Int(value(text)?),
+            Kind::Int(_) => Setting::Int(value::<Whole<i64>>(text)?.0),
             Kind::Flag(_) => match text {
                 "0" | "false" => Setting::Int(0),
                 "1" | "true" => Setting::Int(1),
@@ -51,8 +51,10 @@ impl Parser {
                 r#""-Infinity""# => f64::NEG_INFINITY,
                 _ => value(text)?,
             }),
-            Kind::Ints => match value::<Vec<i64>>(text)? {
-                list if list.len() <= limits::WAVE_PORTS => Setting::Ints(list),
+            Kind::Ints => match value::<Vec<Whole<i64>>>(text)? {
+                list if list.len() <= limits::WAVE_PORTS => {
+                    Setting::Ints(list.iter().map(|it| it.0).collect())
+                }
                 _ => return Err(invalid("the list is too long")),
             },
             Kind::Text => Setting::Text(short_text(text)?),

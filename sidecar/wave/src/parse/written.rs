@@ -91,6 +91,8 @@ pub fn dimensions(shape: &[serde_json::Value]) -> Result<Vec<Dimension>> {
         return Err(Error::new(Code::RankMismatch, detail));
     }
     let dimension = |(axis, written): (usize, &serde_json::Value)| {
+        let count = written.as_number().map(|number| json::whole(number).into());
+        let written = count.as_ref().unwrap_or(written);
         let text = written.as_str().map_or_else(|| written.to_string(), str::to_owned);
         let parsed = match written.is_string() || written.is_u64() {
             true => Dimension::parse(&text),
