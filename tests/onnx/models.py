@@ -1,4 +1,4 @@
-"""Adds the answers that tests expect to a folder that examples/models/export.py has filled.
+"""Adds the answers that tests expect to the folder of examples/models/export_models.py.
 
 cases.jsonl has ONNX Runtime's outputs, and examples.json what the worked examples must find.
 """

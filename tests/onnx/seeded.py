@@ -212,7 +212,7 @@ def integer_matmul(dice: Dice) -> Use:
 
 def older_opset(dice: Dice) -> Use:
     x = dice.floats(2, 1, 4, 3)
-    operator, attributes, opset = dice.pick(
+    forms: list[tuple[str, Json, int]] = [
         ("Softmax", {}, 11),
         ("LogSoftmax", {"axis": 2}, 12),
         ("Squeeze", {"axes": [1]}, 11),
@@ -222,8 +222,9 @@ def older_opset(dice: Dice) -> Use:
         ("Pad", {"pads": [0, 0, 1, 0, 0, 0, 2, 1], "value": 1.5}, 10),
         ("Clip", {"max": 0.5}, 10),
         ("TopK", {"k": 2}, 9),
-    )
-    return Use(operator, [x], dict(attributes), 1 + (operator in ("Split", "TopK")), opset)
+    ]
+    operator, attributes, opset = dice.pick(*forms)
+    return Use(operator, [x], attributes, 1 + (operator in ("Split", "TopK")), opset)
 
 
 KINDS: list[Callable[[Dice], Use]] = [

@@ -16,7 +16,7 @@ mod server;
 
 pub use client::{Client, Request};
 pub use device::{Device, devices};
-pub use models::models;
+pub use models::{MODEL_TIMEOUT_MS, models};
 pub use place::{root, skip, wavegate};
 pub use process::{PATIENCE, Process, eventually};
 pub use reply::Reply;

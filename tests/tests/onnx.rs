@@ -14,8 +14,10 @@ use std::{env, fs, thread};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use half::{bf16, f16};
-use serde_json::Value;
-use wavegate_tests::{Client, Device, Reply, Server, devices, models, root, skip, wavegate};
+use serde_json::{Value, json};
+use wavegate_tests::{
+    Client, Device, MODEL_TIMEOUT_MS, Reply, Server, devices, models, root, skip, wavegate,
+};
 
 /// The node tests in onnx 1.22.0 that are not refused as unsupported.
 const NODE_TESTS: usize = 1229;
@@ -42,7 +44,10 @@ fn seeded_cases_agree_with_onnx_runtime_and_numpy() {
 
 #[test]
 fn real_models_agree_with_onnx_runtime() {
-    let Some(cases) = load(models(), "cases.jsonl") else { return };
+    let Some(mut cases) = load(models(), "cases.jsonl") else { return };
+    cases
+        .iter_mut()
+        .for_each(|case| case["job"]["limits"] = json!({"timeout_ms": MODEL_TIMEOUT_MS}));
     assert_eq!(cases.len(), run(cases));
 }
 

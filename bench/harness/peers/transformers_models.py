@@ -13,7 +13,7 @@ from torch import Tensor
 from harness.peers.pytorch import clock_launches
 from harness.timing import Array, Sampled, clock
 
-EXAMPLE = Path(__file__).parents[3] / "examples/models/export.py"
+EXAMPLE = Path(__file__).parents[3] / "examples/models/export_models.py"
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 MINILM = {
     "hidden_size": 384,

@@ -5,7 +5,9 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use tempfile::tempdir;
-use wavegate_tests::{Client, Device, Reply, Server, Setup, devices, eventually, models, wavegate};
+use wavegate_tests::{
+    Client, Device, MODEL_TIMEOUT_MS, Reply, Server, Setup, devices, eventually, models, wavegate,
+};
 
 use crate::batching::{batch_size, crowd};
 use crate::cli::{assert_fails, printed, result};
@@ -178,7 +180,7 @@ fn example(
     let tokenizer = folder.join(format!("{model}-tokenizer.npy"));
     store(&tenant, "tensors", &format!("{model}/tokenizer"), &tokenizer, &[]);
     let read = |file: &Path| serde_json::from_slice::<Value>(&fs::read(file).unwrap()).unwrap();
-    let fields = json!({"module": format!("shared/{path}"), "device": device.id});
+    let fields = json!({"module": format!("shared/{path}"), "device": device.id, "limits": {"timeout_ms": MODEL_TIMEOUT_MS}});
     let job = move |file: &str| with(&read(&project.join(file)), fields.clone());
     Some((tenant, job, read(&folder.join("examples.json"))[name].take()))
 }
