@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jsonschema_rs
-from service import BINARY, OPERATOR, ROOT, URL, Caller, node, tenant
+from service import BINARY, OPERATOR, ROOT, URL, Caller, Json, node, tenant
 
 DOCUMENT = Caller("").send("GET", "/openapi.json").ok().json()
 WAVE = {
@@ -85,6 +85,33 @@ def test_job_files_are_held_to_their_schema() -> None:
     for wrong in ({"input": WAVE}, {"wave": WAVE | {"nodes": [node("Ngt", "x", "y")]}}):
         assert not jsonschema_rs.is_valid(schema, job | wrong)
     assert not jsonschema_rs.is_valid(served, job | {"inputs": {"x": {"file": "x.npy"}}})
+
+
+def test_a_count_may_have_a_point_as_the_schema_allows() -> None:
+    wave = {
+        "inputs": {"x": {"dtype": "u8", "shape": [1.0, 2.0]}},
+        "nodes": [
+            node("Transpose", "x", "t", perm=[1.0, 0.0]),
+            node("Concat", "t t", "y", axis=1.0),
+        ],
+        "outputs": ["y"],
+    }
+    x: Json = {"shape": [1.0, 2.0], "data": [3, 4]}
+    caller, job = tenant(), {"wave": wave, "inputs": {"x": x}, "limits": {"timeout_ms": 6e4}}
+    assert check(caller, "POST /v1/jobs", job)["outputs"]["y"]["data"] == [3, 3, 4, 4]
+    x["shape"] = [1.0, 2.5]
+    caller.send("POST", "/v1/jobs", job).refused(422, "invalid-field", "2.5")
+
+
+def test_a_contract_shows_only_what_a_token_may_read() -> None:
+    owner = tenant()
+    owner.send("PUT", "/v1/waves/a", WAVE).ok()
+    x = {"dtype": "f32", "shape": [3]}
+    question = {"op": "Call", "in": [x], "attrs": {"wave": "a"}, "outputs": 2}
+    assert check(owner, "POST /v1/contracts", question)["outputs"] == [x, x]
+    for scope in ({"actions": ["read"]}, {"actions": ["run"]}, {"prefixes": ["b"]}):
+        owner.narrowed(**scope).send("POST", "/v1/contracts", question).refused(403, "forbidden")
+    tenant().send("POST", "/v1/contracts", question).refused(404, "not-found")
 
 
 def schemathesis(folder: Path, settings: str, *options: str) -> None:
