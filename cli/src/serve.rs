@@ -59,7 +59,9 @@ pub async fn serve(
     if let Some(tls) = tls {
         tokio::spawn(renew(tls, signal(SignalKind::hangup())?));
     }
-    writeln!(std::io::stdout(), "listening on {scheme}://{}", server.address()?)?;
+    let url = format!("{scheme}://{}", server.address()?);
+    tracing::info!("the console is at {url}/");
+    writeln!(std::io::stdout(), "listening on {url}")?;
     server
         .run(async {
             tokio::select! {

@@ -57,7 +57,7 @@ def test_real_replies_have_just_the_fields_described() -> None:
     check(OPERATOR, "POST /v1/admin/tenants/{name}/tokens", {"label": "a"}, caller.name)
     others = ("/v1/jobs/", "/v1/modules/", "/v1/schema", "/metrics", "/openapi.json")
     for path, operations in DOCUMENT["paths"].items():
-        if "get" in operations and not path.startswith(others):
+        if "get" in operations and path != "/" and not path.startswith((*others, "/console/")):
             who, name = (OPERATOR, caller.name) if "/admin/" in path else (caller, "a")
             check(who, f"GET {path}", name=name)
 

@@ -5,6 +5,7 @@ mod admin;
 mod api;
 mod body;
 mod caller;
+mod console;
 mod folders;
 mod inference;
 mod jobs;

@@ -1,5 +1,7 @@
 //! Every operation of the API: its handler, and what `/openapi.json` says of it.
 
+use std::collections::BTreeSet;
+
 use wavegate_wave::json::TensorJson;
 use wavegate_wave::json::schema::WaveJson;
 
@@ -8,7 +10,7 @@ use super::page::Page;
 use super::queue::Summary;
 use super::stream::EVENT_STREAM;
 use super::things::Described;
-use super::{accounts, admin, folders, inference, jobs, openapi, queue, status, things};
+use super::{accounts, admin, console, folders, inference, jobs, openapi, queue, status, things};
 use crate::job::{self, Descriptor, JobResult};
 use crate::tenants::{About, Amendment, AuditEntry, Issued, Kind, NewToken, Usage};
 use crate::{npy, safetensors};
@@ -21,6 +23,7 @@ const PRECONDITIONS: &[(&str, &str)] = &[
 pub fn api() -> Api {
     let mut api = Api::default();
     add_service(&mut api);
+    add_console(&mut api);
     add_jobs(&mut api);
     add_things(&mut api, Kind::Tensor);
     add_things(&mut api, Kind::Wave);
@@ -47,6 +50,13 @@ fn add_service(api: &mut Api) {
         .gives(200, json::<status::Devices>());
     api.add("GET /v1/usage", "The tenant's use and quota", status::usage)
         .gives(200, json::<Usage>());
+}
+
+fn add_console(api: &mut Api) {
+    api.add("GET /", "The console", console::file).public().gives(200, text("text/html"));
+    let file = api.add("GET /console/{file}", "A file of the console's", console::file).public();
+    let media_types = BTreeSet::from_iter(wavegate_console::FILES.iter().map(|it| it.media_type));
+    media_types.into_iter().fold(file, |file, media_type| file.gives(200, text(media_type)));
 }
 
 fn add_jobs(api: &mut Api) {

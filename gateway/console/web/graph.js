@@ -1,0 +1,133 @@
+// A wave's graph. The arrow keys walk it.
+
+import { div, fill, h, svg } from "./dom.js";
+import { clipped, count, pretty } from "./format.js";
+import { layout } from "./layout.js";
+import { button, note } from "./widgets.js";
+
+/** @typedef {import("./layout.js").Box} Box */
+
+const [WIDTH, HEIGHT, ACROSS, DOWN] = [104, 38, 118, 62];
+/** Room for the edges that go round. */
+const MARGIN = 24;
+
+/** An edge that skips rows bows out, to pass beside what is between. @param {Box} from @param {Box} to */
+function edge(from, to) {
+  const [x0, y0, x1, y1] = [
+    from.column * ACROSS,
+    from.row * DOWN + HEIGHT,
+    to.column * ACROSS,
+    to.row * DOWN,
+  ];
+  const gap = DOWN - HEIGHT;
+  /** @param {number} a @param {number} b @param {number} y */
+  const bend = (a, b, y) => `C${a} ${y + gap * 0.6} ${b} ${y + gap * 0.4} ${b} ${y + gap}`;
+  if (to.row - from.row <= 1) return `M${x0} ${y0}${bend(x0, x1, y0)}`;
+  const side = x0 + (x0 >= x1 ? ACROSS : -ACROSS) / 2;
+  return `M${x0} ${y0}${bend(x0, side, y0)}V${y1 - gap}${bend(side, x1, y1 - gap)}`;
+}
+
+/** @param {Box} box @param {() => void} click */
+const drawn = (box, click) =>
+  svg(
+    "g",
+    { class: box.kind, transform: `translate(${box.column * ACROSS} ${box.row * DOWN})`, click },
+    svg("rect", {
+      x: -WIDTH / 2,
+      width: WIDTH,
+      height: HEIGHT,
+      rx: box.kind === "node" ? 7 : HEIGHT / 2,
+    }),
+    svg("text", { y: 16 }, clipped(box.title, 14)),
+    svg("text", { y: 30, class: "subtitle" }, clipped(box.subtitle, 15)),
+  );
+
+/** @param {Box[][]} rows @param {Box} box @param {string} key */
+function neighbour(rows, box, key) {
+  const row = rows.find((it) => it.includes(box)) ?? [];
+  const upward = box.from.find((it) => it.kind === "node") ?? box.from[0];
+  const [left, right] = [row[row.indexOf(box) - 1], row[row.indexOf(box) + 1]];
+  return {
+    ArrowUp: upward,
+    ArrowDown: box.to[0],
+    ArrowLeft: left,
+    ArrowRight: right,
+    Home: rows[0][0],
+    End: rows.at(-1)?.[0],
+  }[key];
+}
+
+/** @param {Wave} wave */
+export function graph(wave) {
+  const rows = layout(wave);
+  const boxes = rows.flat();
+  const width = rows.reduce((most, row) => Math.max(most, row.length), 1) * ACROSS + 2 * MARGIN;
+  const height = rows.length * DOWN;
+  const shapes = new Map(boxes.map((box) => [box, drawn(box, () => choose(box))]));
+  const lit = svg("path", { class: "lit" });
+  const drawing = svg(
+    "svg",
+    { viewBox: `${-width / 2} ${(HEIGHT - DOWN) / 2} ${width} ${height}`, width },
+    svg("path", { d: boxes.flatMap((box) => box.from.map((from) => edge(from, box))).join("") }),
+    lit,
+    [...shapes.values()],
+  );
+  const about = h(
+    "div",
+    { role: "status" },
+    note("Click a box, or walk the graph with the arrow keys."),
+  );
+  let [chosen, zoom] = [/** @type {Box | undefined} */ (undefined), 1];
+
+  function choose(/** @type {Box} */ box) {
+    drawing.querySelector(".chosen")?.classList.remove("chosen");
+    shapes.get((chosen = box))?.classList.add("chosen");
+    shapes.get(box)?.scrollIntoView({ block: "nearest", inline: "nearest" });
+    lit.setAttribute(
+      "d",
+      [...box.from.map((it) => edge(it, box)), ...box.to.map((it) => edge(box, it))].join(""),
+    );
+    fill(about, h("pre", { class: "text" }, clipped(pretty(box.about, 0), 2000)));
+  }
+  function keydown(/** @type {KeyboardEvent} */ event) {
+    const next = neighbour(rows, chosen ?? boxes[0], event.key);
+    if (!next && !event.key.startsWith("Arrow")) return;
+    event.preventDefault();
+    choose(chosen ? (next ?? chosen) : event.key === "End" && next ? next : boxes[0]);
+  }
+  const scale = (/** @type {number} */ factor) => () => {
+    zoom = Math.min(Math.max(zoom * factor, 0.05), 2);
+    drawing.setAttribute("width", `${width * zoom}`);
+  };
+  const search = h("input", {
+    type: "search",
+    placeholder: "Find",
+    "aria-label": "Find in the graph",
+  });
+  search.addEventListener("input", () => {
+    const wanted = search.value.toLowerCase();
+    const found = boxes.find((it) => `${it.title} ${it.subtitle}`.toLowerCase().includes(wanted));
+    if (found) choose(found);
+  });
+  const tools = div(
+    "tools",
+    search,
+    button("Zoom out", scale(2 / 3)),
+    button("Zoom in", scale(3 / 2)),
+  );
+  const nodes = wave.nodes?.length ?? 0;
+  const frame = h(
+    "div",
+    { class: "graph", tabindex: 0, role: "application", "aria-label": "Graph", keydown },
+    drawing,
+  );
+  // The rows are centred, so a wide graph starts at its middle.
+  new ResizeObserver(
+    () => (frame.scrollLeft = (frame.scrollWidth - frame.clientWidth) / 2),
+  ).observe(drawing);
+  return [
+    div("heading", h("h3", {}, `${count(nodes)} ${nodes === 1 ? "node" : "nodes"}`), tools),
+    frame,
+    about,
+  ];
+}
