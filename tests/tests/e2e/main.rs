@@ -16,6 +16,7 @@ mod checkpoints;
 mod cli;
 mod clients;
 mod commands;
+mod console;
 mod contract;
 mod crashes;
 mod events;
