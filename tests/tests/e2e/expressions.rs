@@ -245,6 +245,51 @@ fn an_elementwise_update_is_in_place_if_nothing_can_read_the_old_tensor() {
     }
 }
 
+/// Random steps over three matrices like `m`, and the corners that they read.
+fn random_updates(random: &mut fastrand::Rng) -> (Vec<Value>, Vec<[f32; 4]>) {
+    let names = ["m", "a", "b"];
+    let (mut steps, mut corners) = (new_matrix(), Vec::new());
+    steps.extend(names[1..].iter().map(|to| json!({"copy": "m", "to": to})));
+    let mut values = [(); 3].map(|()| (0..ROWS).map(|at| at as f32).collect::<Vec<_>>());
+    for _ in 0..30 {
+        let [a, b, to] = [(); 3].map(|()| random.usize(..3));
+        let (left, right) = (&values[a], &values[b]);
+        let (op, element): (_, &dyn Fn(usize) -> f32) = match random.u8(..8) {
+            0 | 1 => ("Add", &|at| left[at] + right[at]),
+            2 | 3 => ("Sub", &|at| left[at] - right[at]),
+            4 => ("Transpose", &|at| left[at % 256 * 256 + at / 256]),
+            5 => {
+                steps.extend(read_corner(names[a]));
+                corners.push([0, 1, 256, 257].map(|at| left[at]));
+                continue;
+            }
+            _ => {
+                steps.push(json!({"evaluate": [names[a], names[b]]}));
+                continue;
+            }
+        };
+        let inputs = if op == "Transpose" { vec![names[a]] } else { vec![names[a], names[b]] };
+        steps.push(step(op, json!(inputs), names[to]));
+        values[to] = (0..ROWS).map(element).collect();
+    }
+    steps.extend(names.into_iter().flat_map(read_corner));
+    corners.extend(values.map(|matrix| [0, 1, 256, 257].map(|at| matrix[at])));
+    (steps, corners)
+}
+
+#[test]
+fn random_updates_of_large_tensors_never_spoil_what_is_read() {
+    let Some(tenant) = tenant() else { return };
+    for seed in 0..10 {
+        let (steps, expected) = random_updates(&mut fastrand::Rng::with_seed(seed));
+        for device in devices() {
+            let result = tenant.run(&device.pin(&express(&steps, 1)))["result"].take();
+            let read: Vec<[f32; 4]> = serde_json::from_value(result).unwrap();
+            assert_eq!(read, expected, "seed {seed} on {}", device.id);
+        }
+    }
+}
+
 #[test]
 fn an_update_in_place_that_fails_is_not_applied_again() {
     let Some(tenant) = tenant() else { return };
