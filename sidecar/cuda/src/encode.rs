@@ -115,6 +115,9 @@ impl<'a> Encoder<'a> {
 
     fn kernel(&mut self, invocation: &Invocation) -> Result<()> {
         let early = std::mem::replace(&mut self.follows_kernel, true) && self.bound.gpu.overlaps;
+        // Workgroups that start early crowd the multiprocessors that are free first. A tenant's may
+        // then stay for long, and take twice the time.
+        let early = early && !invocation.function.polls;
         // SAFETY: every address is of the frame's own memory or of memory bound to it, at a place
         // that the schedule keeps inside its buffer; both outlive the run.
         unsafe { invocation.launch(self.stream, early) }

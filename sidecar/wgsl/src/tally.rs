@@ -72,9 +72,8 @@ fn deferrable(body: &[Statement]) -> Vec<(Variable, Memory)> {
             Statement::Let(old, Expression::Atomic(Atomic::Add, Address { memory, index }, _))
                 if !read.contains(&Value::Variable(old)) =>
             {
-                if !loops.is_empty() && is_fixed(index, &fixed) {
-                    additions.push((old, memory));
-                }
+                let can_wait = !loops.is_empty() && is_fixed(index, &fixed);
+                additions.extend(can_wait.then_some((old, memory)));
             }
             Statement::Let(_, Expression::Atomic(_, at, _))
             | Statement::Load(_, at)
