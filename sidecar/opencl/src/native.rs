@@ -82,9 +82,12 @@ impl Natives {
     }
 
     fn kernel(&self, launch: &NativeLaunch, program: &Program) -> Result<Kernel> {
-        let names = cl::get_program_info(program, cl::ProgramInfo::KernelNames)
-            .map_err(failed)?
-            .to_string();
+        let ask = |what| cl::get_program_info(program, what).map_err(failed);
+        // Not every driver survives being asked for the names of no kernels.
+        let names = match ask(cl::ProgramInfo::NumKernels)? {
+            cl::ProgramInfoResult::NumKernels(0) => String::new(),
+            _ => ask(cl::ProgramInfo::KernelNames)?.to_string(),
+        };
         let names: Vec<_> = names.split(';').filter(|name| !name.is_empty()).collect();
         let handle =
             cl::create_kernel(program, names[choose_entry(launch, &names)?]).map_err(failed)?;

@@ -19,8 +19,8 @@ use crate::library::Addresses;
 /// The driver keeps a stack for every thread that can be resident, of this size to begin with.
 const RESIDENT_THREADS_PER_MULTIPROCESSOR: usize = 2048;
 const STANDING_STACK_BYTES: usize = 1 << 10;
-/// What the device runtime keeps for itself, and for each launch that can wait.
-const RUNTIME_BYTES: usize = 64 << 20;
+/// What the device runtime keeps for itself, and for each launch that can wait, as measured on Hopper.
+const RUNTIME_BYTES: usize = 100 << 20;
 const PENDING_LAUNCH_BYTES: usize = 10 << 10;
 /// The most workgroups on a grid's second and third axes.
 const MINOR_GROUPS: u32 = 65_535;

@@ -103,16 +103,25 @@ fn grids_have_three_axes_and_arguments_either_width() {
 fn what_does_not_build_is_refused_with_its_place() {
     let tenant = granted(Server::shared());
     for device in native_devices() {
-        let refused =
-            |body, attrs| tenant.job(&job(device, body, attrs)).refused(422, "invalid-kernel");
-        let reply =
-            refused("y[0] = 1;\ny[1] = nothing;", json!({})).at(SOURCE).naming("\ny[1] = nothing;");
+        let send = |body, attrs| tenant.job(&job(device, body, attrs));
+        let reply = send("y[0] = 1;\ny[1] = nothing;", json!({}))
+            .refused(422, "invalid-kernel")
+            .at(SOURCE)
+            .naming("\ny[1] = nothing;");
         assert!(reply.json()["detail"].as_str().unwrap().starts_with("line 3"), "{reply}");
-        refused(DOUBLE, json!({"entry": "og"})).at("/wave/nodes/0/attrs/entry").naming("\"go\"");
-        refused(DOUBLE, json!({"arguments": [1]})).at(SOURCE).naming("takes 2 parameters");
+        send(DOUBLE, json!({"entry": "og"}))
+            .refused(422, "invalid-kernel")
+            .at("/wave/nodes/0/attrs/entry")
+            .naming("\"go\"");
+        send(DOUBLE, json!({"arguments": [1]}))
+            .refused(422, "invalid-kernel")
+            .at(SOURCE)
+            .naming("takes 2 parameters");
         let two = source(device.kind(), "") + &dialect(device.kind(), "KERNEL void other() {}");
-        refused("", json!({"source": two})).naming("give an `entry`");
-        refused("", json!({"source": "// Nothing."})).naming("no kernel");
+        send("", json!({"source": two})).refused(422, "invalid-kernel").naming("give an `entry`");
+        send("", json!({"source": "// Nothing."}))
+            .refused(422, "invalid-kernel")
+            .naming("no kernel");
         let pinned =
             with(&job(device, DOUBLE, json!({})), json!({"candidate": "provider-operation"}));
         tenant.job(&pinned).refused(422, "candidate-unavailable");
