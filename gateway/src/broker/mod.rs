@@ -44,6 +44,7 @@ pub use self::tensor::Tensor;
 pub use self::wave::ReadyWave;
 use crate::Config;
 
+#[repr(align(128))]
 pub struct Broker {
     devices: Vec<Arc<Device>>,
     unavailable: Vec<Unavailable>,

@@ -19,6 +19,7 @@ use super::native::{Channel, private_copy};
 use super::port::Port;
 use super::pulse::Vitals;
 
+#[repr(align(128))]
 pub struct Sidecar {
     /// Tells this process from earlier and later ones for the same device.
     pub serial: u64,

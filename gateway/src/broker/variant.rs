@@ -19,6 +19,7 @@ use super::{PlanAllowance, ReadyWave, Tensor, fresh_id};
 /// A plan's runs are counted this far, which is as far as they matter to placement.
 pub const SETTLED_RUNS: u64 = 32;
 
+#[repr(align(128))]
 pub struct Variant {
     pub spec: PlanSpec,
     pub constants: Arc<[Arc<Tensor>]>,
@@ -37,6 +38,7 @@ pub struct Variant {
 }
 
 /// A plan in a sidecar, which frees it when this is dropped.
+#[repr(align(128))]
 pub struct Plan {
     pub handle: Arc<PlanHandle>,
     pub variant: Weak<Variant>,

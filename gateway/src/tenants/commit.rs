@@ -142,12 +142,7 @@ impl Tenants {
             }
             Ok(replaced)
         };
-        if is_saved {
-            return blocking::run(publish).await;
-        }
-        // Freeing a kept tensor wakes another thread, which can wait until the reply has been sent.
-        tokio::spawn(async move { drop(before) });
-        publish()
+        if is_saved { blocking::run(publish).await } else { publish() }
     }
 
     /// A module's native code. After an upgrade of the engine it is compiled and saved again.
