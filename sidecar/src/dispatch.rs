@@ -23,8 +23,6 @@ pub struct Dispatcher<'a> {
     pub waker: Waker,
     pub queues: Queues,
     pub lanes: Lanes,
-    /// When a run that had been stopped was last seen to hold the device.
-    pub evicted_at: Instant,
     links: Vec<Link>,
     /// What the links' gauges say of how long a new wave would wait.
     backlog: Duration,
@@ -39,7 +37,6 @@ pub fn run(state: &Arc<State>) -> anyhow::Result<()> {
     let mut dispatcher = Dispatcher {
         state,
         waker: state.doorbell.clone().into(),
-        evicted_at: Instant::now(),
         links: Vec::new(),
         queues: Queues::default(),
         lanes: Default::default(),
@@ -202,9 +199,9 @@ impl Dispatcher<'_> {
 
     fn sweep(&mut self, now: Instant) {
         let (state, runs) = (self.state, &self.lanes.runs);
-        let mut stuck = runs.iter().filter(|run| run.is_stuck(now)).map(Run::tenant).peekable();
+        let mut stuck = runs.iter().filter(|run| run.is_stuck(now)).peekable();
         if stuck.peek().is_some() {
-            will::end_for(state, stuck);
+            will::end_for(state, stuck.filter(|run| run.could_be_unstoppable()).map(Run::tenant));
         }
         state.ledger.sweep(now);
         state.families.sweep();

@@ -247,8 +247,14 @@ impl Run {
     pub fn patience(&self, state: &State) -> Duration {
         match self.plan.has_kernel {
             true => 4 * state.device.info().long_workgroups() + 2 * self.slice,
-            false => limits::UNSTOPPABLE_RUN,
+            false if self.could_be_unstoppable() => limits::UNSTOPPABLE_RUN,
+            false => Duration::MAX,
         }
+    }
+
+    /// No estimate is so far out that a short run holds the device for seconds.
+    pub fn could_be_unstoppable(&self) -> bool {
+        self.expected >= limits::SHORT_RUN
     }
 
     pub fn has_long_workgroups(&self) -> bool {

@@ -133,19 +133,17 @@ impl Dispatcher<'_> {
         }
     }
 
-    /// Stops a run whose slice does not end while others want the device.
-    /// Only the oldest slice is blamed, since the rest may be waiting behind it.
+    /// Stops the runs whose slices do not end while others want the device. Some may only be
+    /// waiting behind the one that is to blame, and their waves come back after one run.
     pub fn evict_long_work(&mut self, now: Instant) {
-        let slices = self.lanes.runs.iter_mut().filter(|run| run.age(now).is_some());
-        let Some(run) = slices.min_by_key(|run| run.since) else { return };
-        let is_overdue = now - run.since.max(self.evicted_at) > run.patience(self.state);
-        if run.is_stopped() {
-            self.evicted_at = now;
-        } else if is_overdue
-            && run.may_move()
-            && (self.queues.has_neighbour(run.tenant(), now) || GAPS.is_wanted())
-        {
-            run.evict_as_long_work();
+        for run in &mut self.lanes.runs {
+            if run.age(now).is_some_and(|age| age > run.patience(self.state))
+                && run.may_move()
+                && !run.is_stopped()
+                && (self.queues.has_neighbour(run.tenant(), now) || GAPS.is_wanted())
+            {
+                run.evict_as_long_work();
+            }
         }
     }
 }
