@@ -2,15 +2,18 @@
 
 import io
 import json
+import multiprocessing
+import os
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from harness import service
 from harness.bench import Bench
-from harness.client import encode
+from harness.client import Client, encode
 from harness.service import JOBS, Service, Tenant
 
 WIDTHS = (128, 64)
@@ -24,7 +27,7 @@ WAVE = {
     ],
     "outputs": ["y"],
 }
-THREADS = 8
+PROCESSES = min(8, len(os.sched_getaffinity(0)))
 
 
 def private_service(bench: Bench, settings: str) -> Service:
@@ -41,8 +44,8 @@ class Member:
     scale: float
 
     @classmethod
-    def join(cls, served: Service, device: str, number: int) -> "Member":
-        member = cls(served.tenant(f"member-{number}", device), 1 + number / 1024)
+    def join(cls, operator: Client, device: str, number: int) -> "Member":
+        member = cls(service.enrol(operator, f"member-{number}", device), 1 + number / 1024)
         npy = io.BytesIO()
         np.save(npy, WEIGHTS * np.float32(member.scale))
         member.tenant.client.send("PUT", "/v1/tensors/w", npy.getvalue(), "application/x-npy")
@@ -66,11 +69,11 @@ class Member:
 
 def gather(served: Service, device: str, numbers: range) -> list[Member]:
     """Tenants that have each run their job."""
+    with ProcessPoolExecutor(PROCESSES, multiprocessing.get_context("spawn")) as pool:
+        return list(pool.map(partial(_arrive, served.operator, device), numbers, chunksize=10))
 
-    def arrive(number: int) -> Member:
-        member = Member.join(served, device, number)
-        member.run()
-        return member
 
-    with ThreadPoolExecutor(THREADS) as threads:
-        return list(threads.map(arrive, numbers))
+def _arrive(operator: Client, device: str, number: int) -> Member:
+    member = Member.join(operator, device, number)
+    member.run()
+    return member

@@ -73,9 +73,13 @@ class Service:
     binary: Path
 
     def tenant(self, name: str, device: str, **quota: int) -> Tenant:
-        request = encode({"name": name, "quota": QUOTA | quota})
-        token = self.operator.send("POST", "/v1/admin/tenants", request)["token"]
-        return Tenant(bearer(self.operator.port, token), device)
+        return enrol(self.operator, name, device, **quota)
+
+
+def enrol(operator: Client, name: str, device: str, **quota: int) -> Tenant:
+    request = encode({"name": name, "quota": QUOTA | quota})
+    token = operator.send("POST", "/v1/admin/tenants", request)["token"]
+    return Tenant(bearer(operator.port, token), device)
 
 
 def serve(
