@@ -22,6 +22,7 @@ mod spread;
 mod steps;
 mod team;
 mod terms;
+mod winograd;
 
 pub use command::{
     Base, Command, Dense, Launch, LibraryConv, LibraryMatMul, Matrix, NativeLaunch, Place, Repeat,

@@ -6,7 +6,7 @@ use super::place::Draft;
 use super::scheduler::Scheduler;
 use super::{
     Command, Dense, LibraryConv, Place, Tier, fourier, matmul, nest, ready, scan, scatter, shader,
-    sort,
+    sort, winograd,
 };
 use crate::plan::{Access, BufferId, Conv, MatMul, Repeat, Step};
 
@@ -35,6 +35,7 @@ impl Scheduler<'_> {
                     }
                     _ => matmul::schedule(self, step),
                 },
+                Step::Conv(step) if winograd::schedule(self, step) => {}
                 Step::Conv(step) => self.conv(step),
                 Step::Fourier(step) => fourier::schedule(self, step),
                 Step::Scan(step) => scan::schedule(self, step),

@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod attention;
+mod convolutions;
 mod frames;
 mod graphs;
 mod loops;

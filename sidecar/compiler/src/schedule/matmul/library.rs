@@ -127,7 +127,9 @@ impl Direct {
         {
             (term, direct.relu) = (value, true);
         }
-        if let Some(&[value, bias]) = args(term, Op::Add)
+        if let Some(&[first, second]) = args(term, Op::Add)
+            && let (value, bias) =
+                if *kind(second) == TermKind::Product { (second, first) } else { (first, second) }
             && let TermKind::Load(Access { buffer, index }) = kind(uncast(bias))
             && let Some((1, outer)) = index.strides.split_last()
             && index.offset == 0
