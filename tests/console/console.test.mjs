@@ -40,11 +40,14 @@ scenario("a token lasts until it is given up or revoked", async (user) => {
   await user.see("unauthorized");
   assert.equal(await user.page.evaluate(() => sessionStorage.length + localStorage.length), 0);
   await user.signIn(user.token);
-  await user.editor.waitFor();
-  await call(OPERATOR, "POST", `admin/tenants/${user.name}/token`);
+  await user.editor.fill("a draft");
+  const { token } = await call(OPERATOR, "POST", `admin/tenants/${user.name}/token`);
   await user.click("link", "Usage");
   await user.page.getByLabel("Token").waitFor();
   assert.match((await user.texts(".problem"))[0], /token/);
+  await user.signIn(token);
+  await user.visit("Run");
+  assert.equal(await user.editor.inputValue(), "a draft");
 });
 
 scenario("each example runs, and opens in the view that suits it", async (user) => {

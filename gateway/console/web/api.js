@@ -22,9 +22,10 @@ export async function signIn(token) {
   sessionStorage.setItem("role", reply.ok ? "operator" : "tenant");
 }
 
-/** Reloads the page, so that nothing of this tenant's is left for the next. */
+/** Reloads the page, to forget what it has shown. If the token just ran out, the draft stays. */
 export function signOut(reason = "") {
-  sessionStorage.clear();
+  if (reason) sessionStorage.removeItem("token");
+  else sessionStorage.clear();
   sessionStorage.setItem("reason", reason);
   location.reload();
 }

@@ -27,6 +27,9 @@ function edge(from, to) {
   return `M${x0} ${y0}${bend(x0, side, y0)}V${y1 - gap}${bend(side, x1, y1 - gap)}`;
 }
 
+/** A model's names are paths, which differ at their ends. @param {string} name */
+const ending = (name) => (name.length > 14 ? `…${name.slice(-13)}` : name);
+
 /** @param {Box} box @param {() => void} click */
 const drawn = (box, click) =>
   svg(
@@ -38,8 +41,12 @@ const drawn = (box, click) =>
       height: HEIGHT,
       rx: box.kind === "node" ? 7 : HEIGHT / 2,
     }),
-    svg("text", { y: 16 }, clipped(box.title, 14)),
-    svg("text", { y: 30, class: "subtitle" }, clipped(box.subtitle, 15)),
+    svg("text", { y: 16 }, box.kind === "node" ? clipped(box.title, 13) : ending(box.title)),
+    svg(
+      "text",
+      { y: 30, class: "subtitle" },
+      box.kind === "node" ? ending(box.subtitle) : clipped(box.subtitle, 14),
+    ),
   );
 
 /** @param {Box[][]} rows @param {Box} box @param {string} key */
@@ -104,11 +111,19 @@ export function graph(wave) {
     placeholder: "Find",
     "aria-label": "Find in the graph",
   });
-  search.addEventListener("input", () => {
+  /** Goes to the first match from a box on, and then from the top. @param {number} from */
+  function find(from) {
     const wanted = search.value.toLowerCase();
-    const found = boxes.find((it) => `${it.title} ${it.subtitle}`.toLowerCase().includes(wanted));
+    const matches = (/** @type {Box} */ it) =>
+      `${it.title} ${it.subtitle}`.toLowerCase().includes(wanted);
+    const found = boxes.slice(from).find(matches) ?? boxes.find(matches);
     if (found) choose(found);
-  });
+  }
+  search.addEventListener("input", () => find(0));
+  search.addEventListener(
+    "keydown",
+    ({ key }) => key === "Enter" && chosen && find(boxes.indexOf(chosen) + 1),
+  );
   const tools = div(
     "tools",
     search,

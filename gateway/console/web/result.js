@@ -33,7 +33,7 @@ function output([name, tensor], index) {
 /** A guest can run many waves. @param {Trace[]} traces @param {(trace: Trace) => Child} view */
 function eachTrace(traces, view) {
   if (!traces.length) return note('Add "explain": true to a job to see how its waves ran.');
-  const shown = div("", view(traces[0]));
+  const shown = div("stack", view(traces[0]));
   const names = traces.map(
     (it, index) => `Wave ${index + 1}: ${duration(it.device_ns)} on ${it.device}`,
   );

@@ -1,6 +1,6 @@
 // The page on which a job is edited and run.
 
-import { Problem, events, isSignedIn, json, request } from "./api.js";
+import { Problem, events, json, request } from "./api.js";
 import { div, fill, h } from "./dom.js";
 import { editor } from "./editor.js";
 import { EXAMPLES } from "./examples.js";
@@ -9,12 +9,12 @@ import { follow } from "./progress.js";
 import { result } from "./result.js";
 import { address, button, card, heading, note, problem, select } from "./widgets.js";
 
+/** A longer draft would not fit in the tab's storage. */
+const SAVED_CHARACTERS = 1_000_000;
+
 /** The last text that the console put in the editor, and what the user has made of it. */
 let offered = Object.values(EXAMPLES)[0];
 let draft = sessionStorage.getItem("draft") ?? offered;
-addEventListener("pagehide", () => {
-  if (isSignedIn()) sessionStorage.setItem("draft", draft);
-});
 
 /** The outcome stays while the user looks at other pages. */
 const outcome = card(
@@ -99,6 +99,7 @@ export async function runPage(_, left) {
   });
   const job = editor((text) => {
     draft = text;
+    if (text.length <= SAVED_CHARACTERS) sessionStorage.setItem("draft", text);
     example.value = Object.keys(EXAMPLES).find((name) => EXAMPLES[name] === text) ?? "";
     device.value = parsed(text)?.device ?? "auto";
   });

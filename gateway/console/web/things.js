@@ -20,6 +20,7 @@ import {
   link,
   note,
   problem,
+  table,
   tabs,
   text,
 } from "./widgets.js";
@@ -68,11 +69,11 @@ async function wave({ name }) {
     .join(",\n");
   const job = `{\n  "explain": true,\n  "wave": ${pretty(name)},\n  "inputs": {\n${lines}\n  }\n}`;
   return [
-    div(
-      "tools",
-      button("Use in a job", () => edit(job), "primary"),
-      inputs.map(([key, it]) => h("code", {}, `${key}: ${type(it)}`)),
+    table(
+      ["Input", "Type"],
+      inputs.map(([key, it]) => [h("code", {}, key), h("code", {}, type(it))]),
     ),
+    button("Use in a job", () => edit(job), "primary"),
     tabs({ Graph: () => graph(stored), JSON: () => text(pretty(stored)) }),
   ];
 }
