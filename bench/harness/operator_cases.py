@@ -154,6 +154,10 @@ def _products() -> Iterator[Case]:
     ]:
         b = like(a, *a.shape[:-2], a.shape[-1], columns)
         yield one("product", "MatMul", [a, b], lambda _, a, b: a @ b)
+    linear = [f16(1501, 1027), f16(3001, 1027), f16(3001)]
+    yield one("product", "Gemm", linear, lambda _, a, b, c: c.addmm(a, b.T), transB=1)
+    for a in f16(1027, 1501), f32(1 << 18, 48):
+        yield one("product", "Gemm", [a, a], lambda _, a, b: a.T @ b, transA=1)
     for a, keys in (
         (f16(8, 16, 1024, 64), 1024),
         (f32(32, 12, 128, 32), 128),

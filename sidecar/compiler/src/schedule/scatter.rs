@@ -18,16 +18,13 @@ pub fn schedule(scheduler: &mut Scheduler, scatter: &Scatter) {
     let (count, dtype) =
         (scheduler.buffers[scatter.updates.0].elements, scheduler.dtype(scatter.target));
     let room = scheduler.buffers[scatter.target.0].elements;
-    let order = (!scatter.distinct && count > 1).then(|| {
-        let origins = scheduler.temporary(Dtype::I64, count);
-        let lines = Lines { outer: 1, length: count, inner: 1 };
-        let keys =
-            Keys { bound: Some(room), ..Keys::new(scatter.positions, Dtype::I64, lines, false) };
-        sort::sort(scheduler, &keys, Ranked { keep: count, origins, values: None });
-        origins
-    });
-    let mut updates = Updates { scatter, dtype, count, order, totals: None };
-    if let Some(combine) = scatter.combine.filter(|_| order.is_some() && count >= FAN) {
+    let is_sorted = !scatter.distinct && count > 1;
+    let (positions, values) = match is_sorted {
+        true => by_position(scheduler, scatter, count, room),
+        false => (scatter.positions, scatter.updates),
+    };
+    let mut updates = Updates { scatter, dtype, count, is_sorted, positions, values, totals: None };
+    if let Some(combine) = scatter.combine.filter(|_| is_sorted && count >= FAN) {
         updates.add_totals(scheduler, combine.op());
     }
     scheduler.each("scatter", (count, COST), |b, rank| {
@@ -37,12 +34,34 @@ pub fn schedule(scheduler: &mut Scheduler, scatter: &Scatter) {
     });
 }
 
+/// The positions and the updates, in a stable order of the positions.
+fn by_position(
+    scheduler: &mut Scheduler,
+    scatter: &Scatter,
+    count: usize,
+    room: usize,
+) -> (BufferId, BufferId) {
+    let dtype = scheduler.dtype(scatter.updates);
+    let [origins, positions, values] =
+        [Dtype::I64, Dtype::I64, dtype].map(|dtype| scheduler.temporary(dtype, count));
+    let lines = Lines { outer: 1, length: count, inner: 1 };
+    let keys = Keys { bound: Some(room), ..Keys::new(scatter.positions, Dtype::I64, lines, false) };
+    sort::sort(scheduler, &keys, Ranked { keep: count, origins, values: Some(positions) });
+    scheduler.each("sort updates", (count, COST), |b, rank| {
+        let origin = b.buffer(origins, Dtype::U64).load(rank);
+        b.buffer(values, dtype).store(rank, b.buffer(scatter.updates, dtype).load(origin));
+    });
+    (positions, values)
+}
+
 struct Updates<'s> {
     scatter: &'s Scatter,
     dtype: Dtype,
     count: usize,
-    /// The updates by position, if two may share one.
-    order: Option<BufferId>,
+    /// Whether two may share a position, so that these buffers have them in the order of those.
+    is_sorted: bool,
+    positions: BufferId,
+    values: BufferId,
     /// The combination of each aligned block of ranks whose size is a power of [`FAN`].
     totals: Option<BufferId>,
 }
@@ -68,18 +87,12 @@ impl Updates<'_> {
         }
     }
 
-    fn load<'b>(&self, buffer: BufferId, dtype: Dtype, rank: Val<'b>) -> Val<'b> {
-        let b = rank.builder();
-        let update = self.order.map_or(rank, |order| b.buffer(order, Dtype::U64).load(rank));
-        b.buffer(buffer, dtype).load(update)
-    }
-
     fn position<'b>(&self, rank: Val<'b>) -> Val<'b> {
-        self.load(self.scatter.positions, Dtype::U64, rank)
+        rank.builder().buffer(self.positions, Dtype::U64).load(rank)
     }
 
     fn update<'b>(&self, rank: Val<'b>) -> Val<'b> {
-        self.load(self.scatter.updates, self.dtype, rank)
+        rank.builder().buffer(self.values, self.dtype).load(rank)
     }
 
     /// The combination of `size` updates.
@@ -95,7 +108,7 @@ impl Updates<'_> {
         let target = b.buffer(self.scatter.target, self.dtype);
         // The rank before the first wraps around, and so is out of range too.
         let shares_position = |other: Val<'b>| {
-            if self.order.is_none() {
+            if !self.is_sorted {
                 return b.flag(false);
             }
             let exists = other.lt(b.size(self.count));
