@@ -53,7 +53,7 @@ fn the_audit_log_has_every_action_in_order_after_a_kill() {
     let expected = "create-tenant change-tenant issue-token revoke-token replace-token \
                     publish-tensor withdraw-tensor delete-tenant";
     assert_eq!(actions.join(" "), expected);
-    assert_eq!(entries[0]["details"], json!({"quota": {"weight": 3}}));
+    assert_eq!(entries[0]["details"], json!({"quota": {"weight": 3}, "native_kernels": false}));
     assert_eq!(entries[1]["details"], json!({"suspended": true}));
     assert!(!json!(entries).to_string().contains("wg_"));
     assert_eq!((read("&tenant=acme").len(), read("&tenant=acm").len()), (6, 0));
