@@ -29,6 +29,18 @@ pub fn prefetch(address: *const u8) {
     let _ = address;
 }
 
+/// As [`prefetch`], but only into the second cache, which can wait for more lines at once.
+#[inline(always)]
+pub fn prefetch_far(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing and cannot fault.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 /// Sets so many elements of the first span from those of the arguments.
 pub struct Map(Box<MapLoop>);
 type MapLoop = dyn Fn(Span, [Span; 3], usize) + Send + Sync;

@@ -9,9 +9,8 @@ use wavegate_device::{Device, Route};
 use wavegate_wave::Dtype::{F16, F32};
 use wavegate_wave::{HostTensor, TensorType};
 
-/// Each route is run this often, or until `TIME` has passed.
+/// Each route is run this often, or until its time has passed.
 const RUNS: usize = 2000;
-const TIME: Duration = Duration::from_millis(150);
 /// A kernel's time is its least in so many runs.
 const PROFILES: usize = 8;
 /// The elements of each output that are held against the first route's.
@@ -30,6 +29,9 @@ struct Arguments {
     /// Time only routes whose names have this in them.
     #[arg(long, default_value = "")]
     route: String,
+    /// How long to run each route.
+    #[arg(long, default_value_t = 150)]
+    milliseconds: u64,
     /// Also print each kernel's time.
     #[arg(long)]
     kernels: bool,
@@ -90,7 +92,7 @@ fn time_routes(
     let mut bound = Bound::new(device, case.program(), &staging, &case.operands);
     let routes = device.routes(case.program(), &staging).routes;
     for route in routes.iter().filter(|route| name(&***route).contains(&arguments.route)) {
-        let outputs = time_route(device, &**route, &mut bound, arguments.kernels)?;
+        let outputs = time_route(device, &**route, &mut bound, arguments)?;
         if let Err(difference) =
             case.compare(reference.get_or_insert_with(|| outputs.clone()), &outputs)
         {
@@ -105,7 +107,7 @@ fn time_route(
     device: &dyn Device,
     route: &dyn Route,
     bound: &mut Bound,
-    kernels: bool,
+    arguments: &Arguments,
 ) -> Result<Vec<HostTensor>, String> {
     let started = Instant::now();
     let mut frame =
@@ -113,7 +115,9 @@ fn time_route(
     bound.run(&mut *frame, false);
     let (first, started) = (started.elapsed(), Instant::now());
     let mut runs = Vec::new();
-    while runs.len() < RUNS && (runs.is_empty() || started.elapsed() < TIME) {
+    while runs.len() < RUNS
+        && (runs.is_empty() || started.elapsed() < Duration::from_millis(arguments.milliseconds))
+    {
         let run = Instant::now();
         bound.renew_outputs(device);
         let allocated = run.elapsed();
@@ -129,7 +133,7 @@ fn time_route(
         print!(" {title} {:>8.1?}", median(runs.iter().map(|run| run[column]).collect()));
     }
     println!();
-    if kernels {
+    if arguments.kernels {
         let profiles = [(); PROFILES].map(|()| bound.run(&mut *frame, true).kernels);
         for (at, kernel) in profiles[0].iter().enumerate() {
             let times = profiles.iter().filter_map(|kernels| kernels.get(at));

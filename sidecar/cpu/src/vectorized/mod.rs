@@ -2,7 +2,6 @@
 //! SIMD that the CPU has. The two differ in who multiplies matrices.
 
 mod absorb;
-mod ahead;
 mod kernel;
 mod nest;
 mod product;

@@ -95,3 +95,20 @@ fn winograd_keeps_infinities() {
     assert_eq!(case.expected()[0].scalars().filter(|y| y.to_f64().is_infinite()).count(), 32 * 9);
     check(&case);
 }
+
+#[test]
+fn a_convolution_takes_the_map_after_it_unless_its_sums_are_needed() {
+    let conv = || node_with("p Conv a b c", json!({"pads": [1, 1, 1, 1]}));
+    let pool = json!({"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]});
+    let followers = [
+        (nodes("s Add p a; y Relu s"), 1),
+        (vec![node("r Relu p"), node_with("y MaxPool r", pool)], 4),
+        (vec![node_with("t Transpose p", json!({"perm": [0, 1, 3, 2]})), node("y Add t p")], 2),
+    ];
+    for (after, count) in followers {
+        let nodes = [vec![conv()], after].concat();
+        let case = case(nodes, json!({}), F32, &[&[2, 4, 22, 22], &[4, 4, 3, 3], &[4]]);
+        assert_eq!(steps(&case).len(), count, "{:?}", steps(&case));
+        check(&case);
+    }
+}

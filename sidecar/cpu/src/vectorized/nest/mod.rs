@@ -16,7 +16,6 @@ use self::code::{Action, Code, Instruction, Pass};
 use self::machine::{Machine, Tile};
 pub use self::walk::{Points, Walk};
 use super::Buffers;
-use super::ahead::Later;
 use crate::lines::top::Top;
 use crate::run::{Outcome, TASK_NS, piece, split};
 use crate::span::Span;
@@ -249,15 +248,6 @@ impl TiledNest {
         for instruction in &mut self.code.after {
             if let Action::Map(_, into) = &mut instruction.action {
                 *into = None;
-            }
-        }
-    }
-
-    /// Has the memory that an epilogue will move at these points fetched.
-    pub fn foresee(&self, buffers: Buffers, points: Points, later: &Later) {
-        for Instruction { action, width, .. } in self.code.after.iter().rev() {
-            if let Action::Load { buffer, walk, .. } | Action::Store(buffer, walk) = action {
-                later.push(walk.ahead(buffers.span(*buffer), *width, points));
             }
         }
     }

@@ -5,8 +5,6 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::run::split;
-use crate::span::Span;
-use crate::vectorized::ahead::Ahead;
 
 /// Starting a run, and moving an element of one that is neither dense nor constant.
 const RUN_NS: f64 = 4.0;
@@ -146,20 +144,6 @@ impl Walk {
         is_dense.then(|| self.position(points.first) as usize)
     }
 
-    /// Where the points lie in a buffer of elements so wide, if their lines are nearly dense. It is
-    /// a guess from the first two lines.
-    pub fn ahead(&self, buffer: Span, width: usize, points: Points) -> Ahead {
-        let first = self.position(points.first);
-        let length = self.position(points.first + points.length - 1) + 1 - first;
-        let pitch = self.position(points.first + points.pitch) - first;
-        if self.stride() != 1 || !(points.length..=2 * points.length).contains(&(length as usize)) {
-            return Ahead::default();
-        }
-        let lines = if pitch == 0 { 1 } else { points.lines };
-        let address = buffer.address() + first as usize * width;
-        Ahead::new(address, lines, length as usize * width, pitch as isize * width as isize)
-    }
-
     /// How far apart the lines lie, if each is one run and they are evenly spaced.
     #[inline]
     fn line_stride(&self, points: Points) -> Option<i64> {
@@ -223,6 +207,36 @@ impl Walk {
                 *coordinate = 0;
                 start -= axis.stride * axis.extent as i64;
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_cover_tiles_of_lines_in_order() {
+        let rng = &mut fastrand::Rng::with_seed(0);
+        for _ in 0..5000 {
+            let axes: Vec<_> = (0..3).map(|_| (rng.usize(1..=6), rng.i64(-2..=9))).collect();
+            let (walk, count) = (
+                Walk::new(7, axes.iter().copied()),
+                axes.iter().map(|axis| axis.0).product::<usize>(),
+            );
+            let (first, pitch) = (rng.usize(..count), rng.usize(1..=12));
+            let length = rng.usize(1..=pitch.min(count - first));
+            let lines = rng.usize(1..=(count - first - length) / pitch + 1);
+            let mut found = Vec::new();
+            for tile in Points::lines(first, length, lines, pitch).tiles(rng.usize(1..40)) {
+                let before = found.len();
+                walk.runs(tile, |run, start| {
+                    assert_eq!(before + run.start, found.len());
+                    found.extend((0..run.len() as i64).map(|step| start + step * walk.stride()));
+                });
+            }
+            let points = (0..lines * length).map(|at| first + at / length * pitch + at % length);
+            assert_eq!(found, points.map(|point| walk.position(point)).collect::<Vec<_>>());
         }
     }
 }

@@ -84,3 +84,22 @@ impl Load {
 pub fn tile_cost(columns: usize) -> usize {
     columns.next_multiple_of(MOST_LANES).max(3 * MOST_LANES / 2)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_fit_the_cache_and_leave_few_workers_idle() {
+        let rng = &mut fastrand::Rng::with_seed(0);
+        for _ in 0..500 {
+            let extents = Extents { m: rng.usize(600..5000), n: rng.usize(600..5000), k: 1 };
+            let (batches, workers) = (rng.usize(1..4), rng.usize(1..=64));
+            let blocking = Load { extents, batches, workers }.blocking(rng.bool());
+            let Blocking { rows, columns, .. } = blocking;
+            assert!(rows <= BLOCK_ROWS && rows * (columns - MOST_LANES) <= BLOCK_SUMS);
+            let count = blocking.count(extents, batches);
+            assert!(4 * count >= 3 * count.next_multiple_of(workers), "{count} for {workers}");
+        }
+    }
+}

@@ -208,6 +208,7 @@ mod tests {
             literals: none,
             scratch: none,
             stop,
+            pacer: &Default::default(),
             workspaces: none,
             team: None,
             workers: 1,
@@ -217,8 +218,7 @@ mod tests {
         let width = dtype.widened().bytes();
         let [mut sums, mut memory] =
             [M * PITCH * width, 1 << 20].map(|bytes| memory::Block::new(bytes).unwrap());
-        let later = &Default::default();
-        let block = Block { run, left, right, depth: K, area, pitch: PITCH, stack: 1, later };
+        let block = Block { run, left, right, depth: K, area, pitch: PITCH, stack: 1 };
         multiply(&block, sums.bytes_mut(), memory.bytes_mut()).unwrap();
         let rows = sums.bytes_mut().chunks(PITCH * width);
         let sums = rows.flat_map(|row| row.chunks(width).take(N));

@@ -24,7 +24,6 @@ use self::method::{DenseLines, Method, Multiply};
 use self::operand::{Area, Matrix, Operand};
 use self::patches::Patches;
 use super::Buffers;
-use super::ahead::Later;
 use super::nest::{Points, TiledNest, Walk};
 use crate::lines::top::Top;
 use crate::run::{LEAST_TASK_NS, Outcome, Run, piece};
@@ -62,7 +61,6 @@ struct Block<'a> {
     pitch: usize,
     /// The images that it does at once. Their sums follow one another.
     stack: usize,
-    later: &'a Later,
 }
 
 impl Block<'_> {
@@ -224,7 +222,6 @@ impl Product {
 
     /// Cuts it into blocks, which it must be before it runs.
     pub fn share(&mut self, workers: usize) {
-        super::ahead::read_knobs();
         let workers = workers.min((self.cost_ns / LEAST_TASK_NS) as usize).max(1);
         let load = Load { extents: self.extents, batches: self.batches, workers };
         self.blocking = match (self.method, &self.patches) {
@@ -292,14 +289,7 @@ impl Product {
             let batch = index / (down * across) * self.blocking.stack;
             let rows = piece(m, self.blocking.rows, index / across % down);
             let columns = piece(n, self.blocking.columns, index % across);
-            let later = Later::default();
-            let block = self.block(buffers, batch, Area::new(&rows, &columns), &later);
-            // What the epilogue loads and stores is usually in another core's cache.
-            for batch in (batch..batch + block.stack)
-                .filter(|_| buffers.run.workers > 1 && top.is_none() && super::ahead::knob(2) > 0)
-            {
-                self.epilogue.foresee(buffers, self.points(batch, &block.area), &later);
-            }
+            let block = self.block(buffers, batch, Area::new(&rows, &columns));
             (self.multiply)(&block, sums, memory)?;
             let parts = sums.chunks_mut(rows.len() * block.pitch * width);
             for (batch, sums) in (batch..batch + block.stack).zip(parts) {
@@ -317,25 +307,15 @@ impl Product {
         sums: &mut [u8],
         mut epilogue: impl FnMut(Points, Span),
     ) {
-        let Area { rows, columns } = &block.area;
+        let (Extents { m, n, .. }, Area { rows, columns }) = (self.extents, &block.area);
         if block.pitch > columns.len() {
             close_up(sums, rows.len(), block.pitch * self.width(), columns.len() * self.width());
         }
-        epilogue(self.points(batch, &block.area), Span::of(sums));
+        let first = (batch * m + rows.start) * n + columns.start;
+        epilogue(Points::lines(first, columns.len(), rows.len(), n), Span::of(sums));
     }
 
-    fn points(&self, batch: usize, Area { rows, columns }: &Area) -> Points {
-        let Extents { m, n, .. } = self.extents;
-        Points::lines((batch * m + rows.start) * n + columns.start, columns.len(), rows.len(), n)
-    }
-
-    fn block<'a>(
-        &'a self,
-        buffers: Buffers<'a>,
-        batch: usize,
-        area: Area,
-        later: &'a Later,
-    ) -> Block<'a> {
+    fn block<'a>(&'a self, buffers: Buffers<'a>, batch: usize, area: Area) -> Block<'a> {
         let right = self.right.get(buffers, batch);
         let right = match &self.patches {
             Some(patches) => Operand::Patches(
@@ -358,7 +338,6 @@ impl Product {
             area,
             pitch,
             stack: self.blocking.stack.min(self.batches - batch),
-            later,
         }
     }
 }

@@ -7,9 +7,10 @@ use bytemuck::Zeroable;
 use super::patches::Patches;
 use super::simd::{self, Stored, Vectors};
 use super::tiles::MOST_LANES;
+use crate::loops::prefetch_far;
 use crate::span::Span;
-use crate::vectorized::ahead::Ahead;
 use crate::vectorized::strided::overlapping;
+use crate::workspace::CACHE_LINE;
 
 /// Positions and strides count elements.
 #[derive(Clone, Copy)]
@@ -44,20 +45,54 @@ impl Area {
     }
 }
 
+/// Dense lines of an operand, to be fetched into the cache a little at a time while other work
+/// goes on. They are too many and too short for the processor to foresee.
+#[derive(Default)]
+pub struct Ahead {
+    address: usize,
+    lines: usize,
+    line_bytes: usize,
+    pitch_bytes: isize,
+    done_bytes: usize,
+}
+
+impl Ahead {
+    #[inline(always)]
+    pub fn fetch(&mut self) {
+        const AT_ONCE: usize = 4;
+        const BURSTS: usize = 3;
+        for _ in 0..BURSTS {
+            if self.lines == 0 {
+                return;
+            }
+            for line in 0..AT_ONCE {
+                prefetch_far(
+                    self.address.wrapping_add(self.done_bytes + line * CACHE_LINE) as *const u8
+                );
+            }
+            self.done_bytes += AT_ONCE * CACHE_LINE;
+            if self.done_bytes >= self.line_bytes {
+                self.address = self.address.wrapping_add_signed(self.pitch_bytes);
+                (self.lines, self.done_bytes) = (self.lines - 1, 0);
+            }
+        }
+    }
+}
+
 impl Matrix {
     pub fn ahead<E>(self, area: &Area) -> Ahead {
         let (Area { rows, columns }, width) = (area, size_of::<E>() as isize);
         match (self.row_stride, self.column_stride) {
-            (pitch, 1) if !columns.is_empty() => {
-                let first = self.position(rows.start, columns.start) as isize * width;
-                let address = self.span.address().wrapping_add_signed(first);
-                Ahead::new(
-                    address,
-                    rows.len(),
-                    columns.len() * size_of::<E>(),
-                    pitch as isize * width,
-                )
-            }
+            (pitch, 1) if !columns.is_empty() => Ahead {
+                address: self
+                    .span
+                    .address()
+                    .wrapping_add_signed(self.position(rows.start, columns.start) as isize * width),
+                lines: rows.len(),
+                line_bytes: columns.len() * size_of::<E>(),
+                pitch_bytes: pitch as isize * width,
+                done_bytes: 0,
+            },
             (1, 2..) => self.transposed().ahead::<E>(&area.transposed()),
             _ => Ahead::default(),
         }

@@ -11,7 +11,6 @@ use super::simd::{Stored, Vectors};
 use super::tiles::MOST_LANES;
 use crate::run::cut;
 use crate::span::Span;
-use crate::vectorized::ahead::Ahead;
 use crate::vectorized::strided::every;
 
 /// One spatial axis.
@@ -70,24 +69,6 @@ impl Patches {
         self.axes
             .iter()
             .all(|axis| (axis.taps, axis.stride, axis.pad, axis.output) == (1, 1, 0, axis.input))
-    }
-
-    /// The part of the input that an area reads, in whole slices of its outermost axis.
-    pub fn ahead<E>(&self, input: Span, Area { rows, columns }: &Area) -> Ahead {
-        let (outer, inner) = self.axes.split_last().expect("there is a spatial axis");
-        let places: usize = inner.iter().map(|axis| axis.output).product();
-        let inside = |source: i64| source.clamp(0, outer.input as i64) as usize;
-        let first = inside(outer.source(columns.start / places, 0));
-        let end = inside(outer.source((columns.end - 1) / places, outer.taps - 1) + 1);
-        let (channel_bytes, start) =
-            (self.channel * size_of::<E>(), rows.start.div_ceil(self.taps));
-        let slice_bytes = channel_bytes / outer.input.max(1);
-        Ahead::new(
-            input.address() + start * channel_bytes + first * slice_bytes,
-            rows.end.div_ceil(self.taps).saturating_sub(start),
-            (end - first) * slice_bytes,
-            channel_bytes as isize,
-        )
     }
 
     /// The start of the input's line for a line of the output and of the window, unless padding.

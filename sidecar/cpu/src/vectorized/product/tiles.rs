@@ -4,12 +4,11 @@ use std::ops::Range;
 
 use bytemuck::Zeroable;
 
-use super::operand::{Area, Matrix, Operand};
+use super::operand::{Ahead, Area, Matrix, Operand};
 use super::simd::{self, Stored, Vectors};
 use super::{BLOCK_ROWS, Block, Extents, PANEL};
 use crate::run::{Outcome, split};
 use crate::span::Span;
-use crate::vectorized::ahead::{Ahead, Later};
 
 /// The rows in a panel of the right operand, which should stay in the first cache.
 const DEPTH: usize = 256;
@@ -54,12 +53,6 @@ pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
     for depth in split(0..block.depth, most) {
         block.run.check()?;
         let (left, left_pitch) = left_rows::<E, V>(vectors, block, &depth, packed);
-        if let Operand::Patches(patches, input) = block.right
-            && crate::vectorized::ahead::knob(3) > 0
-        {
-            let next = depth.end..block.depth.min(depth.end + most);
-            block.later.push(patches.ahead::<E>(input, &Area::new(&next, columns)));
-        }
         let mut parts = evenly::<V>(columns, panel_vectors).peekable();
         while let Some(part) = parts.next() {
             let area = Area::new(&depth, &part);
@@ -93,7 +86,6 @@ pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
                 pitch: block.pitch,
                 starts: depth.start == 0,
                 ahead,
-                later: block.later,
             };
             strip.multiply(part.len());
         }
@@ -201,7 +193,6 @@ pub struct Strip<'a, V: Vectors> {
     pub starts: bool,
     /// What will be packed next.
     pub ahead: Ahead,
-    pub later: &'a Later,
 }
 
 impl<V: Vectors> Strip<'_, V> {
@@ -225,22 +216,13 @@ impl<V: Vectors> Strip<'_, V> {
     #[inline(always)]
     fn down<const WIDTH: usize>(&mut self, column: usize) {
         let mut row = 0;
-        let mut borrowed = false;
         while row < self.rows {
-            if self.ahead.is_done()
-                && let Some(ahead) = self.later.pop()
-            {
-                (self.ahead, borrowed) = (ahead, true);
-            }
             row += match self.rows - row {
                 1 => self.tile::<1, WIDTH>(row, column),
                 2 | 3 => self.tile::<2, WIDTH>(row, column),
                 4 | 5 | 8 => self.tile::<4, WIDTH>(row, column),
                 _ => self.tile::<TILE_ROWS, WIDTH>(row, column),
             };
-        }
-        if borrowed {
-            self.later.push(std::mem::take(&mut self.ahead));
         }
     }
 

@@ -127,10 +127,6 @@ pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
                 &mut inputs[planes..],
             );
         }
-        let next = TAPS * part.end..TAPS * channels.min(part.end + PANEL);
-        for image in images().filter(|_| crate::vectorized::ahead::knob(3) > 0) {
-            block.later.push(patches.ahead::<E>(image, &Area::new(&next, columns)));
-        }
         // After the last channels come the first of the next block's filters.
         let (later, start) = if part.end < channels { (0, part.end) } else { (filters.len(), 0) };
         let next = TAPS * start..TAPS * channels.min(start + PANEL);
@@ -149,7 +145,6 @@ pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
                 pitch: PANEL,
                 starts: part.start == 0,
                 ahead: block.left.ahead::<E>(&Area::new(&some, &next)),
-                later: block.later,
             };
             strip.multiply(filters.len());
         }
