@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import onnxruntime
 from cases import Array, Case, Json
-from onnx import ModelProto, ValueInfoProto, defs, helper
+from onnx import ModelProto, ValueInfoProto, defs, helper, parser
 
 T = TypeVar("T")
 OPSET = 23
@@ -210,6 +210,17 @@ def integer_matmul(dice: Dice) -> Use:
     return Use("MatMulInteger", inputs, {}, [(a @ (b - zero)).astype(np.int32)])
 
 
+def loop(dice: Dice) -> Use:
+    """Doubles until a bound, or a count, or not at all."""
+    body = parser.parse_graph("""
+        body (int64 turn, bool go, float now) => (bool go_on, float next) <float bound = {20}> {
+            next = Add(now, now)
+            go_on = Less(next, bound)
+        }""")
+    inputs = [np.array(dice.roll(0, 7)), np.array(dice.roll(0, 3) > 0), np.array(1.5, "f")]
+    return Use("Loop", [*inputs], {"body": body})
+
+
 def older_opset(dice: Dice) -> Use:
     x = dice.floats(2, 1, 4, 3)
     forms: list[tuple[str, Json, int]] = [
@@ -229,7 +240,18 @@ def older_opset(dice: Dice) -> Use:
 
 KINDS: list[Callable[[Dice], Use]] = [
     *(conv, conv_transpose, max_pool, average_pool, resize, pad, slices, scatter, gather_nd),
-    *(einsum, dft, sort, near_zero, random, recurrent, integer_matmul, older_opset, older_opset),
+    *(
+        einsum,
+        dft,
+        sort,
+        near_zero,
+        random,
+        recurrent,
+        integer_matmul,
+        loop,
+        older_opset,
+        older_opset,
+    ),
 ]
 
 

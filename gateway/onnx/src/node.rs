@@ -107,10 +107,11 @@ fn typed(mut node: WaveNode) -> Result<WaveNode, String> {
             (Kind::Dtype, Some(0)) => continue,
             (Kind::Dtype, Some(code)) => value = json!(tensor::dtype(code)?),
             (Kind::Flag(_), Some(flag)) => value = json!(flag != 0),
-            (Kind::Choice(choices), _) if let Some(choice) = value.as_str() => {
-                if !choices.contains(&choice) {
-                    return Err(format!("{} with {name} {choice}", node.op));
-                }
+            (Kind::Choice(choices), _)
+                if let Some(choice) = value.as_str()
+                    && !choices.contains(&choice) =>
+            {
+                return Err(format!("{} with {name} {choice}", node.op));
             }
             _ => {}
         }
