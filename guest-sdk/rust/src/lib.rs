@@ -40,6 +40,7 @@ static HEAP: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
 /// A function for each operator. One that has optional inputs or attributes also has a struct that
 /// sets them: `ops::Softmax::default().axis(0).apply(&x)`.
 #[cfg(feature = "ops")]
+#[allow(clippy::too_many_arguments, reason = "ONNX decides what an operator takes")]
 pub mod ops {
     include!("ops.rs");
 }
