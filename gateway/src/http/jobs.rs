@@ -3,10 +3,11 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::Request;
-use axum::http::{HeaderMap, HeaderName, header};
+use axum::extract::{FromRequestParts, Request};
+use axum::http::{HeaderMap, HeaderName, Method, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
+use hyper::body::Incoming;
 use wavegate_wave::json::parse_object;
 use wavegate_wave::{Code, Error, limits};
 
@@ -14,9 +15,24 @@ use super::stream::{self, EVENT_STREAM};
 use super::{Caller, Reply, body, json, queue, typed};
 use crate::job::{self, Failure, Form, Listener, Parts, Protocol, Question, Success};
 use crate::tenants::Held;
+use crate::worker::Worker;
 use crate::{npy, safetensors};
 
 const PREFER: HeaderName = HeaderName::from_static("prefer");
+
+/// Answers a request that [`is_job`], as the router would.
+pub async fn unrouted(worker: &Arc<Worker>, request: Request<Incoming>) -> Response {
+    let (mut head, body) = request.into_parts();
+    match Caller::from_request_parts(&mut head, worker).await {
+        Ok(caller) => run(caller, Request::from_parts(head, Body::new(body))).await.into_response(),
+        Err(refusal) => refusal.into_response(),
+    }
+}
+
+/// These are nearly all requests, and the router would cost each of them eight allocations.
+pub fn is_job(request: &Request<Incoming>) -> bool {
+    request.method() == Method::POST && request.uri().path() == "/v1/jobs"
+}
 
 pub async fn run(caller: Caller, request: Request<Body>) -> Reply {
     if mentions(request.headers(), PREFER, "respond-async") {

@@ -29,6 +29,7 @@ use serde::Serialize;
 use wavegate_wave::{Code, Error};
 
 use self::caller::Caller;
+pub use self::jobs::{is_job, unrouted};
 pub use self::observe::Observation;
 use self::observe::route;
 pub use self::openapi::{document as openapi, job_schema};

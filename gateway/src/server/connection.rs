@@ -23,7 +23,7 @@ use wavegate_wave::limits;
 
 use super::Tls;
 use super::crowd::{Activity, Busy};
-use crate::http::{Observation, is_event_stream};
+use crate::http::{Observation, is_event_stream, is_job, unrouted};
 use crate::worker::Worker;
 
 /// How long the rest of a refused body is read, so that its sender gets to see the refusal.
@@ -66,13 +66,15 @@ impl Connection {
     }
 
     async fn converse(&mut self, stream: impl AsyncRead + AsyncWrite + Unpin + Send) {
-        let (worker, activity) = (&*self.worker, &self.activity);
-        let router = TowerToHyperService::new(self.router.clone());
+        let (worker, activity) = (&self.worker, &self.activity);
+        let router = &TowerToHyperService::new(self.router.clone());
         let answer = service_fn(move |request| {
             let (observation, busy) = (Observation::begin(&request), activity.begin());
-            let answering = router.call(request);
             async move {
-                let Ok(mut response) = answering.await;
+                let Ok(mut response) = match is_job(&request) {
+                    true => Ok(unrouted(worker, request).await),
+                    false => router.call(request).await,
+                };
                 if observation.route.starts_with("/v")
                     && response.status() != StatusCode::UNAUTHORIZED
                 {
