@@ -1,10 +1,11 @@
 //! Stored tensors that grow. The versions of one share a block, of which each reads only its own
-//! bytes, so rows are added while runs of shorter versions go on.
+//! bytes, so rows are added while runs of shorter versions go on. OpenCL leaves it undefined to
+//! write any part of a buffer that another queue is using, so there a block in use is copied.
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use wavegate_protocol::Extension;
+use wavegate_protocol::{DeviceKind, Extension};
 use wavegate_wave::Result;
 
 use crate::plan::mismatch;
@@ -29,12 +30,19 @@ pub fn extend(state: &State, extension: Extension, file: Extent) -> Result<()> {
     let file = Arc::new(file);
     pieces.push((file_start, file.clone()));
 
-    let tensor = match old {
-        Some(old) if old.bytes >= total_bytes as u64 => old,
-        old => enlarge(state, old.as_deref(), extension)?,
+    let roomy = old.clone().filter(|old| old.bytes >= total_bytes as u64);
+    let needs_seclusion = state.device.info().id.kind == DeviceKind::Opencl;
+    let seclusion = roomy.as_ref().filter(|_| needs_seclusion).and_then(Resident::seclude);
+    let tensor = match roomy {
+        Some(old) if !needs_seclusion || seclusion.is_some() => old,
+        _ => enlarge(state, old.as_deref(), extension)?,
     };
     tensor.set_pieces(pieces);
-    if let Presence::Here(pin) = tensor.pin(Instant::now()) {
+    let pin = match tensor.pin(Instant::now()) {
+        Presence::Here(pin) => Some(pin),
+        Presence::Leaving | Presence::Away => seclusion.as_ref().map(|it| it.pin.clone()),
+    };
+    if let Some(pin) = pin {
         let more = &file.open().map_err(failed)?[held_bytes - file_start..];
         tensor.fetch(&pin, &*state.device)?.write(held_bytes, more).map_err(survive)?;
     }
@@ -44,7 +52,7 @@ pub fn extend(state: &State, extension: Extension, file: Extent) -> Result<()> {
     Ok(())
 }
 
-/// A roomier tensor. It is on the device if the old one is, and there is room for both.
+/// A new tensor with room to grow. It is on the device if the old one is, and there is room for both.
 fn enlarge(state: &State, old: Option<&Resident>, extension: Extension) -> Result<Arc<Resident>> {
     let (total_bytes, now) = (extension.total_bytes as u64, Instant::now());
     state.check_fits(total_bytes)?;

@@ -22,7 +22,7 @@ pub struct Resident {
 struct Stay {
     block: Option<Arc<Block>>,
     pieces: Vec<Piece>,
-    /// The block is being spilled, so no run may begin to use it.
+    /// The block is being spilled or extended, so no run may begin to use it.
     is_leaving: bool,
     used: Instant,
 }
@@ -38,6 +38,17 @@ struct Block {
 
 /// Keeps a tensor on the device.
 pub struct Pin(Arc<Block>);
+
+pub struct Seclusion {
+    tensor: Arc<Resident>,
+    pub pin: Pin,
+}
+
+impl Drop for Seclusion {
+    fn drop(&mut self) {
+        self.tensor.stay.lock().is_leaving = false;
+    }
+}
 
 pub enum Presence {
     Here(Pin),
@@ -77,6 +88,15 @@ impl Resident {
             Some(block) => Presence::Here(Pin::new(block)),
             None => Presence::Away,
         }
+    }
+
+    /// Keeps runs off it until the result is dropped. `None` unless it is idle on the device.
+    pub fn seclude(self: &Arc<Self>) -> Option<Seclusion> {
+        let mut stay = self.stay.lock();
+        let idle = stay.block.as_ref().filter(|block| block.charge.is_idle() && !stay.is_leaving);
+        let pin = Pin::new(idle?);
+        stay.is_leaving = true;
+        Some(Seclusion { tensor: self.clone(), pin })
     }
 
     /// Gives it room on the device, which [`Self::fetch`] fills.

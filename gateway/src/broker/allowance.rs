@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use wavegate_protocol::Ration;
 use wavegate_wave::limits;
+
+use super::allotment::Allotments;
 
 /// Every tenant's plans, so that many tenants cannot do what one may not.
 static ALL_PLANNED: LazyLock<Mutex<Planned>> = LazyLock::new(Mutex::default);
@@ -21,8 +22,7 @@ pub struct PlanAllowance {
     /// The time of the turns that have ended, until the tenant is charged for it.
     spent_ns: AtomicU64,
     planned: Mutex<Planned>,
-    /// A sidecar for long work forgets its accounts when it ends, so this one is kept here too.
-    pub(super) long_work: Mutex<Ration>,
+    pub(super) allotments: Allotments,
 }
 
 /// A turn at having a sidecar quote or prepare.
@@ -58,13 +58,13 @@ struct Entry {
 
 impl Default for PlanAllowance {
     fn default() -> Self {
-        let (native_turns, spent_ns, planned, long_work) = Default::default();
+        let (native_turns, spent_ns, planned, allotments) = Default::default();
         Self {
             turns: Semaphore::new(limits::CONCURRENT_PREPARATIONS),
             native_turns,
             spent_ns,
             planned,
-            long_work,
+            allotments,
         }
     }
 }

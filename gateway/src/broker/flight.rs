@@ -11,6 +11,7 @@ use wavegate_protocol::{
 };
 use wavegate_wave::{Result, TensorType};
 
+use super::allotment::Claim;
 use super::annex::{Annex, Occupant};
 use super::health::Probation;
 use super::padding::Trim;
@@ -42,7 +43,7 @@ pub enum Output {
 pub struct Seat {
     pub plan: Arc<Plan>,
     /// Keeps the sidecar for long work running, if the plan is there.
-    annex: Option<(Arc<Annex>, Arc<Variant>)>,
+    annex: Option<Arc<Annex>>,
     may_move: bool,
 }
 
@@ -51,6 +52,7 @@ pub struct Seat {
 pub struct Pending {
     // First, so that the reservation has ended by the time that the job hears.
     reserved: Reserved,
+    claim: Option<Box<Claim>>,
     reply: oneshot::Sender<Reply>,
     seat: Seat,
     errand: Errand,
@@ -74,8 +76,8 @@ impl Pending {
         if device_time.ns > 0 {
             plan.health.clear();
         }
-        if let Some((_, variant)) = annex {
-            variant.charge_long_work(Duration::from_nanos(device_time.ns));
+        if let Some(claim) = self.claim {
+            claim.end(device_time);
         }
         let has_verdict = is_long_work || annex.is_some() && outcome.is_ok();
         let variant = has_verdict.then(|| plan.variant.upgrade()).flatten();
@@ -189,16 +191,12 @@ impl Broker {
 
     /// A wave for which the device has no room beside a second context stays where it is.
     async fn seat_long_work(&self, variant: &Arc<Variant>, main: Arc<Plan>) -> Seat {
-        let wait = variant.long_work_wait();
-        if !wait.is_zero() {
-            tokio::time::sleep(wait).await;
-        }
         let id = main.handle.sidecar.device;
         let device = self.devices.iter().find(|device| device.info.id == id);
         let seat = async {
             let annex = device.expect("a plan is on a device").annex(Occupant::LongWork).await?;
             let plan = variant.plan(&annex.sidecar().await?).await?;
-            Result::<_>::Ok(Seat { plan, annex: Some((annex, variant.clone())), may_move: false })
+            Result::<_>::Ok(Seat { plan, annex: Some(annex), may_move: false })
         };
         seat.await.unwrap_or(Seat { plan: main, annex: None, may_move: false })
     }
@@ -218,17 +216,18 @@ impl Broker {
                 None => Slot::Resident(input.resident(sidecar).await?.id),
             });
         }
+        let claim = match &plan.allotment {
+            Some(allotment) => Some(Box::pin(allotment.claim(plan.reserved_bytes)).await.into()),
+            None => None,
+        };
         let outputs = errand.outputs.iter().map(|output| match output {
             Output::Staged(tensor) => {
                 let offset = tensor.arena_offset().expect("it is staged");
                 (Slot::Arena { offset }, tensor.clone())
             }
             Output::Resident(ty) => {
-                let (tensor, id) = Tensor::on_device(
-                    ty.clone(),
-                    sidecar.clone(),
-                    seat.annex.as_ref().map(|(annex, _)| annex.clone()),
-                );
+                let (tensor, id) =
+                    Tensor::on_device(ty.clone(), sidecar.clone(), seat.annex.clone());
                 (Slot::Resident(id), Arc::new(tensor))
             }
         });
@@ -243,7 +242,7 @@ impl Broker {
             may_move: seat.may_move,
         };
         let (reserved, (sender, reply)) = (meter.reserve(plan.reserved_bytes), oneshot::channel());
-        let pending = Pending { reserved, reply: sender, seat, errand, outputs };
+        let pending = Pending { reserved, claim, reply: sender, seat, errand, outputs };
         let watch = Watch::for_run(sidecar.device.kind, Duration::from_nanos(plan.run_ns()));
         let at_once = watch.filter(|watch| watch.begins.is_none());
         let ticket = sidecar.links[worker].submit(submission, pending, at_once);

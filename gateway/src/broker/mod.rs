@@ -1,6 +1,7 @@
 //! The one owner of what spans sidecars: where each tensor is, each physical device's memory
 //! budget, and which sidecar gets a wave.
 
+mod allotment;
 mod allowance;
 mod annex;
 mod device;

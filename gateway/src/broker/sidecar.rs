@@ -15,7 +15,7 @@ use wavegate_wave::{Code, Error, Result, limits};
 use super::estate::Estate;
 use super::fresh_id;
 use super::link::Link;
-use super::native::{Channel, private_copy};
+use super::native::{Channel, distrust, private_copy};
 use super::port::Port;
 use super::pulse::Vitals;
 
@@ -131,6 +131,8 @@ impl Sidecar {
                     _ = files.pop().map(|file| self.estate.add_tensor(tensor, file.into(), offset));
                 }
                 body => {
+                    let body =
+                        if self.duty == Duty::Native { body.map_err(distrust) } else { body };
                     let waiter = self.waiters.lock().as_mut().and_then(|all| all.remove(&serial));
                     if let Some(waiter) = waiter {
                         _ = waiter.reply.send(body);

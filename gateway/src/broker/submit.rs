@@ -128,7 +128,7 @@ impl Order<'_> {
                 in_place: in_place.clone(),
                 candidate: self.target.candidate,
             };
-            Some(Variant::new(spec, self.wave, signature.nodes, self.tenant.plans.clone()))
+            Some(Variant::new(spec, self.wave, signature.nodes, self.tenant))
         };
         let variant = signature.variants.find(wanted, make);
         variant.ok_or_else(|| refusal.expect("it is made unless that is refused"))

@@ -3,18 +3,20 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use wavegate_protocol::{Answer, DeviceKind, PlanId, PlanSpec, Quote, Request};
+use wavegate_protocol::{Answer, DeviceKind, Duty, PlanId, PlanSpec, Quote, Request};
 use wavegate_wave::{Code, Result, limits};
 
+use super::allotment::Allotment;
 use super::allowance::{HasPlans, Recency, Turn};
 use super::health::Health;
 use super::per_sidecar::PerSidecar;
 use super::sidecar::{Sidecar, unexpected};
 use super::tensor::Resident;
 use super::{PlanAllowance, ReadyWave, Tensor, fresh_id};
+use crate::tenants::Tenant;
 
 /// A plan's runs are counted this far, which is as far as they matter to placement.
 pub const SETTLED_RUNS: u64 = 32;
@@ -26,6 +28,8 @@ pub struct Variant {
     /// The primitives that it lowers to.
     pub nodes: usize,
     allowance: Arc<PlanAllowance>,
+    /// Whether its tenant has the grant for native kernels.
+    may_be_native: bool,
     health: Arc<Health>,
     recency: Recency,
     /// Whether a sidecar has found that its workgroups keep others waiting.
@@ -43,6 +47,7 @@ pub struct Plan {
     pub handle: Arc<PlanHandle>,
     pub variant: Weak<Variant>,
     pub health: Arc<Health>,
+    pub allotment: Option<Arc<Allotment>>,
     pub reserved_bytes: u64,
     run_ns: AtomicU64,
     runs: AtomicU64,
@@ -81,19 +86,15 @@ impl Plan {
 }
 
 impl Variant {
-    pub fn new(
-        spec: PlanSpec,
-        wave: &ReadyWave,
-        nodes: usize,
-        allowance: Arc<PlanAllowance>,
-    ) -> Self {
+    pub fn new(spec: PlanSpec, wave: &ReadyWave, nodes: usize, tenant: &Tenant) -> Self {
         let (constants, health) = (wave.constants.clone(), wave.health.clone());
         let (recency, has_long_workgroups, placements, quotes, plans) = Default::default();
         Self {
             spec,
             constants,
             nodes,
-            allowance,
+            allowance: tenant.plans.clone(),
+            may_be_native: tenant.terms().native_kernels,
             health,
             recency,
             has_long_workgroups,
@@ -110,15 +111,6 @@ impl Variant {
             && (self.has_long_workgroups.load(Relaxed)
                 || sidecar.estate.is_exiled(self.spec.share.tenant)
                 || Duration::from_nanos(plan.run_ns()) > limits::UNSTOPPABLE_RUN)
-    }
-
-    pub fn charge_long_work(&self, time: Duration) {
-        self.allowance.long_work.lock().charge(self.spec.share, time, Instant::now());
-    }
-
-    /// How long until its tenant's quota allows more long work.
-    pub fn long_work_wait(&self) -> Duration {
-        self.allowance.long_work.lock().wait(self.spec.share, Duration::ZERO, Instant::now())
     }
 
     pub fn set_long_work(&self, is_long: bool) {
@@ -183,14 +175,19 @@ impl Variant {
     ) -> impl Future<Output = Result<Arc<Plan>>> + use<> {
         let constants = residents.iter().map(|resident| resident.id).collect();
         let (id, sidecar) = (PlanId(fresh_id()), sidecar.clone());
+        let mut spec = self.spec.clone();
+        let allotment =
+            self.allowance.allotments.on(sidecar.device, spec.share, self.may_be_native);
+        // A native wave is billed for all of its stay, so it must not be made to wait there.
+        spec.share.device_ms_per_minute.take_if(|_| sidecar.duty == Duty::Native);
         let handle = Arc::new(PlanHandle { id, sidecar, _constants: residents });
-        let request = Request::Prepare { plan: id, spec: self.spec.clone(), constants };
+        let request = Request::Prepare { plan: id, spec, constants };
         let (variant, health) = (Arc::downgrade(self), self.health.clone());
         async move {
             let answer = handle.sidecar.ask(request, None, (handle.clone(), turn)).await?;
             let Quote { reserved_bytes, run_ns, .. } = into_quote(answer)?;
             let (run_ns, runs) = (run_ns.into(), 0.into());
-            Ok(Arc::new(Plan { handle, variant, health, reserved_bytes, run_ns, runs }))
+            Ok(Arc::new(Plan { handle, variant, health, allotment, reserved_bytes, run_ns, runs }))
         }
     }
 }

@@ -23,7 +23,7 @@ pub struct Caller {
     pub worker: Arc<Worker>,
     pub tenant: Arc<Tenant>,
     pub scope: Scope,
-    token: TokenKey,
+    pub token: TokenKey,
     _place: Place,
 }
 

@@ -10,8 +10,8 @@ use serde::Serialize;
 use wavegate_store::Store;
 use wavegate_wave::{Code, Error, Result, TensorType, limits};
 
-use super::things::{Described, Named, tensors_as_file};
-use super::{Caller, Reply, body, json};
+use super::things::{Described, Named};
+use super::{Caller, Reply, body, download, json};
 use crate::broker::Tensor;
 use crate::tenants::{Action, Change, Kind, Tenant, Thing, View};
 use crate::{blocking, elements, safetensors};
@@ -82,7 +82,7 @@ fn check(
 }
 
 /// The tensors under a folder, or else the one that has its name.
-pub async fn read(caller: &Caller, folder: &str) -> Result<Response> {
+pub async fn read(caller: Caller, folder: &str) -> Result<Response> {
     let (view, prefix) = (caller.view(), format!("{folder}/"));
     let listed = view.list(Kind::Tensor, &prefix, "").take(limits::FILE_TENSORS + 1);
     let mut found = Vec::from_iter(
@@ -96,5 +96,5 @@ pub async fn read(caller: &Caller, folder: &str) -> Result<Response> {
     let bytes = tensors.len() * limits::NAME_BYTES;
     let (header, tensors) =
         blocking::run_sized(bytes, || safetensors::arrange(tensors, None)).await?;
-    tensors_as_file(caller, safetensors::MEDIA_TYPE, header, &tensors).await
+    download::tensors(caller, safetensors::MEDIA_TYPE, header, &tensors).await
 }

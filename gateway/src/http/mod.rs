@@ -6,6 +6,7 @@ mod api;
 mod body;
 mod caller;
 mod console;
+mod download;
 mod folders;
 mod inference;
 mod jobs;

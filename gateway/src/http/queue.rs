@@ -50,7 +50,7 @@ pub async fn submit(caller: Caller, body: Bytes, key: Option<String>) -> Reply {
     let id = detach(queue::submit(
         caller.worker.clone(),
         caller.tenant.clone(),
-        caller.scope.clone(),
+        (caller.scope.clone(), caller.token),
         body,
         key,
     ))

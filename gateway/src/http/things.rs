@@ -7,18 +7,13 @@ use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use axum::http::{HeaderName, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
-use futures_util::future::Either;
-use futures_util::{StreamExt, stream};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
-use wavegate_protocol::Frozen;
-use wavegate_store::Blob;
 use wavegate_wave::json::{text_bytes, write_tensor};
 use wavegate_wave::{Code, Dtype, Error, Result, limits};
 
-use super::{Caller, Reply, folders, json, page, typed, upload};
+use super::{Caller, Reply, download, folders, json, page, typed, upload};
 use crate::broker::Tensor;
 use crate::job::Failure;
 use crate::tenants::{Action, Change, Content, Held, Kind, Module, Precondition, Thing};
@@ -108,7 +103,7 @@ pub async fn delete(kind: Kind, caller: Caller, Named { name, precondition, .. }
 
 pub async fn read(kind: Kind, caller: Caller, named: Named) -> Reply {
     if kind == Kind::Tensor && named.wants_safetensors {
-        return Ok(folders::read(&caller, &named.name).await?);
+        return Ok(folders::read(caller, &named.name).await?);
     }
     let thing = caller.view().get(kind, &named.name)?.clone();
     let etag = [(header::ETAG, thing.etag())];
@@ -119,7 +114,7 @@ pub async fn read(kind: Kind, caller: Caller, named: Named) -> Reply {
     let (blob, media_type) = match &thing.content {
         Content::Tensor(tensor) if named.wants_npy => {
             let (header, tensors) = (npy::header(tensor.ty())?, [tensor.clone()]);
-            let file = tensors_as_file(&caller, npy::MEDIA_TYPE, header, &tensors).await?;
+            let file = download::tensors(caller, npy::MEDIA_TYPE, header, &tensors).await?;
             return Ok((etag, file).into_response());
         }
         Content::Tensor(tensor) => {
@@ -129,8 +124,9 @@ pub async fn read(kind: Kind, caller: Caller, named: Named) -> Reply {
             return Ok((etag, model_as_json(&caller, thing).await?).into_response());
         }
         Content::Model(model) => {
-            let pages = map(model.file.clone()).await?;
-            return Ok((etag, typed(wavegate_onnx::MEDIA_TYPE, pages)).into_response());
+            let parts = vec![download::Part::File(model.file.clone(), thing.bytes)];
+            let file = download::reply(caller, wavegate_onnx::MEDIA_TYPE, parts)?;
+            return Ok((etag, file).into_response());
         }
         Content::Wave(json) => (json.clone(), "application/json"),
         Content::Module(Module { component, .. }) => (component.clone(), "application/wasm"),
@@ -138,40 +134,6 @@ pub async fn read(kind: Kind, caller: Caller, named: Named) -> Reply {
     };
     let bytes = caller.read(blob, thing.bytes).await?;
     Ok((etag, typed(media_type, bytes)).into_response())
-}
-
-/// A header, and then the tensors' bytes.
-pub async fn tensors_as_file(
-    caller: &Caller,
-    media_type: &'static str,
-    header: Vec<u8>,
-    tensors: &[Arc<Tensor>],
-) -> Result<Response> {
-    let length = header.len() + tensors.iter().map(|it| it.ty().bytes()).sum::<usize>();
-    let mut parts =
-        vec![Either::Right(Held::attach(caller.tenant.hold_reply(header.len())?, header))];
-    for tensor in tensors {
-        // A stored tensor is sent from its files' pages, and a kept one from a copy.
-        match tensor.pieces() {
-            Some(pieces) => parts.extend(pieces.iter().map(|it| Either::Left(it.blob.clone()))),
-            None => {
-                let held = caller.tenant.hold_reply(tensor.ty().bytes())?;
-                parts.push(Either::Right(Held::attach(held, tensor.bytes().await?)));
-            }
-        }
-    }
-    let body = Body::from_stream(stream::iter(parts).then(|part| async {
-        match part {
-            Either::Left(blob) => map(blob).await,
-            Either::Right(bytes) => Ok(bytes),
-        }
-    }));
-    Ok(([(header::CONTENT_LENGTH, length)], typed(media_type, body)).into_response())
-}
-
-async fn map(blob: Arc<Blob>) -> Result<Bytes> {
-    let mapped = blocking::run(move || Frozen::open(blob.open()?)).await;
-    mapped.map(Bytes::from_owner).map_err(blocking::failed)
 }
 
 async fn tensor_as_json(caller: &Caller, tensor: &Tensor) -> Result<Response> {

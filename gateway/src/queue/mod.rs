@@ -24,7 +24,9 @@ pub use self::journal::Journal;
 pub use self::state::{JobState, Status};
 pub use self::task::tend;
 use crate::job::{Form, Protocol};
-use crate::tenants::{Change, Content, Kind, Precondition, Scope, Tenant, Thing, View};
+use crate::tenants::{
+    Change, Content, Kind, Meter, Precondition, Scope, Tenant, Thing, TokenKey, View,
+};
 use crate::worker::Worker;
 use crate::{blocking, job};
 
@@ -76,8 +78,12 @@ impl Queue {
         self.dismissal.notify_waiters();
     }
 
-    pub fn abort_all(&self) {
-        self.tasks.lock().drain().for_each(|(_, task)| task.handle.abort());
+    /// For a tenant that has been deleted. The jobs have ended, and failed.
+    pub fn abort_all(&self, meter: &Meter) {
+        for (_, task) in self.tasks.lock().drain() {
+            task.handle.abort();
+            meter.count_job(false);
+        }
     }
 
     fn abort(&self, id: &str) {
@@ -89,7 +95,7 @@ impl Queue {
 pub async fn submit(
     worker: Arc<Worker>,
     tenant: Arc<Tenant>,
-    scope: Scope,
+    (scope, token): (Scope, TokenKey),
     body: Bytes,
     key: Option<String>,
 ) -> Result<String> {
@@ -108,7 +114,9 @@ pub async fn submit(
         job::read(&worker, &tenant, &scope, body.clone(), Protocol::Own(Form::Json)).await?,
         Instant::now(),
     );
-    let (bytes, state) = (body.len(), JobState::queued(key.clone(), scope));
+    // The operator's token is a setting, which can be changed between two runs of a job.
+    let token = (!tenant.is_operator()).then_some(token);
+    let (bytes, state) = (body.len(), JobState::queued(key.clone(), scope, token));
     let blob = blocking::save(&tenants.store, body).await?;
     let (id, queued) = (state.new_id(), Thing::new(Content::Job(state, Some(blob)), bytes));
     let (_saving, saved) = oneshot::channel::<()>();
@@ -132,7 +140,10 @@ pub async fn cancel(worker: Arc<Worker>, tenant: Arc<Tenant>, id: String) -> Res
     let cancelled = Thing::new(Content::Job(queued.job().ended(Status::Cancelled), None), 0);
     let decide = |view| std::future::ready(Ok(replacement(&view, &id, &queued, cancelled)));
     match tenants.commit_with(&tenant, decide).await {
-        Ok(_) => tenant.queue.abort(&id),
+        Ok(_) => {
+            tenant.meter(worker.index).count_job(false);
+            tenant.queue.abort(&id);
+        }
         Err(error) if error.code == Code::PreconditionFailed => {}
         Err(error) => return Err(error),
     }

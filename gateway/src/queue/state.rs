@@ -2,7 +2,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::tenants::Scope;
+use crate::tenants::{Scope, TokenKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -24,21 +24,29 @@ pub struct JobState {
     /// That of the token which submitted it.
     #[serde(default, skip_serializing_if = "Scope::is_whole")]
     pub scope: Scope,
+    /// That token itself, until the job ends. The job runs only while it is good.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<TokenKey>,
 }
 
 impl JobState {
-    pub(super) fn queued(idempotency_key: Option<String>, scope: Scope) -> Self {
+    pub(super) fn queued(
+        idempotency_key: Option<String>,
+        scope: Scope,
+        token: Option<TokenKey>,
+    ) -> Self {
         Self {
             status: Status::Queued,
             submitted_ms: now_ms(),
             ended_ms: None,
             idempotency_key,
             scope,
+            token,
         }
     }
 
     pub(super) fn ended(&self, status: Status) -> Self {
-        Self { status, ended_ms: Some(now_ms()), ..self.clone() }
+        Self { status, ended_ms: Some(now_ms()), token: None, ..self.clone() }
     }
 
     /// Ids sort in the order of submission.

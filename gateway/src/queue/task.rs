@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use wavegate_wave::{Code, Error, Result, limits};
 
 use super::feed::Feed;
-use super::{Journal, Status, Task, replacement};
+use super::{Journal, Status, Task, cancel, replacement};
 use crate::blocking;
 use crate::job::{self, Failure, Form, Job, Listener, Parts, Protocol, Success};
 use crate::tenants::{Change, Content, Kind, Tenant, Thing};
@@ -71,13 +71,40 @@ pub fn start(
     let mut tasks = tenant.queue.tasks.lock();
     let task = tokio::spawn(async {
         saved.await;
-        Arc::new(job).finish(decoded).await;
+        let job = Arc::new(job);
+        tokio::select! {
+            biased;
+            () = job.lapse() => job.withdraw().await,
+            () = job.finish(decoded) => {}
+        }
+        job.tenant.queue.tasks.lock().remove(&job.id);
     });
     tasks.insert(id, Task { handle: task.abort_handle(), feed: follower });
 }
 
+fn is_passing(error: Error) -> bool {
+    matches!(error.code, Code::StorageFailed | Code::StorageFull)
+}
+
 impl Journal {
-    async fn finish(self: Arc<Self>, mut decoded: Option<Decoded>) {
+    /// Ready once the token that submitted the job has been revoked or has expired.
+    async fn lapse(&self) {
+        let Worker { service, index, .. } = &*self.worker;
+        match self.queued.job().token {
+            Some(token) => service.tenants.lapse(&self.tenant, token, *index).await,
+            None => std::future::pending().await,
+        }
+    }
+
+    async fn withdraw(&self) {
+        self.feed.send_modify(|feed| feed.is_running = false);
+        let cancel = || cancel(self.worker.clone(), self.tenant.clone(), self.id.clone());
+        while cancel().await.is_err_and(is_passing) {
+            tokio::time::sleep(STORAGE_INTERVAL).await;
+        }
+    }
+
+    async fn finish(self: &Arc<Self>, mut decoded: Option<Decoded>) {
         let (mut turns, mut pause) = (1, STORAGE_INTERVAL);
         loop {
             let outcome = self.run_unless_suspended(turns, decoded.take()).await;
@@ -102,7 +129,6 @@ impl Journal {
                 },
             }
         }
-        self.tenant.queue.tasks.lock().remove(&self.id);
     }
 
     /// A failure is always recorded: with its log if the quota has room, and otherwise cut down to
@@ -120,8 +146,6 @@ impl Journal {
         }
         let bytes = brief.len().min(self.queued.bytes as usize);
         let record = || self.end(Status::Failed, brief.clone(), bytes, Vec::new());
-        let is_passing =
-            |error: Error| matches!(error.code, Code::StorageFailed | Code::StorageFull);
         while record().await.is_err_and(is_passing) {
             tokio::time::sleep(STORAGE_INTERVAL).await;
         }
@@ -173,7 +197,6 @@ impl Journal {
     }
 
     async fn run(self: &Arc<Self>, decoded: Option<Decoded>) -> Result<(), Failure> {
-        let counted = self.tenant.meter(self.worker.index).begin_job();
         let (job, listener) = (self.job(decoded).await?, Listener::for_async_job(self.clone()));
         let Success { reply: Parts { head: json, .. }, writes } =
             job::attempt(&Arc::new(job), &self.id, &Some(listener)).await?;
@@ -184,10 +207,10 @@ impl Journal {
             }
             tokio::time::sleep(STORAGE_INTERVAL).await;
         }
-        counted.succeed();
         Ok(())
     }
 
+    /// A job is metered with its outcome, so once, however often it has run.
     async fn end(
         &self,
         status: Status,
@@ -202,6 +225,8 @@ impl Journal {
             changes.extend(replacement(&view, &self.id, &self.queued, ended));
             Ok(changes)
         };
-        tenants.commit_with(&self.tenant, decide).await.map(drop)
+        tenants.commit_with(&self.tenant, decide).await?;
+        self.tenant.meter(self.worker.index).count_job(status == Status::Succeeded);
+        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use wavegate_wave::{Code, Error, Result};
 
 use super::{Scope, Tenant, Tenants, token};
@@ -16,8 +17,8 @@ pub(super) struct Credential {
 }
 
 /// Finds a token again, and is no secret.
-#[derive(Clone, Copy)]
-pub struct TokenKey([u8; 32]);
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct TokenKey(#[serde(with = "hex")] [u8; 32]);
 
 impl Credential {
     fn check(&self) -> Result<()> {
@@ -25,7 +26,7 @@ impl Credential {
             Some(expired) => {
                 Err(Error::new(Code::Unauthorized, format!("the token expired at {expired}")))
             }
-            None => self.tenant.check_active(),
+            None => Ok(()),
         }
     }
 }
@@ -33,7 +34,9 @@ impl Credential {
 impl Tenants {
     pub fn authenticate(&self, token: &[u8]) -> Result<(Arc<Tenant>, Scope, TokenKey)> {
         let key = TokenKey(token::digest(token));
-        self.with_credential(key, |it| (it.tenant.clone(), it.scope.clone(), key))
+        self.with_credential(key, |it| {
+            it.tenant.check_active().map(|()| (it.tenant.clone(), it.scope.clone(), key))
+        })
     }
 
     /// The names of a token's tenant and of the token, for the log.
@@ -43,10 +46,30 @@ impl Tenants {
     }
 
     /// Ready once the token has expired or been revoked, or its tenant suspended or deleted.
-    pub async fn dismissal(&self, tenant: &Tenant, key: TokenKey, worker: usize) -> Error {
+    pub fn dismissal(
+        &self,
+        tenant: &Tenant,
+        key: TokenKey,
+        worker: usize,
+    ) -> impl Future<Output = Error> {
+        self.watch(tenant, key, worker, Tenant::check_active)
+    }
+
+    /// The same, but it outlasts a suspension.
+    pub async fn lapse(&self, tenant: &Tenant, key: TokenKey, worker: usize) {
+        self.watch(tenant, key, worker, |_| Ok(())).await;
+    }
+
+    async fn watch(
+        &self,
+        tenant: &Tenant,
+        key: TokenKey,
+        worker: usize,
+        check: impl Fn(&Tenant) -> Result<()>,
+    ) -> Error {
         loop {
             let changed = tenant.shard(worker).changed.notified();
-            match self.with_credential(key, |credential| credential.expires) {
+            match self.with_credential(key, |it| check(tenant).map(|()| it.expires)) {
                 Err(error) => return error,
                 Ok(None) => changed.await,
                 Ok(Some(expires)) => {
@@ -57,10 +80,14 @@ impl Tenants {
         }
     }
 
-    fn with_credential<T>(&self, key: TokenKey, read: impl FnOnce(&Credential) -> T) -> Result<T> {
+    fn with_credential<T>(
+        &self,
+        key: TokenKey,
+        read: impl FnOnce(&Credential) -> Result<T>,
+    ) -> Result<T> {
         let (by_token, unknown) = (self.by_token.load(), "the token is not valid");
         let found = by_token.get(&key.0).ok_or_else(|| Error::new(Code::Unauthorized, unknown))?;
-        found.check().map(|()| read(found))
+        found.check().and_then(|()| read(found))
     }
 }
 

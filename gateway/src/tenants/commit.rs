@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use wavegate_store::{Blob, Piece, Record};
+use wavegate_store::{Blob, Piece, Record, Store};
 use wavegate_wave::{Code, Error, Result, limits};
 
 use super::audit::Deed;
@@ -127,11 +127,13 @@ impl Tenants {
             false => vec![tenant.clone()],
         };
         let (store, writer, operator) = (self.store.clone(), tenant.clone(), self.operator.clone());
-        let is_saved = !records.is_empty();
+        let (is_saved, frees_room) =
+            (!records.is_empty(), after.stored_bytes < before.stored_bytes);
         let publish = move || {
             let _alone = alone;
             if is_saved {
-                store.commit(&records).map_err(blocking::failed)?;
+                let commit = if frees_room { Store::commit_urgently } else { Store::commit };
+                commit(&store, &records).map_err(blocking::failed)?;
             }
             writer.catalog.store(Arc::new(after));
             for reader in readers.iter().filter(|_| replaced) {

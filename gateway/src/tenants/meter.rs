@@ -65,6 +65,11 @@ impl Meter {
         self.guest_ns.fetch_add(guest_ns, Relaxed);
     }
 
+    pub fn count_job(&self, has_succeeded: bool) {
+        self.jobs.fetch_add(1, Relaxed);
+        self.failed_jobs.fetch_add((!has_succeeded).into(), Relaxed);
+    }
+
     pub fn begin_job(&self) -> CountedJob<'_> {
         CountedJob { meter: self, failed: true }
     }
@@ -123,7 +128,6 @@ impl CountedJob<'_> {
 
 impl Drop for CountedJob<'_> {
     fn drop(&mut self) {
-        self.meter.jobs.fetch_add(1, Relaxed);
-        self.meter.failed_jobs.fetch_add(self.failed.into(), Relaxed);
+        self.meter.count_job(!self.failed);
     }
 }

@@ -10,6 +10,7 @@ mod held;
 mod meter;
 mod model;
 mod name;
+mod pins;
 mod quota;
 mod registry;
 mod rows;

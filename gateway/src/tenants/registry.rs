@@ -131,7 +131,7 @@ impl Tenants {
         self.enter(&mut registry, &tenant, None);
         tenant.set_terms(Terms { is_suspended: true, ..self.terms(&saved) });
         tenant.catalog.store(Arc::default());
-        tenant.queue.abort_all();
+        tenant.queue.abort_all(tenant.meter(0));
         Ok(())
     }
 
@@ -163,7 +163,8 @@ impl Tenants {
     ) -> Result<()> {
         let mut records = deed.records(Some(&tenant.name));
         records.push((format!("{KEYS}{}", tenant.name), record(&saved)));
-        self.store.commit(&records).map_err(blocking::failed)?;
+        // A full disk must not keep the operator from shutting someone out.
+        self.store.commit_urgently(&records).map_err(blocking::failed)?;
         self.enter(registry, tenant, Some(saved));
         Ok(())
     }

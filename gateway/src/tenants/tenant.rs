@@ -11,6 +11,7 @@ use wavegate_wave::{Code, Error, Result, limits};
 use super::books::Account;
 use super::catalog::Catalog;
 use super::compiling::Debt;
+use super::pins::Pins;
 use super::quota::Quota;
 use super::shard::Rate;
 use super::waves::WaveCache;
@@ -36,6 +37,7 @@ pub struct Tenant {
     /// Its part of `host_memory`.
     pub(super) host_bytes: Arc<AtomicU64>,
     pub(super) host_memory: Arc<HostMemory>,
+    pub(super) pins: Pins,
     running_jobs: Arc<AtomicU64>,
     /// The tensors that its guests hold.
     guest_bytes: Arc<AtomicU64>,
@@ -94,6 +96,7 @@ impl Tenant {
             rate: ArcSwap::from_pointee(Rate::new(terms.quota.requests_per_second)),
             host_bytes: Arc::default(),
             host_memory: surroundings.host_memory.clone(),
+            pins: Pins::default(),
             running_jobs: Arc::default(),
             guest_bytes: Arc::default(),
             account: account.into(),

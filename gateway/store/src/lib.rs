@@ -109,7 +109,12 @@ impl Store {
 
     /// Writes records in order, or deletes those given as `None`: all of them or none.
     pub fn commit(&self, changes: &[(String, Option<Record>)]) -> Result<()> {
-        self.records.commit(changes)
+        self.records.commit(changes, changes.iter().any(|(_, record)| record.is_none()))
+    }
+
+    /// The same, and like a deletion it may use the room that is kept for a full disk.
+    pub fn commit_urgently(&self, changes: &[(String, Option<Record>)]) -> Result<()> {
+        self.records.commit(changes, true)
     }
 
     pub fn save_blob(&self, bytes: &[u8]) -> Result<Arc<Blob>> {

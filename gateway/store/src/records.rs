@@ -73,10 +73,9 @@ impl Records {
         Ok(rows.collect::<Result<_, _>>()?)
     }
 
-    pub fn commit(&self, changes: &[(String, Option<Record>)]) -> Result<()> {
-        let deletes = || changes.iter().any(|(_, record)| record.is_none());
+    pub fn commit(&self, changes: &[(String, Option<Record>)], is_urgent: bool) -> Result<()> {
         match self.write(changes) {
-            Err(error) if lacks_room(&error) && deletes() => {
+            Err(error) if lacks_room(&error) && is_urgent => {
                 let mut spare = self.spare.lock();
                 spare.give_up();
                 self.write(changes)

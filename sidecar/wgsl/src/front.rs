@@ -11,6 +11,7 @@ use wavegate_wave::{Code, Error, Result};
 
 use crate::problem::{PREAMBLE, Problem};
 use crate::queue;
+use crate::sizes::Trial;
 
 /// Textures and the like pass validation, and are refused only where a kernel uses them.
 const CAPABILITIES: Capabilities = Capabilities::FLOAT64
@@ -34,9 +35,14 @@ impl<'s> Front<'s> {
         let text = &source.text;
         let elects = text.contains("subgroupElect") && !text.contains("fn subgroupElect");
         let elect = if elects { ELECT } else { "" };
-        let module =
-            parse([PREAMBLE, text, elect, &queue::declarations(&source.children)?].concat())
-                .map_err(|error| unparsed(&error, &source.text))?;
+        let whole = [PREAMBLE, text, elect, &queue::declarations(&source.children)?].concat();
+        if let Some(trial) = Trial::new(&whole)
+            && let Err(error) = parse(trial.text.clone())
+        {
+            let problem = trial.blame(&error).map(|problem| problem.locate(text));
+            return Err(problem.unwrap_or_else(|| unparsed(&error, text)));
+        }
+        let module = parse(whole).map_err(|error| unparsed(&error, text))?;
         let info = Validator::new(ValidationFlags::all(), CAPABILITIES).validate(&module);
         Ok(Self { source, info: info.map_err(|error| invalid(&error, &source.text))?, module })
     }

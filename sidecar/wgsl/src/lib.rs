@@ -19,6 +19,7 @@ mod place;
 mod polls;
 mod problem;
 mod queue;
+mod sizes;
 mod subgroup;
 mod tally;
 mod trips;

@@ -13,6 +13,7 @@ use crate::cli::{assert_fails, printed};
 use crate::descriptor::{declared, ints, ones, stored, unary, with, y};
 use crate::npy;
 use crate::queue::{await_status, submit};
+use crate::tenants::ACME;
 
 #[test]
 fn a_backup_of_a_busy_service_is_restored_whole() {
@@ -101,7 +102,8 @@ fn a_full_disk_loses_nothing_and_can_be_cleared() {
     let client = server.client(setup.env.last().map(|(_, token)| &**token));
     put_bytes(&client, "filler", 9_500_000).ok();
     client.put("/v1/tensors/log", &ints(&[0])).ok();
-    let waiting = submit(&client, &storing());
+    let [waiting, unwanted] = [(); 2].map(|()| submit(&client, &storing()));
+    client.post("/v1/admin/tenants", &json!({"name": "acme"})).expect(201);
     eventually("the job finds no room", || server.log().contains("No space left"));
 
     let append = |row: &i32| client.post("/v1/tensors/log/rows", &json!(vec![row; 5000]));
@@ -116,7 +118,13 @@ fn a_full_disk_loses_nothing_and_can_be_cleared() {
     assert!(rows > 0 && client.get("/v1/tensors/log").json() == ints(&expected));
     assert_eq!(y(&client, &unary("Neg", ints(&[1]))), ints(&[-1]));
 
+    let change = |is: bool| client.request("PATCH", ACME).json(&json!({"suspended": is}));
+    (0..10).for_each(|turn| _ = change(turn % 2 == 1).expect(200));
+    client.delete(&format!("{ACME}/tokens/main")).expect(204);
+    assert_eq!(client.delete(&unwanted).expect(200).json()["status"], "cancelled");
+
     client.delete("/v1/tensors/filler").expect(204);
     await_status(&client, &waiting, "succeeded");
+    assert_eq!(client.usage("failed_jobs"), 1);
     append(&0).expect(200);
 }

@@ -19,6 +19,7 @@ mod commands;
 mod console;
 mod contract;
 mod crashes;
+mod downloads;
 mod events;
 mod eviction;
 mod examples;

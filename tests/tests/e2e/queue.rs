@@ -165,7 +165,9 @@ fn a_new_token_and_a_shutdown_each_send_followers_away() {
     let mut server = Server::start(Setup::without_drivers());
     let (admin, new) = (server.admin(), json!({"name": "acme", "quota": {"concurrent_jobs": 0}}));
     let tenant = server.client(admin.post("/v1/admin/tenants", &new).json()["token"].as_str());
-    let path = submit(&tenant, &unary("Neg", ints(&[1]))) + "/events";
+    let lasting = admin.post("/v1/admin/tenants/acme/tokens", &json!({})).json();
+    let submitter = server.client(lasting["token"].as_str());
+    let path = submit(&submitter, &unary("Neg", ints(&[1]))) + "/events";
     let follow = |server: &Server, token: &str| {
         let mut stream = TcpStream::connect(server.url().trim_start_matches("http://")).unwrap();
         let headers = format!("Host: test\r\nAuthorization: Bearer {token}\r\nConnection: close");

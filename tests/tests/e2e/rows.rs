@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 use tempfile::tempdir;
 use wavegate_tests::{Client, Reply, Server, Setup, devices, eventually};
 
-use crate::descriptor::{ints, node, stored, tensor, unary, with, y};
+use crate::descriptor::{endless, ints, node, stored, tensor, unary, with, y};
 use crate::npy;
+use crate::wire::{LONG_MS, Posted};
 
 const WIDTH: usize = 64;
 
@@ -101,6 +102,28 @@ fn a_copy_grows_apart_from_its_original() {
         append(&tenant, name, &ints(&[last])).ok();
         let expected = ints(&[-1, -2, -3, -4, -5, -6, -7, -8, -9, -last]);
         negated(name).for_each(|found| assert_eq!(found, expected));
+    }
+}
+
+#[test]
+fn rows_are_added_beside_a_run_that_does_not_end() {
+    let server = Server::shared();
+    for device in devices() {
+        let (tenant, mut rows) = (server.tenant(), Vec::from_iter(0..100));
+        let mut grow = || {
+            append(&tenant, "t", &ints(&[7])).ok();
+            rows.push(7);
+            assert_eq!(y(&tenant, &device.pin(&unary("Abs", stored("t")))), ints(&rows));
+        };
+        tenant.put("/v1/tensors/t", &ints(&Vec::from_iter(0..100))).ok();
+        (0..3).for_each(|_| grow());
+        let mut reader = endless(LONG_MS);
+        reader["wave"]["constants"]["t"] = stored("t");
+        reader["wave"]["nodes"].as_array_mut().unwrap().push(node("Neg", &["t"], "negated"));
+        reader["wave"]["outputs"] = json!(["y", "negated"]);
+        let posted = Posted::new(server, &tenant, &device.pin(&reader));
+        posted.wait_until_running(&tenant);
+        (0..3).for_each(|_| grow());
     }
 }
 

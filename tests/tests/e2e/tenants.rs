@@ -76,6 +76,9 @@ fn a_suspension_stops_running_jobs_and_async_ones_run_again_after_it() {
     });
     admin.request("PATCH", ACME).json(&json!({"suspended": false})).expect(200);
     await_status(&tenant, &queued, "running");
+    assert_eq!(["jobs", "failed_jobs"].map(|figure| tenant.usage(figure)), [1, 1]);
+    tenant.delete(&queued).ok();
+    assert_eq!(["jobs", "failed_jobs"].map(|figure| tenant.usage(figure)), [2, 2]);
 }
 
 #[test]

@@ -195,6 +195,27 @@ fn revoking_ends_a_tokens_jobs_uploads_and_streams_and_no_others() {
 }
 
 #[test]
+fn a_tokens_async_jobs_end_with_it_even_after_a_restart() {
+    let (mut server, main) = service();
+    let [(doomed, path), (spared, _)] = [(); 2].map(|()| issue(&server, json!({})));
+    let [by_main, by_spared] = [&main, &spared].map(|it| submit(it, &endless(LONG_MS)));
+    // More than run at once.
+    let by_doomed = [(); 17].map(|()| submit(&doomed, &endless(LONG_MS)));
+    server.kill();
+    server.restart();
+    let spared = server.client(Some(spared.token()));
+    server.admin().delete(&path).expect(204);
+    by_doomed.iter().for_each(|job| _ = await_status(&spared, job, "cancelled"));
+    await_status(&spared, &by_main, "running");
+    server.admin().post(&format!("{ACME}/token"), &json!({})).ok();
+    await_status(&spared, &by_main, "cancelled");
+    let (brief, _) = issue(&server, json!({"expires_in_seconds": 2}));
+    await_status(&spared, &submit(&brief, &endless(LONG_MS)), "cancelled");
+    await_status(&spared, &by_spared, "running");
+    eventually("each is counted once", || spared.usage("failed_jobs") == 19);
+}
+
+#[test]
 fn an_expiry_ends_a_running_job() {
     let (server, _) = service();
     let (brief, _) = issue(&server, json!({"expires_in_seconds": 2}));

@@ -42,7 +42,7 @@ impl Posted {
         Self::request(server, client, "POST /v1/jobs", &headers)
     }
 
-    fn request(server: &Server, client: &Client, line: &str, headers: &str) -> Self {
+    pub fn request(server: &Server, client: &Client, line: &str, headers: &str) -> Self {
         let address = server.url().trim_start_matches("http://");
         let stream = TcpStream::connect(address).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();

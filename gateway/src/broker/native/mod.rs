@@ -11,7 +11,7 @@ use wavegate_protocol::{DeviceInfo, NativeEnqueue};
 use wavegate_wave::kernel::Native;
 use wavegate_wave::{Code, Error, Result, limits};
 
-pub use self::channel::{Channel, private_copy};
+pub use self::channel::{Channel, distrust, private_copy};
 use self::session::Session;
 use super::{Broker, Device, Finished, InFlight, Order};
 use crate::blocking;

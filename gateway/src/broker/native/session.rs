@@ -4,18 +4,20 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures_util::future::OptionFuture;
 use smallvec::SmallVec;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use wavegate_protocol::{DeviceTime, Slot, Submission, Trace};
 use wavegate_wave::{Code, Dtype, Error, Result, TensorType, limits};
 
 use super::Channel;
 use crate::blocking;
+use crate::broker::allotment::Claim;
 use crate::broker::annex::{Annex, Occupant};
 use crate::broker::sidecar::{Sidecar, lost};
 use crate::broker::variant::Variant;
 use crate::broker::{Device, Finished, Tensor};
-use crate::tenants::Meter;
+use crate::tenants::{Meter, Reserved};
 
 pub struct Session {
     pub device: Arc<Device>,
@@ -38,6 +40,21 @@ impl Drop for Visit {
     }
 }
 
+/// What a wave keeps until its completion or its sidecar's exit, whatever becomes of the job.
+struct Stake {
+    reserved: Reserved,
+    claim: Option<Claim>,
+    /// The next wave must see what this one has used.
+    _turn: Arc<OwnedMutexGuard<()>>,
+}
+
+impl Stake {
+    fn end(self, used: DeviceTime) {
+        self.reserved.end(used);
+        self.claim.into_iter().for_each(|claim| claim.end(used));
+    }
+}
+
 /// Where an output is, once the wave has run.
 enum Output {
     Staged { offset: usize },
@@ -46,7 +63,7 @@ enum Output {
 
 impl Session {
     pub async fn run(self) -> Result<Finished> {
-        let _turn = self.turns.lock().await;
+        let turn = Arc::new(self.turns.clone().lock_owned().await);
         let share = self.variant.spec.share;
         let occupant = Occupant::Tenant { number: share.tenant, memory_bytes: share.memory_bytes };
         let mut may_retry = true;
@@ -54,10 +71,10 @@ impl Session {
             let annex = self.device.annex(occupant).await?;
             let (is_used, sidecar) = (annex.is_started(), annex.sidecar().await?);
             let mut visit = Visit(Some(annex.clone()));
-            let outcome = self.run_in(&annex, &sidecar).await;
+            let outcome = self.run_in(&annex, &sidecar, turn.clone()).await;
             if !sidecar.has_exited() {
                 visit.0 = None;
-                return outcome.map_err(|error| self.distrust(error));
+                return outcome.map_err(|error| self.reword(error));
             }
             // An earlier wave's kernel may have damaged the process.
             if !(is_used && std::mem::take(&mut may_retry)) {
@@ -68,7 +85,12 @@ impl Session {
         }
     }
 
-    async fn run_in(&self, annex: &Arc<Annex>, sidecar: &Arc<Sidecar>) -> Result<Finished> {
+    async fn run_in(
+        &self,
+        annex: &Arc<Annex>,
+        sidecar: &Arc<Sidecar>,
+        turn: Arc<OwnedMutexGuard<()>>,
+    ) -> Result<Finished> {
         let plan = self.variant.plan(sidecar).await?;
         let (inputs, outputs) = (SmallVec::new(), SmallVec::new());
         let patience_us = (self.deadline - Instant::now()).as_micros() as u64;
@@ -109,7 +131,9 @@ impl Session {
             outputs.push(output);
         }
         let bytes = self.device.context_bytes() + plan.reserved_bytes.min(sidecar.budget_bytes);
-        let (device_time, trace) = self.dispatch(annex, sidecar, submission, bytes).await?;
+        let claim = OptionFuture::from(plan.allotment.as_ref().map(|it| it.claim(bytes))).await;
+        let stake = Stake { reserved: self.meter.reserve(bytes), claim, _turn: turn };
+        let (device_time, trace) = Self::dispatch(annex, sidecar, submission, stake).await?;
         let mut copies = SmallVec::new();
         for (ty, output) in self.outputs.iter().zip(outputs) {
             copies.push(Arc::new(fetch(sidecar, ty, output).await?));
@@ -118,17 +142,14 @@ impl Session {
         Ok(Finished { outputs: copies, device, device_time, bids, dispatch: None, trace })
     }
 
-    /// The sidecar could claim any time, so the tenant pays for as long as this waits. The
-    /// reservation lasts until the completion or the sidecar's exit, whatever becomes of the job.
+    /// The sidecar could claim any time, so the tenant pays for as long as this waits.
     async fn dispatch(
-        &self,
         annex: &Arc<Annex>,
         sidecar: &Arc<Sidecar>,
         submission: Submission,
-        bytes: u64,
+        stake: Stake,
     ) -> Result<(DeviceTime, Option<Box<Trace>>)> {
-        let (annex, sidecar, reserved) =
-            (annex.clone(), sidecar.clone(), self.meter.reserve(bytes));
+        let (annex, sidecar) = (annex.clone(), sidecar.clone());
         blocking::run(move || {
             let started = Instant::now();
             let completion =
@@ -140,22 +161,20 @@ impl Session {
                 }
             }
             let time = DeviceTime { ns: started.elapsed().as_nanos() as u64 };
-            reserved.end(time);
+            stake.end(time);
             Ok((time, completion?.outcome?.trace))
         })
         .await
     }
 
-    /// The sidecar's errors may say anything, and none of them is the service's fault.
-    fn distrust(&self, Error { code, mut detail, pointer }: Error) -> Error {
-        detail.truncate(detail.floor_char_boundary(limits::NATIVE_DETAIL_BYTES));
+    /// An answer of the wrong kind is not the service's fault either.
+    fn reword(&self, Error { code, mut detail, pointer }: Error) -> Error {
         if code == Code::MemoryLimit {
             let bytes = self.device.context_bytes();
             detail += &format!(
                 ", in a sidecar of the tenant's own, which has its quota less {bytes} bytes for its context"
             );
         }
-        let pointer = pointer.filter(|pointer| pointer.len() <= limits::NATIVE_DETAIL_BYTES);
         Error {
             code: if code == Code::DeviceFailed { Code::KernelFailed } else { code },
             detail,

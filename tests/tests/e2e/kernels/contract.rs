@@ -138,6 +138,27 @@ fn compile_errors_have_a_line_a_column_and_an_excerpt() {
 }
 
 #[test]
+fn a_size_that_would_wrap_its_struct_is_refused() {
+    let tenant = Server::shared().tenant();
+    let sized = |attribute: &str| {
+        let declarations = format!(
+            "struct S {{ a: u32, {attribute} b: u32, c: vec4u }} const HALF = 1u << 31;
+             var<private> s: S; // @size(4294967295)"
+        );
+        job(&shader(&declarations, "s.c.x = 5; y[0] = s.c.x + s.b;"), &[0], 1, json!({}))
+    };
+    for attribute in [
+        "@size(4294967295)",
+        "@size(0xfffffffcu,)",
+        "@ /* ) /* */ */ size // (\n((HALF) + (HALF - 1))",
+    ] {
+        let reply = tenant.job(&sized(attribute)).refused(422, "invalid-kernel").at(SOURCE);
+        reply.naming("line 3, column 20: a `@size` is a constant of at most 2147483647\n");
+    }
+    assert_eq!(y(&tenant, &sized("@size(HALF >> 25)")), vector(&[5]));
+}
+
+#[test]
 fn bindings_must_fit_the_nodes_tensors() {
     let tenant = Server::shared().tenant();
     let refusal = |declaration: &str, x: Value| {

@@ -2,9 +2,11 @@
 
 mod enqueue;
 mod faults;
+mod forgery;
 mod grant;
 mod intel;
 mod isolation;
+mod quotas;
 mod running;
 mod sidecars;
 
@@ -12,7 +14,7 @@ use std::fs;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
-use wavegate_tests::{Client, Device, Server, Setup, devices, root, wavegate};
+use wavegate_tests::{Client, Device, Server, Setup, devices, root, skip, wavegate};
 
 use crate::cli::result;
 use crate::descriptor::{ints, with};
@@ -24,7 +26,22 @@ const WILD: &str = "*(volatile GLOBAL int *)((size_t)x[0] * 8) = 1;";
 
 /// The devices whose kind is also the name of a native language.
 fn native_devices() -> impl Iterator<Item = &'static Device> {
-    devices().iter().filter(|device| device.kind() != "cpu")
+    let found = devices().iter().filter(|device| device.kind() != "cpu");
+    if found.clone().next().is_none() {
+        skip("native kernels, which need a CUDA or OpenCL device");
+    }
+    found
+}
+
+fn is_on_host(device: &Device) -> bool {
+    let listed = Server::shared().admin().get("/v1/devices").json();
+    let mut all = listed["devices"].as_array().unwrap().iter();
+    all.any(|it| it["id"] == *device.id && it["memory"] == "host")
+}
+
+/// What a tenant's sidecar counts for before it holds anything.
+fn context_bytes(device: &Device) -> usize {
+    if is_on_host(device) { 128 << 20 } else { 640 << 20 }
 }
 
 fn granted(server: &Server) -> Client {

@@ -7,7 +7,8 @@ use tempfile::tempdir;
 use wavegate_tests::{Server, Setup, eventually};
 
 use super::{
-    ENDLESS, assert_doubles, granted, granted_with, job, job_of, kernel, native_devices, sidecars,
+    ENDLESS, assert_doubles, context_bytes, granted, granted_with, job, job_of, kernel,
+    native_devices, sidecars,
 };
 use crate::descriptor::{ints, node, with, y};
 use crate::wire::Posted;
@@ -54,13 +55,8 @@ fn a_sidecar_holds_the_devices_memory_until_it_ends_for_idleness() {
     let folder = tempdir().unwrap();
     let config = folder.path().join("wavegate.toml");
     // Room for two contexts and one of the waves, but not for both waves.
-    let on_host = Server::shared().admin().get("/v1/devices").json()["devices"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .any(|it| it["id"] == *device.id && it["memory"] == "host");
-    let context_bytes = if on_host { 128 * MIB } else { 640 * MIB };
-    fs::write(&config, format!("device_memory_bytes = {}", 2 * context_bytes + 300 * MIB)).unwrap();
+    fs::write(&config, format!("device_memory_bytes = {}", 2 * context_bytes(device) + 300 * MIB))
+        .unwrap();
     let server = Server::start(Setup {
         args: vec![format!("--config={}", config.display())],
         ..Setup::default()

@@ -1,0 +1,54 @@
+//! A tenant's quotas span its own sidecar and the shared one.
+
+use std::thread;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use wavegate_tests::{Server, eventually};
+
+use super::{DOUBLE, ENDLESS, assert_doubles, context_bytes, granted_with, job, native_devices};
+use crate::descriptor::{ints, ones, unary, with};
+use crate::wire::Posted;
+
+fn within(job: &Value, ms: u64) -> Value {
+    with(job, json!({"limits": {"timeout_ms": ms}}))
+}
+
+#[test]
+fn time_that_is_used_in_one_sidecar_is_owed_in_the_other() {
+    let server = Server::shared();
+    for device in native_devices() {
+        let (native, plain) =
+            (job(device, DOUBLE, json!({})), device.pin(&unary("Neg", ints(&[1]))));
+        let tenant = granted_with(server, json!({"device_ms_per_minute": 1000}));
+        tenant.run(&plain);
+        let posted = Posted::new(server, &tenant, &job(device, ENDLESS, json!({})));
+        posted.wait_until_running(&tenant);
+        thread::sleep(Duration::from_millis(1500));
+        drop(posted);
+        eventually("it has stopped", || tenant.usage("reserved_bytes") == 0);
+        let used_ns = tenant.usage("device_ns");
+        tenant.job(&within(&native, 3000)).refused(422, "deadline-exceeded");
+        tenant.job(&within(&plain, 500)).refused(422, "deadline-exceeded");
+        assert_eq!(tenant.usage("device_ns"), used_ns);
+
+        let quota = json!({"device_ms_per_minute": 1000});
+        assert_doubles(&granted_with(server, quota), device);
+    }
+}
+
+#[test]
+fn a_native_wave_and_the_tenants_others_share_its_memory() {
+    let server = Server::shared();
+    for device in native_devices() {
+        let tenant =
+            granted_with(server, json!({"memory_bytes": context_bytes(device) + (4 << 20)}));
+        let large = device.pin(&with(&ones(2 << 20), json!({"keep": {"y": "large"}})));
+        tenant.run(&large);
+        let posted = Posted::new(server, &tenant, &job(device, ENDLESS, json!({})));
+        posted.wait_until_running(&tenant);
+        tenant.job(&within(&large, 1000)).refused(422, "deadline-exceeded");
+        drop(posted);
+        tenant.run(&large);
+    }
+}
