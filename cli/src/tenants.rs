@@ -63,7 +63,7 @@ pub enum Action {
 
 #[derive(clap::Args)]
 pub struct Terms {
-    /// A field of the quota, such as concurrent_jobs=8. It can be repeated.
+    /// A field of the quota, such as concurrent_jobs=8 or weight=default. It can be repeated.
     #[arg(long = "quota", value_name = "FIELD=NUMBER", value_parser = field)]
     fields: Vec<(String, Value)>,
     /// Let it run CUDA C++, PTX, OpenCL C and SPIR-V. `--native-kernels=false` takes that back.
@@ -83,9 +83,13 @@ impl Terms {
 
 fn field(text: &str) -> Result<(String, Value), &'static str> {
     let parsed = text.split_once('=').and_then(|(field, number)| {
-        Some((field.to_owned(), number.replace('_', "").parse::<u64>().ok()?.into()))
+        let value = match number {
+            "default" => Value::Null,
+            _ => number.replace('_', "").parse::<u64>().ok()?.into(),
+        };
+        Some((field.to_owned(), value))
     });
-    parsed.ok_or("write a field and a whole number, such as concurrent_jobs=8")
+    parsed.ok_or("write a field and a whole number, such as concurrent_jobs=8, or `default`")
 }
 
 pub fn manage(Arguments { action, place }: Arguments, output: Output) -> anyhow::Result<()> {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use wavegate_protocol::{Answer, DeviceKind, Duty, PlanId, PlanSpec, Quote, Request};
+use wavegate_protocol::{Answer, DeviceId, DeviceKind, Duty, PlanId, PlanSpec, Quote, Request};
 use wavegate_wave::{Code, Result, limits};
 
 use super::allotment::Allotment;
@@ -113,6 +113,10 @@ impl Variant {
                 || Duration::from_nanos(plan.run_ns()) > limits::UNSTOPPABLE_RUN)
     }
 
+    pub fn allotment(&self, device: DeviceId) -> Option<Arc<Allotment>> {
+        self.allowance.allotments.on(device, self.spec.share, self.may_be_native)
+    }
+
     pub fn set_long_work(&self, is_long: bool) {
         self.has_long_workgroups.store(is_long, Relaxed);
     }
@@ -176,8 +180,7 @@ impl Variant {
         let constants = residents.iter().map(|resident| resident.id).collect();
         let (id, sidecar) = (PlanId(fresh_id()), sidecar.clone());
         let mut spec = self.spec.clone();
-        let allotment =
-            self.allowance.allotments.on(sidecar.device, spec.share, self.may_be_native);
+        let allotment = self.allotment(sidecar.device);
         // A native wave is billed for all of its stay, so it must not be made to wait there.
         spec.share.device_ms_per_minute.take_if(|_| sidecar.duty == Duty::Native);
         let handle = Arc::new(PlanHandle { id, sidecar, _constants: residents });

@@ -94,7 +94,7 @@ pub async fn read(operator: Operator, Named { name, .. }: Named) -> Reply {
 }
 
 pub async fn amend(operator: Operator, Named { name, .. }: Named, body: Body) -> Reply {
-    let amendment: Amendment = parse(&operator, body).await?;
+    let amendment = Amendment::parse(&crate::decode_text(&body::read(&operator.0, body).await?)?)?;
     Ok(json(describe(&*operator.manage(move |tenants| tenants.amend(&name, amendment)).await?)))
 }
 

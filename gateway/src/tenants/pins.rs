@@ -27,7 +27,7 @@ impl Tenants {
         wanted: impl Iterator<Item = (&'a Blob, u64)>,
     ) -> Result<Arc<[Arc<Held>]>> {
         let named = tenant.catalog.load().stored_bytes + self.operator.catalog.load().stored_bytes;
-        let limit = named + tenant.terms().quota.stored_bytes;
+        let limit = named.saturating_add(tenant.terms().quota.stored_bytes);
         let mut files = tenant.pins.files.lock();
         files.retain(|_, held| held.strong_count() > 0);
         let pin = |(blob, bytes): (&Blob, u64)| {

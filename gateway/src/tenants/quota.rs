@@ -67,6 +67,12 @@ impl QuotaFields {
         }
     }
 
+    pub(super) fn without(self, fields: &[String]) -> Self {
+        let mut kept = serde_json::json!(self);
+        fields.iter().for_each(|field| kept[field] = serde_json::Value::Null);
+        Self::deserialize(kept).expect("the fields are a quota's")
+    }
+
     /// Fills in what is missing with the built-in values.
     pub(super) fn complete(self) -> Quota {
         let rate = self.requests_per_second.unwrap_or(REQUESTS_PER_SECOND);

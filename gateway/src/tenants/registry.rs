@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
+use wavegate_wave::json::parse_object;
 use wavegate_wave::{Code, Error, Result};
 
 use super::audit::Deed;
@@ -37,13 +38,26 @@ pub(super) struct Saved {
     native_kernels: bool,
 }
 
-/// What it leaves out stays as it is.
+/// What it leaves out stays as it is. A null in `quota` gives that field its default again.
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `quota`, `suspended` or `native_kernels`")]
 pub struct Amendment {
     quota: Option<QuotaFields>,
     suspended: Option<bool>,
     native_kernels: Option<bool>,
+    /// The fields of `quota` that are null.
+    #[serde(skip_deserializing, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(skip)]
+    reset: Vec<String>,
+}
+
+impl Amendment {
+    pub fn parse(json: &str) -> Result<Self> {
+        let (amendment, written): (Self, Value) = (parse_object(json)?, parse_object(json)?);
+        let fields = written["quota"].as_object().into_iter().flatten();
+        let nulls = fields.filter(|(_, value)| value.is_null());
+        Ok(Self { reset: nulls.map(|(field, _)| field.clone()).collect(), ..amendment })
+    }
 }
 
 impl Tenants {
@@ -91,7 +105,8 @@ impl Tenants {
 
     pub fn amend(&self, name: &str, amendment: Amendment) -> Result<Arc<Tenant>> {
         self.change(name, Deed::new("change-tenant", &amendment), |saved| {
-            saved.quota = amendment.quota.unwrap_or_default().or(saved.quota);
+            saved.quota =
+                amendment.quota.unwrap_or_default().or(saved.quota.without(&amendment.reset));
             saved.suspended = amendment.suspended.unwrap_or(saved.suspended);
             saved.native_kernels = amendment.native_kernels.unwrap_or(saved.native_kernels);
             Ok(())

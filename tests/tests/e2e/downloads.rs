@@ -31,7 +31,8 @@ fn begin(server: &Server, client: &Client) -> (u16, TcpStream) {
 #[test]
 fn a_download_ends_with_its_token() {
     let server = Server::start(Setup::without_drivers());
-    let tenant = acme(&server);
+    let (tenant, unbounded) = (acme(&server), json!({"quota": {"stored_bytes": u64::MAX}}));
+    server.admin().request("PATCH", ACME).json(&unbounded).ok();
     store(&tenant, 1);
     let rest = |mut stream: TcpStream| stream.read_to_end(&mut Vec::new()).unwrap();
     assert!(rest(begin(&server, &tenant).1) > BYTES);

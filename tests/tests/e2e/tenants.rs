@@ -31,6 +31,21 @@ fn a_changed_quota_holds_at_once_and_after_a_restart() {
 }
 
 #[test]
+fn a_null_takes_a_quota_away() {
+    let server = Server::start(Setup::without_drivers());
+    let (admin, tenant) = (server.admin(), acme(&server));
+    let change = |quota| admin.request("PATCH", ACME).json(&json!({"quota": quota}));
+    change(json!({"device_ms_per_minute": 1, "stored_bytes": 5})).expect(200);
+    change(json!({"weigh": null})).refused(422, "unknown-field");
+    change(json!({"device_ms_per_minute": null, "weight": null})).expect(200);
+    let quota = &tenant.get("/v1/usage").json()["quota"];
+    let fields = ["device_ms_per_minute", "weight", "stored_bytes"].map(|field| &quota[field]);
+    assert_eq!(json!(fields), json!([null, 1, 5]));
+    let last = &admin.get("/v1/admin/audit").json()["entries"][2];
+    assert_eq!(last["details"]["reset"], json!(["device_ms_per_minute", "weight"]));
+}
+
+#[test]
 fn suspending_and_replacing_a_token_shut_callers_out() {
     let server = Server::start(Setup::without_drivers());
     let (admin, tenant, job) = (server.admin(), acme(&server), unary("Neg", ints(&[1])));

@@ -64,6 +64,10 @@ enum Output {
 impl Session {
     pub async fn run(self) -> Result<Finished> {
         let turn = Arc::new(self.turns.clone().lock_owned().await);
+        // While it waits for its quota, it must not hold one of the device's few places.
+        if let Some(allotment) = self.variant.allotment(self.device.info.id) {
+            allotment.claim(0).await;
+        }
         let share = self.variant.spec.share;
         let occupant = Occupant::Tenant { number: share.tenant, memory_bytes: share.memory_bytes };
         let mut may_retry = true;
