@@ -87,7 +87,7 @@ impl Upload {
     /// The commit checks this again. Here it spares the disk and the compiler.
     fn check_room(&self, bytes: usize) -> Result<()> {
         let replaced = self.view.find(self.kind, &self.name).filter(|_| self.extended.is_none());
-        let freed_bytes = replaced.map_or(0, |old| old.bytes);
+        let freed_bytes = replaced.map_or(0, |old| old.stored_bytes());
         self.tenant.check_room(self.view.stored_bytes(), bytes as u64, freed_bytes)
     }
 
@@ -162,6 +162,8 @@ impl Upload {
     fn module(self, body: Bytes) -> Result<Arc<Thing>> {
         let component = self.save(&body)?;
         let code = blocking::wait(self.compiler.compile(self.tenant.clone(), component.clone()))?;
-        Ok(Thing::new(Content::Module(Module { component, code: code.into() }), body.len()))
+        let code_bytes = code.path().metadata().map_err(blocking::failed)?.len();
+        let module = Module { component, code: code.into(), code_bytes };
+        Ok(Thing::new(Content::Module(module), body.len()))
     }
 }

@@ -98,16 +98,12 @@ impl Job {
         for write in &self.writes {
             let tensor =
                 &handles[write.position(handles.iter().map(|(name, _)| &**name))?].1.tensor;
-            let tensor = if write.is_saved {
-                tensor.saved(&self.worker.service.tenants.store).await?
+            let thing = if write.is_saved {
+                Thing::of_tensor(tensor.saved(&self.worker.service.tenants.store).await?)
             } else {
-                tensor.unsaved().await?
+                Thing::kept(tensor.unsaved().await?, &self.tenant)?
             };
-            changes.push(Change::new(
-                Kind::Tensor,
-                write.name.clone(),
-                Some(Thing::of_tensor(tensor)),
-            ));
+            changes.push(Change::new(Kind::Tensor, write.name.clone(), Some(thing)));
         }
         Ok(changes)
     }

@@ -56,13 +56,13 @@ impl Catalog {
     pub fn set(&mut self, kind: Kind, name: &str, thing: Option<Arc<Thing>>) -> Option<Arc<Thing>> {
         let things = &mut self.things[kind as usize];
         self.generation += 1;
-        self.stored_bytes += thing.as_ref().map_or(0, |thing| thing.bytes);
+        self.stored_bytes += thing.as_ref().map_or(0, |thing| thing.stored_bytes());
         let key = thing.as_ref().and_then(|thing| thing.idempotency_key()).cloned();
         let old = match thing {
             Some(thing) => things.insert(name.to_owned(), thing),
             None => things.remove(name),
         };
-        self.stored_bytes -= old.as_ref().map_or(0, |old| old.bytes);
+        self.stored_bytes -= old.as_ref().map_or(0, |old| old.stored_bytes());
         if let Some(old_key) = old.as_ref().and_then(|old| old.idempotency_key()) {
             self.job_keys.remove(old_key);
         }

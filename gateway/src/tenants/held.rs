@@ -78,8 +78,22 @@ impl Tenant {
     /// Makes `held` stand for `bytes` of the gateway's memory, which `what` has grown to. A small
     /// thing is not counted, since the number of requests bounds those.
     pub fn hold_memory(&self, held: &mut Option<Held>, bytes: usize, what: &str) -> Result<()> {
+        if bytes <= limits::INLINE_WORK_BYTES {
+            Ok(())
+        } else {
+            self.hold_lasting(held, bytes, what)
+        }
+    }
+
+    /// The same for something that outlives its request, and so counts however small it is.
+    pub(super) fn hold_lasting(
+        &self,
+        held: &mut Option<Held>,
+        bytes: usize,
+        what: &str,
+    ) -> Result<()> {
         let more = (bytes as u64).saturating_sub(held.as_ref().map_or(0, |held| held.amount));
-        if bytes <= limits::INLINE_WORK_BYTES || more == 0 {
+        if more == 0 {
             return Ok(());
         }
         let (quota, host) = (self.terms().quota.host_memory_bytes, &self.host_memory);

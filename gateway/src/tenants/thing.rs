@@ -6,9 +6,9 @@ use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 use wavegate_store::{Blob, Piece, Pieces, Record};
-use wavegate_wave::{Dtype, Shape, TensorType};
+use wavegate_wave::{Dtype, Error, Shape, TensorType};
 
-use super::Model;
+use super::{Held, Model, Tenant};
 use crate::broker::Tensor;
 use crate::queue::JobState;
 
@@ -26,9 +26,10 @@ pub enum Kind {
 pub struct Thing {
     /// Its ETag: random, so that it says nothing of the content and never comes back.
     pub version: u128,
-    /// What it counts for against `stored_bytes`.
     pub bytes: u64,
     pub content: Content,
+    /// A kept tensor's part of `host_memory_bytes`, if it is in the gateway's memory.
+    _held: Option<Held>,
 }
 
 pub enum Content {
@@ -47,6 +48,8 @@ pub struct Module {
     pub component: Arc<Blob>,
     /// Empty if it was compiled by another engine, until it is next used.
     pub code: OnceCell<Arc<Blob>>,
+    /// That code's size at the upload, which can be thousands of times the component's.
+    pub code_bytes: u64,
 }
 
 /// The value of a thing's record.
@@ -60,16 +63,38 @@ struct Saved {
     job: Option<JobState>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     onnx: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    code_bytes: Option<u64>,
 }
 
 impl Thing {
     pub fn new(content: Content, bytes: usize) -> Arc<Self> {
-        Arc::new(Self { version: fastrand::u128(..), bytes: bytes as u64, content })
+        Arc::new(Self { version: fastrand::u128(..), bytes: bytes as u64, content, _held: None })
     }
 
     pub fn of_tensor(tensor: Arc<Tensor>) -> Arc<Self> {
         let bytes = tensor.ty().bytes();
         Self::new(Content::Tensor(tensor), bytes)
+    }
+
+    /// One that no device has, and so none can evict, takes the gateway's memory while it lasts.
+    pub fn kept(tensor: Arc<Tensor>, tenant: &Tenant) -> Result<Arc<Self>, Error> {
+        let (bytes, mut held) = (tensor.ty().bytes(), None);
+        if tensor.birthplace().is_none() {
+            tenant.hold_lasting(&mut held, bytes, "keeping a tensor that is on no device")?;
+        }
+        let (bytes, content) = (bytes as u64, Content::Tensor(tensor));
+        Ok(Arc::new(Self { version: fastrand::u128(..), bytes, content, _held: held }))
+    }
+
+    /// What it counts for against `stored_bytes`.
+    pub fn stored_bytes(&self) -> u64 {
+        self.bytes + self.code_bytes().unwrap_or(0)
+    }
+
+    fn code_bytes(&self) -> Option<u64> {
+        let Content::Module(module) = &self.content else { return None };
+        Some(module.code_bytes)
     }
 
     pub fn etag(&self) -> String {
@@ -130,6 +155,7 @@ impl Thing {
             tensor,
             job,
             onnx,
+            code_bytes: self.code_bytes(),
         };
         let value = serde_json::to_string(&saved).expect("it is plain data");
         self.is_saved().then(|| Record { value, blob: self.blob().cloned() })
@@ -150,7 +176,8 @@ impl Thing {
         code: Option<Record>,
         later_pieces: Vec<(usize, Arc<Blob>)>,
     ) -> anyhow::Result<Self> {
-        let Saved { version, bytes, tensor, job, onnx } = serde_json::from_str(&record.value)?;
+        let Saved { version, bytes, tensor, job, onnx, code_bytes } =
+            serde_json::from_str(&record.value)?;
         let blob = record.blob.context("it has no blob");
         let content = match kind {
             Kind::Tensor | Kind::Checkpoint => {
@@ -168,10 +195,11 @@ impl Thing {
                 Content::Module(Module {
                     component: blob?,
                     code: OnceCell::new_with(code.and_then(|code| code.blob)),
+                    code_bytes: code_bytes.unwrap_or(0),
                 })
             }
         };
-        Ok(Self { version: u128::from_str_radix(&version, 16)?, bytes, content })
+        Ok(Self { version: u128::from_str_radix(&version, 16)?, bytes, content, _held: None })
     }
 }
 

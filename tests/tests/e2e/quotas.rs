@@ -1,9 +1,12 @@
 //! Each field of a quota, on both sides of it.
 
+use std::fs;
+
 use serde_json::json;
-use wavegate_tests::{Server, Setup, devices, eventually};
+use wavegate_tests::{Server, Setup, devices, eventually, root};
 
 use crate::descriptor::{assert_unharmed, endless, ints, ones, unary, with, y};
+use crate::modules::upload;
 use crate::wire::{LONG_MS, Posted};
 
 #[test]
@@ -44,6 +47,27 @@ fn stored_bytes_bounds_uploads_and_outputs_alike() {
     tenant.delete("/v1/tensors/first").ok();
     assert_eq!(tenant.usage("stored_bytes"), 0);
     tenant.run(&job);
+}
+
+#[test]
+fn a_modules_compiled_code_counts_as_stored() {
+    // The image of its memory runs from the first of these bytes to the last.
+    let memory = r#"(memory (export "memory") 1)"#;
+    let sparse = r#"(memory (export "memory") 64) (data (i32.const 4000000) "x")"#;
+    let text = fs::read_to_string(root().join("gateway/sandbox/tests/sandbox/wasi.wat")).unwrap();
+    let component = wat::parse_str(text.replace(memory, sparse)).unwrap();
+    let mut server = Server::start(Setup::without_drivers());
+    let tenant = server.tenant_with(json!({"stored_bytes": 6_000_000}));
+    assert_eq!(upload(&tenant, "a", &component).ok().json()["bytes"], component.len());
+    upload(&tenant, "a", &component).ok();
+    upload(&tenant, "b", &component).refused(429, "quota-exceeded");
+    let counted = tenant.usage("stored_bytes");
+    server.kill();
+    server.restart();
+    let tenant = server.client(Some(tenant.token()));
+    assert!(counted > 4_000_000 && tenant.usage("stored_bytes") == counted);
+    tenant.delete("/v1/modules/a").ok();
+    assert_eq!(tenant.usage("stored_bytes"), 0);
 }
 
 #[test]

@@ -52,3 +52,16 @@ fn a_native_wave_and_the_tenants_others_share_its_memory() {
         tenant.run(&large);
     }
 }
+
+#[test]
+fn a_kept_output_counts_as_the_gateways_memory() {
+    for device in native_devices() {
+        let tenant = granted_with(Server::shared(), json!({"host_memory_bytes": 30}));
+        let keep = |name: &str| with(&job(device, DOUBLE, json!({})), json!({"keep": {"y": name}}));
+        tenant.run(&keep("a"));
+        tenant.run(&keep("b"));
+        tenant.job(&keep("c")).refused(429, "quota-exceeded").naming("host_memory_bytes");
+        tenant.delete("/v1/tensors/a").ok();
+        eventually("one is left", || tenant.usage("host_memory_bytes") == 12);
+    }
+}
