@@ -178,7 +178,10 @@ fn completions_work_in_bash_and_hide_the_roles() {
         r#"COMP_WORDS=(wavegate s); COMP_CWORD=1; _wavegate wavegate s; echo "${COMPREPLY[@]}""#;
     let user = User::alone();
     user.saves("script", format!("{script}\n{complete}"));
-    assert_eq!(printed(Command::new("bash").arg("script").current_dir(&user.folder)), "serve\n");
+    assert_eq!(
+        printed(Command::new("bash").arg("script").current_dir(&user.folder)),
+        "serve schema\n"
+    );
 }
 
 #[test]
