@@ -89,9 +89,10 @@ impl Ledger {
             let lack = self.charged_bytes().saturating_add(bytes).saturating_sub(self.budget_bytes);
             self.loans.note_shortage(self.budget_bytes.saturating_add(lack));
             // Nothing leaves in vain, nor beyond what is needed.
-            if self.is_leaving(lack) {
-                return None;
-            } else if lack > self.totals.idle_bytes() || lack > 0 && !self.evict_oldest() {
+            if self.is_leaving(lack)
+                || lack > self.totals.idle_bytes()
+                || lack > 0 && !self.evict_oldest()
+            {
                 return None;
             }
         }

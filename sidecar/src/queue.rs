@@ -126,7 +126,7 @@ impl Queues {
         self.change(share.tenant, |tenant| {
             let line = tenant.line(Arc::as_ptr(&job.prepared.family));
             let wait = line.wait(now).filter(|&wait| wait > (job.deadline - now) / 4 * 3);
-            wait.map_or_else(|| Ok(line.jobs.push_back(job)), Err)
+            wait.map_or(Ok(()), Err).map(|()| line.jobs.push_back(job))
         })?;
         self.backlog += backlog;
         Ok(())

@@ -25,12 +25,14 @@ pub struct Reservation {
     charge: Charge,
 }
 
+type Output = (Arc<Resident>, Pin);
+
 /// What a reservation has become.
 pub struct Backing {
     pub frame: ChargedFrame,
     pub operands: SmallVec<[Pin; 8]>,
     /// One for each output; `None` where it is staged.
-    pub outputs: SmallVec<[Option<(Arc<Resident>, Pin)>; 2]>,
+    pub outputs: SmallVec<[Option<Output>; 2]>,
 }
 
 /// The tensors that a run reads from the device, in the order of its pins.
