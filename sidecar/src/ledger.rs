@@ -87,12 +87,15 @@ impl Ledger {
                 return Some(charge);
             }
             let lack = self.charged_bytes().saturating_add(bytes).saturating_sub(self.budget_bytes);
-            self.loans.note_shortage(self.budget_bytes.saturating_add(lack));
+            let borrow = || self.loans.note_shortage(self.budget_bytes.saturating_add(lack));
+            if self.loans.is_eager {
+                borrow();
+            }
             // Nothing leaves in vain, nor beyond what is needed.
-            if self.is_leaving(lack)
-                || lack > self.totals.idle_bytes()
-                || lack > 0 && !self.evict_oldest()
-            {
+            if self.is_leaving(lack) {
+                return None;
+            } else if lack > self.totals.idle_bytes() || lack > 0 && !self.evict_oldest() {
+                borrow();
                 return None;
             }
         }

@@ -19,11 +19,14 @@ pub struct Loans {
     /// The way to the gateway, in a sidecar that borrows.
     lender: Option<Arc<Mutex<UnixStream>>>,
     wanted_bytes: AtomicU64,
+    /// Whether it borrows to keep what is idle. A loan only grows, so only a sidecar that a quota
+    /// bounds may.
+    pub is_eager: bool,
 }
 
 impl Loans {
-    pub fn new(lender: Option<Arc<Mutex<UnixStream>>>) -> Self {
-        Self { lender, ..Self::default() }
+    pub fn new(lender: Option<Arc<Mutex<UnixStream>>>, is_eager: bool) -> Self {
+        Self { lender, is_eager, ..Self::default() }
     }
 
     /// Asks for more, since the ledger has no room to have `charged_bytes` charged in all.

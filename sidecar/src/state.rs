@@ -46,7 +46,10 @@ impl State {
         socket: &UnixStream,
     ) -> anyhow::Result<Self> {
         let replies = Arc::new(Mutex::new(socket.try_clone()?));
-        let loans = Loans::new((setup.duty != Duty::Main).then(|| replies.clone()));
+        let loans = Loans::new(
+            (setup.duty != Duty::Main).then(|| replies.clone()),
+            setup.duty == Duty::Native,
+        );
         let ledger = Ledger::new(
             device.clone(),
             setup.budget_bytes,

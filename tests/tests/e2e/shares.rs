@@ -264,7 +264,9 @@ fn long_work_stays_in_debt_when_its_sidecar_has_gone() {
         });
         assert_eq!(others().inspect(|sidecar| sidecar.kill()).count(), 1);
         eventually("the sidecar has ended", || others().count() == 0);
-        tenant.job(&timed(1000)).refused(422, "deadline-exceeded");
-        assert_eq!(others().count(), 0);
+        let used_ns = tenant.usage("device_ns");
+        tenant.job(&timed(3000)).refused(422, "deadline-exceeded");
+        eventually("nothing is reserved", || tenant.usage("reserved_bytes") == 0);
+        assert_eq!(tenant.usage("device_ns"), used_ns);
     }
 }
