@@ -223,7 +223,7 @@ fn an_elementwise_update_is_in_place_if_nothing_can_read_the_old_tensor() {
         new_matrix(),
         [&affine[..], &[forget("a"), evaluate.clone()], &read_corner("m")].concat(),
         // `a` is not stored, so it is computed again from the old `m`.
-        [&affine[..], &[evaluate.clone()], &read_corner("a")].concat(),
+        [&affine[..], std::slice::from_ref(&evaluate), &read_corner("a")].concat(),
         [&symmetric[..], &[forget("a"), evaluate], &read_corner("m")].concat(),
         [&summed[..], &both, &read_corner("m")].concat(),
     ];
