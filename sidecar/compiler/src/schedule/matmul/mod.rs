@@ -73,7 +73,7 @@ impl Method {
             return None;
         }
         let dtype = scheduler.dtype(product.left.buffer);
-        let tiled = Tiled::new(scheduler.target, dtype, m).filter(|tiled| {
+        let tiled = Tiled::new(scheduler.target, dtype, [m, n]).filter(|tiled| {
             let rows = if tiled.uses_matrix_units() { SKINNY_ROWS / 2 } else { SKINNY_ROWS };
             m > rows && tiled.tile().count(product) >= scheduler.target.compute_units / 2
         });
@@ -82,7 +82,7 @@ impl Method {
 
     /// The method whose kernel can serve every shape and layout.
     pub fn general(target: &Target, dtype: Dtype) -> Option<Self> {
-        Tiled::new(target, dtype, tiled::SIDE).map(Self::Tiled)
+        Tiled::new(target, dtype, [tiled::SIDE; 2]).map(Self::Tiled)
     }
 
     fn tile(self) -> Tile {

@@ -24,7 +24,7 @@ const SLICE_STEP: usize = 64;
 /// Returns false, and schedules nothing, if the product is better left whole.
 pub fn schedule(scheduler: &mut Scheduler, product: &MatMul) -> bool {
     let (&MatMul { m, n, k, .. }, dtype) = (product, scheduler.dtype(product.left.buffer));
-    let Some(tiled) = Tiled::new(scheduler.target, dtype, m) else { return false };
+    let Some(tiled) = Tiled::new(scheduler.target, dtype, [m, n]) else { return false };
     let to_fill = scheduler.target.compute_units * TILES_PER_UNIT / tiled.tile().count(product);
     let pays = m.min(n) > SKINNY_ROWS && k >= SHORTEST_SUM && to_fill >= FEWEST_SLICES;
     if scheduler.tier != Tier::Generated || !pays {

@@ -12,7 +12,7 @@ use crate::plan::MatMul;
 use crate::schedule::scheduler::full_workgroup;
 use crate::target::Target;
 
-/// A tile's columns, and usually its rows.
+/// A tile's usual columns and rows.
 pub const SIDE: usize = 64;
 const WORKGROUP: usize = 256;
 /// The work-items across a tile, and down it.
@@ -30,14 +30,16 @@ pub struct Tiled {
     /// Of the slabs. It is a 16-bit float only if matrix units multiply them.
     staged: Dtype,
     rows: usize,
+    columns: usize,
 }
 
 impl Tiled {
-    pub fn new(target: &Target, dtype: Dtype, m: usize) -> Option<Self> {
+    pub fn new(target: &Target, dtype: Dtype, [m, n]: [usize; 2]) -> Option<Self> {
         let staged = if target.matrix_units && dtype.is_half() { dtype } else { summed(dtype) };
         let most_rows = SIDE * 4 / staged.bytes();
         let rows = m.next_power_of_two().clamp(SIDE / 2, most_rows);
-        (full_workgroup(target) == WORKGROUP).then_some(Self { dtype, staged, rows })
+        let columns = if n <= SIDE / 2 && !staged.is_half() { SIDE / 2 } else { SIDE };
+        (full_workgroup(target) == WORKGROUP).then_some(Self { dtype, staged, rows, columns })
     }
 
     pub fn uses_matrix_units(self) -> bool {
@@ -45,7 +47,7 @@ impl Tiled {
     }
 
     pub fn tile(self) -> Tile {
-        Tile { rows: self.rows, columns: SIDE }
+        Tile { rows: self.rows, columns: self.columns }
     }
 
     /// How many staged elements fill some 32-bit words.
@@ -55,14 +57,14 @@ impl Tiled {
 
     pub fn build(self, b: &Builder, product: &MatMul, output: Output) {
         let (placed, summed) = (self.tile().place(b, product), summed(self.dtype));
-        let results_pitch = SIDE + 4;
-        let slab_words = (self.rows + SIDE) * PITCH_WORDS;
+        let results_pitch = self.columns + 4;
+        let slab_words = (self.rows + self.columns) * PITCH_WORDS;
         let memory =
             b.array(Dtype::U32, slab_words.max(self.rows * results_pitch * summed.bytes() / 4));
         let [left, right] = Operand::both(product);
         let stagers = [
             (left, placed.first_row(), 0, self.rows),
-            (right, placed.first_column(), self.rows, SIDE),
+            (right, placed.first_column(), self.rows, self.columns),
         ]
         .map(|(operand, first, slab_row, count)| {
             Stager::new(self, product.k, &operand, &placed.corner, (first, slab_row, count))
@@ -70,7 +72,7 @@ impl Tiled {
         let (k, depth) = (b.size(product.k), self.elements(SLAB_WORDS));
         let fetch = |place| stagers.iter().flat_map(|stager| stager.fetch(place, k)).collect();
 
-        let (start, count) = (b.zero(b.index_dtype()), self.rows * SIDE / WORKGROUP);
+        let (start, count) = (b.zero(b.index_dtype()), self.rows * self.columns / WORKGROUP);
         let state = [vec![b.zero(summed); count], fetch(start)].concat();
         let state = b.fold((start, k, depth), &state, |place, state| {
             let (sums, mut fetched) = (&state[..count], state[count..].iter().copied());
@@ -96,7 +98,7 @@ impl Tiled {
     /// The row and column of one of a work-item's sums.
     fn owned(self, b: &Builder, at: usize) -> (Val<'_>, Val<'_>) {
         if !self.uses_matrix_units() {
-            let across = SIDE / GRID;
+            let across = self.columns / GRID;
             return (b.item() / GRID + at / across * GRID, b.item() % GRID + at % across * GRID);
         }
         let (patch, first_row, first_column) = self.subgroup_patch(b);
@@ -119,7 +121,7 @@ impl Tiled {
                 let rows = (0..rows).step_by(GRID);
                 rows.map(|row| slabs.load_vector((first + row) * pitch + place, vector)).collect()
             };
-            multiply(&load(row, self.rows), &load(column + self.rows, SIDE), sums)
+            multiply(&load(row, self.rows), &load(column + self.rows, self.columns), sums)
         })
     }
 
