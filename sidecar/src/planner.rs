@@ -100,7 +100,9 @@ impl Planner {
             }
         }
         let Some(smallest) = routes.iter().map(|route| route.frame_bytes()).min() else {
-            let reason = refused.iter().find(|(candidate, _)| Some(*candidate) == pinned);
+            // Fusion serves the most waves, so its reason is the nearest to the cause.
+            let wanted = pinned.unwrap_or(Candidate::ProviderFusion);
+            let reason = refused.iter().find(|(candidate, _)| *candidate == wanted);
             let reason = reason.or(refused.first()).map_or("it has no route", |(_, reason)| reason);
             let (code, field, what) = match pinned {
                 Some(pinned) => {

@@ -142,9 +142,12 @@ impl<B: Backend> Device for Provider<B> {
         }
         let features = self.backend.features();
         let (mut admitted, mut reasons) = (Vec::new(), Vec::new());
+        let mut fused_fits = false;
         for Scheduled { tier, library, schedule } in schedules(program, features) {
             let outcome = schedule.and_then(|schedule| {
                 let layout = Layout::new(program, staging, &schedule);
+                fused_fits |= tier == Candidate::ProviderFusion
+                    && layout.bytes as u64 <= self.info().memory_bytes;
                 self.admit(tier, schedule, layout)
             });
             match outcome {
@@ -155,7 +158,7 @@ impl<B: Backend> Device for Provider<B> {
             }
         }
 
-        if reasons.iter().any(|(refused, _)| *refused == Candidate::ProviderFusion) {
+        if fused_fits && reasons.iter().any(|(refused, _)| *refused == Candidate::ProviderFusion) {
             // The cause is then fusion's, not that the unfused wave overflows the device.
             admitted.retain(|schedule| schedule.layout.bytes as u64 <= self.info().memory_bytes);
         }

@@ -139,7 +139,7 @@ fn a_bad_operator_is_refused_with_its_cause() {
         (step("Gather", json!(["x", 2]), "y"), "index-out-of-range", "Gather"),
         (step("Expand", json!(["x", [1u64 << 36, 2]]), "y"), "memory-limit", "quota"),
         (axis(json!({"axes": 0})), "unknown-attribute", "axis"),
-        (axis(json!({"axis": "\"}"})), "invalid-attribute", "i64"),
+        (axis(json!({"axis": "\"}"})), "invalid-attribute", "expected a JSON number"),
     ];
     for (step, code, cause) in refusals {
         let reply = tenant.job(&express(&[step], 1)).refused(422, code).naming(cause);
