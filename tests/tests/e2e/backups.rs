@@ -107,7 +107,8 @@ fn a_full_disk_loses_nothing_and_can_be_cleared() {
     eventually("the job finds no room", || server.log().contains("No space left"));
 
     let append = |row: &i32| client.post("/v1/tensors/log/rows", &json!(vec![row; 5000]));
-    let rows = (1..1000).take_while(|row| append(row).status == 200).count() as i32;
+    eventually("the job's failed write is cleared away", || append(&1).status == 200);
+    let rows = 1 + (2..1000).take_while(|row| append(row).status == 200).count() as i32;
     // What a failed write had taken is free again, so fill that too.
     _ = fs::write(
         format!("/proc/{}/root{}/last", server.id(), server.data().display()),
@@ -115,7 +116,7 @@ fn a_full_disk_loses_nothing_and_can_be_cleared() {
     );
     append(&0).refused(503, "storage-full").naming("disk is full");
     let expected = Vec::from_iter([0].into_iter().chain((1..=rows).flat_map(|row| [row; 5000])));
-    assert!(rows > 0 && client.get("/v1/tensors/log").json() == ints(&expected));
+    assert!(client.get("/v1/tensors/log").json() == ints(&expected));
     assert_eq!(y(&client, &unary("Neg", ints(&[1]))), ints(&[-1]));
 
     let change = |is: bool| client.request("PATCH", ACME).json(&json!({"suspended": is}));
