@@ -84,7 +84,9 @@ def parse_options() -> argparse.Namespace:
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     options = parser.parse_intermixed_args(sys.argv[1:split])
     options.serve = sys.argv[split + 1 :]
-    options.workloads = options.workloads or names
+    # PyTorch makes the model of `generate`, and only a machine with a GPU is asked to have that.
+    usual = [name for name in names if name != "generate" or options.device != "cpu"]
+    options.workloads = options.workloads or usual
     if unknown := set(options.workloads) - set(names):
         parser.error(f"there is no workload {unknown.pop()!r}: choose from {', '.join(names)}")
     if not options.wavegate.is_file():
