@@ -64,7 +64,7 @@ WORKLOADS: dict[str, Callable[[Bench], Measurement]] = {
     "guests": guests.prepare,
 }
 # The workload `cpu` is these, on that device.
-ON_CPU = ("score", "search", "price", "models")
+ON_CPU = ("score", "search", "price", "models", "operators")
 
 
 def parse_options() -> argparse.Namespace:

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 WARM_SECONDS = 0.4
 MEASURE_SECONDS = 0.15
 LEAST_CALLS = 5
+# For each of a hundred cases.
+BRIEF_SECONDS = 0.05
 
 Array = NDArray[np.floating]
 
@@ -42,6 +44,15 @@ def _repeat(call: Callable[[], object], seconds: float, least_calls: int) -> lis
         call()
         times_us.append((time.perf_counter() - start) * 1e6)
     return times_us
+
+
+def briefly(call: Callable[[], float]) -> list[float]:
+    """The times that `call` gives for itself, less those of a warm-up. A slow one is made twice."""
+    times = [call()]
+    end = time.perf_counter() + BRIEF_SECONDS
+    while len(times) < 2 or time.perf_counter() < end:
+        times.append(call())
+    return times[len(times) // 2 :]
 
 
 def spread(length: int, count: int) -> list[int]:

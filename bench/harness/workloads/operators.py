@@ -1,4 +1,4 @@
-"""Each family of operators beside PyTorch, in device time."""
+"""Each family of operators beside PyTorch on a GPU and ONNX Runtime on the CPU, in device time."""
 
 import json
 import math
@@ -17,10 +17,10 @@ from harness.peers import worker
 from harness.peers.worker import Worker
 from harness.report import WAVEGATE, Row
 from harness.service import JOBS, Tenant
-from harness.timing import Array, spread
+from harness.timing import Array, briefly, spread
 from harness.workloads import kernels
 
-PEER = "pytorch"
+GPU_PEER, CPU_PEER = ("pytorch", "torch_operators"), ("ort", "ort_operators")
 TARGET = 1 / 1.5
 SAMPLES = 16
 # The first of them let the planner try its routes.
@@ -38,11 +38,12 @@ def prepare(bench: Bench) -> Measurement:
 
     cases = list(filter(is_wanted, CASES))
     with ThreadPoolExecutor(THREADS) as threads:
-        peer = {} if bench.on_cpu else {PEER: ("torch_operators", dict[str, str]())}
-        peers = threads.submit(worker.start, bench, peer)
+        peer, module = CPU_PEER if bench.on_cpu else GPU_PEER
+        peers = threads.submit(worker.start, bench, {peer: (module, {})})
         operands = {operand for case in cases for operand in case.operands}
         list(threads.map(partial(_draw, bench.tenant), operands))
-        list(threads.map(partial(_compile, bench), cases))
+        if not bench.on_cpu:
+            list(threads.map(partial(_compile, bench), cases))
     return _measure(bench, cases, peers.result())
 
 
@@ -82,8 +83,12 @@ def _compile(bench: Bench, case: Case) -> None:
 def _on_wavegate(bench: Bench, case: Case) -> tuple[float, Array, Json]:
     tenant, job = bench.tenant, _job(bench, case)
     with tenant.client.repeater(JOBS, encode(job)) as post:
-        replies = [json.loads(post()) for _ in range(CALLS)][-TIMED_CALLS:]
-    time_us = statistics.median(reply["usage"]["device_ns"] for reply in replies) / 1e3
+
+        def call() -> float:
+            return float(json.loads(post())["usage"]["device_ns"] / 1e3)
+
+        times = briefly(call) if bench.on_cpu else [call() for _ in range(CALLS)][-TIMED_CALLS:]
+    time_us = statistics.median(times)
     result = tenant.run(job | {"explain": True})
     wave = waves.gather({0: spread(math.prod(result["outputs"]["y"]["shape"]), SAMPLES)})
     wave["constants"]["all"] = waves.integers([-1])
