@@ -83,12 +83,11 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        let host = rustix::system::sysinfo();
         Self {
             connections: limits::CONNECTIONS,
             concurrent_requests: limits::CONCURRENT_REQUESTS,
             // Half is the CPU device's.
-            host_memory_bytes: host.totalram as usize * host.mem_unit as usize / 4,
+            host_memory_bytes: wavegate_protocol::host_memory_bytes() as usize / 4,
             body_bytes: limits::BODY_BYTES,
             body_bytes_per_second: limits::BODY_BYTES_PER_SECOND,
             guest_memory_bytes: limits::GUEST_MEMORY_BYTES,

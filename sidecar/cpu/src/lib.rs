@@ -48,7 +48,7 @@ pub fn describe() -> DeviceInfo {
         id: DeviceId { kind: DeviceKind::Cpu, ordinal: 0 },
         name: host::name(),
         memory: "host".into(),
-        memory_bytes: host::memory_bytes(),
+        memory_bytes: wavegate_protocol::host_memory_bytes(),
         candidates: CANDIDATES.into_iter().collect(),
         native_languages: Vec::new(),
         enqueue: Enqueue { native: Vec::new(), emulated: true },

@@ -11,6 +11,7 @@ pub mod child;
 mod device;
 mod doorbell;
 mod frame;
+mod machine;
 mod message;
 pub mod nursery;
 mod ration;
@@ -23,6 +24,7 @@ pub use arena::{Arena, Lease};
 pub use candidate::{Candidate, Candidates};
 pub use device::{DeviceId, DeviceInfo, DeviceKind, Enqueue, NativeEnqueue};
 pub use doorbell::Doorbell;
+pub use machine::host_memory_bytes;
 pub use message::{
     Answer, Completion, Duty, Envelope, Extension, Order, PlanId, PlanSpec, Pulse, Quote, Report,
     Request, Setup, Share, Slot, Submission, TensorId,
