@@ -28,18 +28,18 @@
     (export "inputs" (func (result (result (list (tuple string (own $t))) (error $e)))))
     (export "output" (func (param "name" string) (param "value" (borrow $t)) (result (result (error $e)))))))
 
-  ;; It never frees, and a small job dirties only the first 4 KiB, which the host has to reset.
+  ;; It never frees. A small job fits in one of the host's pages, which is cleared with no system call.
   (core module $Heap
-    (memory (export "memory") 1)
+    (memory (export "memory") 4096 (pagesize 1))
     (global $top (mut i32) (i32.const 64))
     (func (export "realloc") (param i32 i32 i32) (param $bytes i32) (result i32)
-      (local $missing_pages i32)
+      (local $missing i32)
       (global.get $top)
       (global.set $top
         (i32.and (i32.add (i32.add (global.get $top) (local.get $bytes)) (i32.const 7)) (i32.const -8)))
-      (local.set $missing_pages
-        (i32.sub (i32.add (i32.shr_u (global.get $top) (i32.const 16)) (i32.const 1)) (memory.size)))
-      (if (local.get $missing_pages) (then (drop (memory.grow (local.get $missing_pages)))))))
+      (local.set $missing (i32.sub (global.get $top) (memory.size)))
+      (if (i32.gt_s (local.get $missing) (i32.const 0))
+        (then (drop (memory.grow (i32.add (local.get $missing) (i32.const 65536))))))))
   (core instance $heap (instantiate $Heap))
   (alias core export $heap "memory" (core memory $memory))
   (alias core export $heap "realloc" (core func $realloc))
@@ -53,7 +53,7 @@
   ;; `run`'s own result has that layout too, so a refusal is returned as it lies. No handle is given
   ;; up, since the host releases them all at the end.
   (core module $Main
-    (import "host" "memory" (memory 1))
+    (import "host" "memory" (memory 4096 (pagesize 1)))
     (import "host" "wave" (func $wave (param i32)))
     (import "host" "inputs" (func $inputs (param i32)))
     (import "host" "submit" (func $submit (param i32 i32 i32 i32)))

@@ -31,6 +31,9 @@ use self::output::Output;
 use self::place::Place;
 use self::things::Kind;
 
+#[global_allocator]
+static ALLOCATOR: wavegate_gateway::Allocator = wavegate_gateway::Allocator;
+
 /// GPU compute as a service that strangers can safely share.
 #[derive(Parser)]
 #[command(name = "wavegate", version)]

@@ -6,6 +6,7 @@
 //! `translate` (see [`serve_translator`]).
 #![deny(unsafe_code)]
 
+mod allocator;
 mod blocking;
 mod broker;
 mod compiler;
@@ -26,6 +27,7 @@ mod translator;
 mod upkeep;
 mod worker;
 
+pub use allocator::Allocator;
 pub use broker::{Inventory, Unavailable};
 pub use compiler::serve_compiler;
 pub use config::Config;

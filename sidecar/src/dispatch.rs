@@ -1,18 +1,21 @@
 //! The dispatch thread's loop: take orders, finish runs, start runs, send completions.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use wavegate_device::{Armed, Finished};
-use wavegate_protocol::{Completion, DeviceTime, Duty, Order, PlanId, Report, Submission};
+use wavegate_protocol::{
+    Completion, DeviceTime, Duty, Order, PlanId, Report, Submission, TensorId,
+};
 use wavegate_wave::{Error, Result, limits};
 
 use crate::job::{Job, Origin};
 use crate::lanes::Lanes;
 use crate::link::Link;
 use crate::queue::{Claim, Queues};
+use crate::resident::Resident;
 use crate::run::{Event, Run, stopped};
 use crate::schedule::overloaded;
 use crate::state::State;
@@ -28,12 +31,18 @@ pub struct Dispatcher<'a> {
     backlog: Duration,
     /// How much longer than usual to poll, after the last run that ended.
     linger: Duration,
+    /// To the thread that frees tensors which are in files, since that can take long.
+    litter: mpsc::Sender<Arc<Resident>>,
 }
 
 /// Returns only if a ring is corrupt.
 pub fn run(state: &Arc<State>) -> anyhow::Result<()> {
     // Naps while a run is polled are short, and must not be rounded up.
     rustix::thread::set_current_timer_slack(std::num::NonZero::new(1000))?;
+    let (litter, littered) = mpsc::channel();
+    std::thread::Builder::new()
+        .name("litter".into())
+        .spawn(|| littered.into_iter().for_each(drop))?;
     let mut dispatcher = Dispatcher {
         state,
         waker: state.doorbell.clone().into(),
@@ -42,6 +51,7 @@ pub fn run(state: &Arc<State>) -> anyhow::Result<()> {
         lanes: Default::default(),
         backlog: Duration::ZERO,
         linger: Duration::ZERO,
+        litter,
     };
     let (mut busy_at, mut swept_at) = (Instant::now(), Instant::now());
     let mut may_start = false;
@@ -83,6 +93,7 @@ impl Dispatcher<'_> {
                 match order {
                     Order::Cancel { ticket, plan } => self.cancel(Origin { link, ticket }, plan),
                     Order::Submit(submission) => self.enqueue(link, submission),
+                    Order::Release(tensor) => self.release(tensor),
                 }
             }
         }
@@ -94,6 +105,13 @@ impl Dispatcher<'_> {
         let checked = Job::check(self.state, &self.links[link], origin, submission);
         if let Err(error) = checked.and_then(|job| self.queues.push(job).map_err(overloaded)) {
             self.refuse(origin, error);
+        }
+    }
+
+    fn release(&self, id: TensorId) {
+        let tensor = self.state.tensors.lock().remove(&id);
+        if let Some(tensor) = tensor.filter(|tensor| !tensor.pieces().is_empty()) {
+            _ = self.litter.send(tensor);
         }
     }
 
@@ -246,7 +264,8 @@ impl Dispatcher<'_> {
 /// How long a polled run of this age can be left, so that its end is seen within a few percent
 /// of its length, and at once if it ends about when expected.
 fn nap(age: Duration, expected: Duration) -> Duration {
-    if age < limits::SHORT_RUN || age.abs_diff(expected) < limits::SHORT_RUN / 2 {
+    let due = expected.saturating_sub(limits::SHORT_RUN / 2)..expected + limits::lateness(expected);
+    if age < limits::SHORT_RUN || due.contains(&age) {
         return Duration::ZERO;
     }
     (age / 32).min(limits::SHORT_RUN / 4)

@@ -23,6 +23,7 @@ pub fn config(slots: u32) -> Config {
         .allocation_strategy(pool(slots))
         .epoch_interruption(true)
         .concurrency_support(false)
+        .wasm_custom_page_sizes(true)
         .max_wasm_stack(bounds::STACK_BYTES)
         .async_stack_size(bounds::STACK_BYTES + HOST_STACK_BYTES)
         .wasm_backtrace_max_frames(NonZeroUsize::new(bounds::BACKTRACE_FRAMES))
@@ -33,7 +34,12 @@ pub fn config(slots: u32) -> Config {
 
 /// An engine with no slots, which compiles for the others and refuses what their pools would.
 pub fn compiler(parallel: bool) -> wasmtime::Result<Engine> {
-    Engine::new(config(0).parallel_compilation(parallel))
+    Engine::new(config(0).wasm_custom_page_sizes(false).parallel_compilation(parallel))
+}
+
+/// The same for the runner, which alone may have a memory of less than 64 KiB.
+pub fn runner_compiler() -> wasmtime::Result<Engine> {
+    Engine::new(config(0).parallel_compilation(false))
 }
 
 fn pool(slots: u32) -> PoolingAllocationConfig {

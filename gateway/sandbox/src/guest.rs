@@ -45,7 +45,7 @@ pub(crate) enum Origin {
 impl Guest {
     pub(crate) fn runner(engine: &Engine) -> wasmtime::Result<Self> {
         static ARTIFACT: LazyLock<wasmtime::Result<Vec<u8>>> = LazyLock::new(|| {
-            engine::compiler(false)?.precompile_component(&wat::parse_str(RUNNER)?)
+            engine::runner_compiler()?.precompile_component(&wat::parse_str(RUNNER)?)
         });
         let artifact = ARTIFACT.as_ref().map_err(|cause| wasmtime::format_err!("{cause:#}"))?;
         // SAFETY: wasmtime made the artifact, in this process.

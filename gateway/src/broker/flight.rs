@@ -226,8 +226,12 @@ impl Broker {
                 (Slot::Arena { offset }, tensor.clone())
             }
             Output::Resident(ty) => {
-                let (tensor, id) =
-                    Tensor::on_device(ty.clone(), sidecar.clone(), seat.annex.clone());
+                let (tensor, id) = Tensor::on_device(
+                    ty.clone(),
+                    sidecar.clone(),
+                    seat.annex.clone(),
+                    Some(worker),
+                );
                 (Slot::Resident(id), Arc::new(tensor))
             }
         });
@@ -243,7 +247,9 @@ impl Broker {
         };
         let (reserved, (sender, reply)) = (meter.reserve(plan.reserved_bytes), oneshot::channel());
         let pending = Pending { reserved, claim, reply: sender, seat, errand, outputs };
-        let watch = Watch::for_run(sidecar.device.kind, Duration::from_nanos(plan.run_ns()));
+        let backlog = || Duration::from_nanos(sidecar.links[worker].backlog_ns());
+        let watch =
+            Watch::for_run(sidecar.device.kind, Duration::from_nanos(plan.run_ns()), backlog);
         let at_once = watch.filter(|watch| watch.begins.is_none());
         let ticket = sidecar.links[worker].submit(submission, pending, at_once);
         let ticket = Some(ticket.ok_or_else(|| lost(sidecar.device))?);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use wavegate_protocol::ring::{Receiver, Ring, Sender};
-use wavegate_protocol::{Completion, Doorbell, Order, PlanId, Submission};
+use wavegate_protocol::{Completion, Doorbell, Order, PlanId, Submission, TensorId};
 
 use super::flight::Pending;
 use super::port::Port;
@@ -85,6 +85,16 @@ impl Link {
         {
             open.orders.push(&Order::Cancel { ticket, plan });
             open.orders.flush();
+        }
+    }
+
+    /// Says whether the sidecar has been told. This thread may be holding the lock already.
+    pub fn try_release(&self, tensor: TensorId) -> bool {
+        let Some(mut open) = self.0.try_lock() else { return false };
+        let Some(Open { orders, .. }) = &mut *open else { return false };
+        orders.flush() && {
+            orders.push(&Order::Release(tensor));
+            orders.flush()
         }
     }
 

@@ -47,22 +47,27 @@ pub struct Resident {
     pub(super) extent: Extent,
     /// Keeps an extra sidecar running for a tensor that was computed there.
     _annex: Option<Arc<Annex>>,
+    /// The worker whose wave computed it.
+    worker: Option<usize>,
 }
 
 impl Resident {
-    fn new(sidecar: Arc<Sidecar>, annex: Option<Arc<Annex>>) -> Arc<Self> {
+    fn new(sidecar: Arc<Sidecar>, annex: Option<Arc<Annex>>, worker: Option<usize>) -> Arc<Self> {
         Arc::new(Self {
             id: TensorId(fresh_id()),
             sidecar,
             extent: Extent::default(),
             _annex: annex,
+            worker,
         })
     }
 }
 
 impl Drop for Resident {
     fn drop(&mut self) {
-        self.sidecar.tell(Request::ReleaseTensor(self.id));
+        if !self.worker.is_some_and(|worker| self.sidecar.links[worker].try_release(self.id)) {
+            self.sidecar.tell(Request::ReleaseTensor(self.id));
+        }
     }
 }
 
@@ -134,8 +139,9 @@ impl Tensor {
         ty: TensorType,
         sidecar: Arc<Sidecar>,
         annex: Option<Arc<Annex>>,
+        worker: Option<usize>,
     ) -> (Self, TensorId) {
-        let resident = Resident::new(sidecar, annex);
+        let resident = Resident::new(sidecar, annex, worker);
         let id = resident.id;
         (Self::loadable(ty, Source::Device(resident)), id)
     }
@@ -303,7 +309,7 @@ impl Source {
     }
 
     async fn load(self, bytes: usize, sidecar: Arc<Sidecar>) -> Result<Arc<Resident>> {
-        let resident = Resident::new(sidecar.clone(), None);
+        let resident = Resident::new(sidecar.clone(), None, None);
         if let Self::Stored(pieces) = &self
             && pieces.single().is_none()
         {

@@ -3,7 +3,10 @@
 use std::time::{Duration, Instant};
 
 use wavegate_protocol::DeviceKind;
-use wavegate_wave::limits::{self, LONG_RUN, SHORT_RUN, SPIN_TIME};
+use wavegate_wave::limits::{self, BRIEF_RUN, SHORT_RUN, SPIN_TIME};
+
+/// Timers are up to a millisecond late, and then the core has to wake.
+const HEAD_START: Duration = Duration::from_micros(1500);
 
 #[derive(Clone, Copy)]
 pub struct Watch {
@@ -16,18 +19,22 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// For a wave that is being submitted now, and is expected to take `run`.
-    pub fn for_run(device: DeviceKind, run: Duration) -> Option<Self> {
-        // A CPU wave of any length needs the core for itself.
-        let (longest, slack) = match device {
-            DeviceKind::Cpu => (SPIN_TIME, SPIN_TIME),
-            DeviceKind::Cuda | DeviceKind::Opencl => (LONG_RUN, SHORT_RUN / 2),
+    /// For a wave that is being submitted now, and is expected to take `run`. `backlog` gives how
+    /// long the device's other waves will take.
+    pub fn for_run(
+        device: DeviceKind,
+        run: Duration,
+        backlog: impl FnOnce() -> Duration,
+    ) -> Option<Self> {
+        let slack = match device {
+            // A CPU wave of any length needs the core for itself.
+            DeviceKind::Cpu => (run <= SPIN_TIME).then_some(SPIN_TIME)?,
+            // Nothing says when it will end, and the device has work meanwhile.
+            _ if run >= BRIEF_RUN && backlog() >= SHORT_RUN => return None,
+            DeviceKind::Cuda | DeviceKind::Opencl => limits::lateness(run),
         };
-        (run <= longest).then(|| {
-            let now = Instant::now();
-            // Timers are up to a millisecond late.
-            let begins = run.checked_sub(SHORT_RUN * 3 / 2).map(|wait| now + wait);
-            Self { begins, ends: now + run + slack, linger: limits::linger(run) }
-        })
+        let now = Instant::now();
+        let begins = run.checked_sub(HEAD_START).map(|wait| now + wait);
+        Some(Self { begins, ends: now + run + slack, linger: limits::linger(run) })
     }
 }

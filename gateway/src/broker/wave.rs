@@ -1,12 +1,10 @@
 //! A linked wave, and the signatures that it has been validated at.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use smallvec::SmallVec;
-use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::timeout;
 use wavegate_wave::program::InPlace;
 use wavegate_wave::{
     Code, Contract, Error, Input, LinkedWave, Refusal, Result, TensorType, limits,
@@ -32,14 +30,10 @@ pub struct ReadyWave {
     validating: Arc<tokio::sync::Mutex<()>>,
     /// Whether it last took a device less time than a job takes a worker.
     is_quick: AtomicBool,
-    /// For each worker.
-    quick_turns: [OnceLock<Box<Turns>>; limits::WORKERS],
 }
 
-#[repr(align(128))]
-struct Turns(Semaphore);
-
 /// Inputs for which the wave's contract holds.
+#[repr(align(128))]
 pub struct Signature {
     pub inputs: Vec<Input>,
     pub outputs: Vec<TensorType>,
@@ -63,7 +57,6 @@ impl ReadyWave {
             signatures: Recent::default(),
             validating: Arc::default(),
             is_quick: AtomicBool::new(false),
-            quick_turns: Default::default(),
         }
     }
 
@@ -74,15 +67,8 @@ impl ReadyWave {
         }
     }
 
-    /// A few jobs of a quick wave keep a worker busy, and more would only push each other out of
-    /// its cache. A job that has waited long goes on without a turn.
-    pub async fn take_turn(&self, worker: usize) -> Option<SemaphorePermit<'_>> {
-        if !self.is_quick.load(Relaxed) {
-            return None;
-        }
-        let turns = self.quick_turns[worker]
-            .get_or_init(|| Box::new(Turns(Semaphore::new(limits::QUICK_JOBS))));
-        timeout(limits::LONG_RUN, turns.0.acquire()).await.ok()?.ok()
+    pub fn is_quick(&self) -> bool {
+        self.is_quick.load(Relaxed)
     }
 
     /// Checks tensors, in the order of the wave's inputs, against its contract.

@@ -13,7 +13,7 @@ use wavegate_wave::{Code, Error, limits};
 
 use super::stream::{self, EVENT_STREAM};
 use super::{Caller, Reply, body, json, queue, typed};
-use crate::job::{self, Failure, Form, Listener, Parts, Protocol, Question, Success};
+use crate::job::{self, Failure, Form, Listener, Parts, Protocol, Question, Success, Turn};
 use crate::tenants::Held;
 use crate::worker::Worker;
 use crate::{npy, safetensors};
@@ -52,8 +52,10 @@ pub async fn run(caller: Caller, request: Request<Body>) -> Reply {
 
 /// A synchronous job that is not followed.
 pub async fn answer(caller: &Caller, body: Body, protocol: Protocol) -> Result<Parts, Failure> {
+    let turn = Turn::take(&caller.tenant.shard(caller.worker.index).turns).await;
     let _admitted = caller.tenant.admit_job()?;
-    caller.unless_dismissed(pin!(count(caller, body, protocol, None))).await
+    // In a box, the job has the memory that the last one left in the cache, and not its connection's.
+    caller.unless_dismissed(Box::pin(count(caller, body, protocol, None, turn))).await
 }
 
 pub fn in_parts(media_type: &'static str, Parts { head, tensors }: Parts) -> Response {
@@ -87,7 +89,8 @@ async fn submit(caller: Caller, request: Request<Body>) -> Reply {
 async fn follow(caller: Arc<Caller>, admitted: Held, body: Body) -> Reply {
     let ((listener, events), admitted) = (Listener::new(), (admitted, caller.clone()));
     let job = async move {
-        let counted = pin!(count(&caller, body, Protocol::Own(Form::Json), Some(listener)));
+        let protocol = Protocol::Own(Form::Json);
+        let counted = pin!(count(&caller, body, protocol, Some(listener), Turn::default()));
         Ok(caller.unless_dismissed(counted).await?.head)
     };
     stream::follow(job, events, admitted).await
@@ -99,11 +102,13 @@ async fn count(
     body: Body,
     protocol: Protocol,
     listener: Option<Arc<Listener>>,
+    mut turn: Turn<'_>,
 ) -> Result<Parts, Failure> {
-    let (Caller { worker, tenant, scope, .. }, body) = (caller, body::read(caller, body).await?);
+    let Caller { worker, tenant, scope, .. } = caller;
+    let body = turn.unless_it_waits(pin!(body::read(caller, body))).await?;
     let counted = tenant.meter(worker.index).begin_job();
-    let Success { reply, writes } =
-        job::run(worker, tenant, scope, body, protocol, listener).await?;
+    let job = turn.unless_it_waits(pin!(job::read(worker, tenant, scope, body, protocol))).await?;
+    let Success { reply, writes } = job::run(Arc::new(job), listener, turn).await?;
     if !writes.is_empty() {
         Box::pin(worker.service.tenants.commit(tenant, writes)).await?;
     }

@@ -11,6 +11,7 @@ pub mod inference;
 mod outputs;
 mod result;
 mod trace;
+mod turn;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -26,6 +27,7 @@ pub use self::expression::{Answer, Question};
 pub use self::form::{Form, Parts};
 use self::host::JobHost;
 pub use self::result::JobResult;
+pub use self::turn::Turn;
 use crate::blocking;
 use crate::tenants::{Change, Scope, Tenant};
 use crate::worker::Worker;
@@ -75,16 +77,15 @@ pub async fn read(
     .0
 }
 
-/// Runs the descriptor of a job that is not async.
+/// Runs a job that is not async.
 pub async fn run(
-    worker: &Arc<Worker>,
-    tenant: &Arc<Tenant>,
-    scope: &Scope,
-    body: Bytes,
-    protocol: Protocol,
+    job: Arc<Job>,
     listener: Option<Arc<Listener>>,
+    mut turn: Turn<'_>,
 ) -> Result<Success, Failure> {
-    let job = Arc::new(read(worker, tenant, scope, body, protocol).await?);
+    if !matches!(&job.program, Program::Wave(wave) if wave.is_quick()) {
+        turn.give_up();
+    }
     let mut id = [0; 32];
     hex::encode_to_slice(fastrand::u128(..).to_le_bytes(), &mut id).expect("it has the room");
     let id = str::from_utf8(&id).expect("it is ASCII");
@@ -105,9 +106,9 @@ pub async fn attempt(
     listener: &Option<Arc<Listener>>,
 ) -> Result<Success, Failure> {
     let sandbox = &job.worker.sandbox;
-    let (guest, _quick_turn) = match &job.program {
-        Program::Wave(wave) => (sandbox.runner(), wave.take_turn(job.worker.index).await),
-        Program::Module { guest, .. } => (guest, None),
+    let guest = match &job.program {
+        Program::Wave(_) => sandbox.runner(),
+        Program::Module { guest, .. } => guest,
     };
     let _turn = within(job.deadline, "a sandbox", job.tenant.admit_guest(job.worker.index)).await?;
     let limits = Limits {

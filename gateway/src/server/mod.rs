@@ -18,7 +18,7 @@ use self::connection::Connection;
 use self::crowd::Crowd;
 pub use self::tls::{Tls, TlsFiles};
 use crate::worker::Worker;
-use crate::{Service, http, queue};
+use crate::{Allocator, Service, http, queue};
 
 /// Connections that the kernel holds until they are accepted, and each worker until it serves them.
 const BACKLOG: u32 = 4096;
@@ -59,6 +59,7 @@ impl Server {
             let (sender, connections) = mpsc::channel(DEALT);
             let thread =
                 std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
+                    Allocator::enter_worker();
                     runtime.block_on(work(worker, tls, connections));
                     runtime.shutdown_background();
                 })?;

@@ -17,6 +17,7 @@ use crate::broker::Tensor;
 
 /// A clone shares its maps' nodes, so a commit costs what it changes.
 #[derive(Clone, Default)]
+#[repr(align(128))]
 pub struct Catalog {
     things: [OrdMap<String, Arc<Thing>>; Kind::VARIANTS.len()],
     /// Jobs' ids, by their idempotency keys.

@@ -14,6 +14,8 @@ use super::{Meter, Tenant};
 pub struct Shard {
     pub(super) meter: Arc<Meter>,
     pub(super) sandboxes: Arc<Semaphore>,
+    /// For its quick jobs.
+    pub turns: Semaphore,
     /// Notified when the operator changes the tenant or its tokens.
     pub(super) changed: Notify,
     /// Requests that the tenant's rate has already allowed.
@@ -26,7 +28,8 @@ impl Default for Shard {
     fn default() -> Self {
         let sandboxes = Arc::new(Semaphore::new(limits::TENANT_SANDBOXES));
         let (meter, changed, permits, requests) = Default::default();
-        Self { meter, sandboxes, changed, permits, requests }
+        let turns = Semaphore::new(limits::QUICK_JOBS);
+        Self { meter, sandboxes, turns, changed, permits, requests }
     }
 }
 

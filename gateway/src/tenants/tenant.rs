@@ -19,6 +19,7 @@ use super::{Held, HostMemory, Meter, OPERATOR, Shard, Used};
 use crate::broker::PlanAllowance;
 use crate::queue::Queue;
 
+#[repr(align(128))]
 pub struct Tenant {
     pub name: String,
     terms: ArcSwap<Terms>,

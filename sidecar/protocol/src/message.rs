@@ -164,6 +164,9 @@ pub enum Order {
         ticket: u64,
         plan: PlanId,
     },
+    /// As [`Request::ReleaseTensor`], but it wakes no thread, and the worker's next submission
+    /// finds the memory free.
+    Release(TensorId),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

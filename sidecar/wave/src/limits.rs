@@ -136,7 +136,7 @@ pub const TRACED_WAVES: usize = 256;
 pub const WORKER_SANDBOXES: usize = 256;
 /// Those of them that one tenant can have.
 pub const TENANT_SANDBOXES: usize = 96;
-/// Jobs of one wave that a worker runs at once, if the wave takes a device under `QUICK_RUN`.
+/// One tenant's jobs that a worker runs at once, of waves that take a device under `QUICK_RUN`.
 pub const QUICK_JOBS: usize = 8;
 pub const QUICK_RUN: Duration = Duration::from_micros(30);
 /// Tenants' components that one worker keeps mapped.
@@ -157,7 +157,11 @@ pub const SPIN_TIME: Duration = Duration::from_micros(60);
 /// How much longer it polls after a GPU run of this length. Its client has slept meanwhile, and
 /// is slower to send the next job.
 pub fn linger(run: Duration) -> Duration {
-    (run / 2).min(4 * SPIN_TIME)
+    (run / 2).min(SHORT_RUN / 2)
+}
+/// How long it polls for a GPU run that is overdue. What is expected is the best time so far.
+pub fn lateness(run: Duration) -> Duration {
+    SHORT_RUN / 2 + (run / 8).min(2 * SHORT_RUN)
 }
 /// A GPU run is polled without sleeping for this long, since waking would be a large part of it.
 pub const SHORT_RUN: Duration = Duration::from_millis(1);

@@ -128,7 +128,7 @@ impl Session {
                 let offset = place(ty);
                 (Slot::Arena { offset }, Output::Staged { offset })
             } else {
-                let (tensor, id) = Tensor::on_device(ty.clone(), sidecar.clone(), None);
+                let (tensor, id) = Tensor::on_device(ty.clone(), sidecar.clone(), None, None);
                 (Slot::Resident(id), Output::Resident(tensor))
             };
             submission.outputs.push(slot);
