@@ -9,6 +9,8 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 
 const DISK_CACHE_BYTES: u64 = 256 << 20;
+/// The owner of the kernels that tenants wrote, which devices compile without knowing whose they are.
+pub const ANY_TENANT: &str = "~tenant";
 
 /// Several processes may share one folder. A cache that cannot be read or written only costs time.
 pub struct DiskCache {
@@ -35,8 +37,9 @@ impl DiskCache {
         Self { limit_bytes, ..self }
     }
 
-    pub fn get(&self, source: &str) -> Option<Vec<u8>> {
-        let path = self.path(source);
+    /// An entry with an owner is found only under that name, and goes at [`forget`].
+    pub fn get(&self, owner: Option<&str>, source: &str) -> Option<Vec<u8>> {
+        let path = self.path(owner, source);
         let contents = fs::read(&path).ok()?;
         // A binary is trusted, so one that a crash left torn must not be used.
         let (checksum, binary) = contents.split_first_chunk()?;
@@ -48,23 +51,23 @@ impl DiskCache {
         Some(binary.to_vec())
     }
 
-    pub fn put(&self, source: &str, binary: &[u8]) {
-        if let Err(error) = self.write(source, binary) {
+    pub fn put(&self, owner: Option<&str>, source: &str, binary: &[u8]) {
+        if let Err(error) = self.write(&self.path(owner, source), binary) {
             tracing::warn!(%error, folder = %self.folder.display(), "cannot cache compiled code");
         }
     }
 
-    fn path(&self, source: &str) -> PathBuf {
+    fn path(&self, owner: Option<&str>, source: &str) -> PathBuf {
         let name = blake3::keyed_hash(self.compiler.as_bytes(), source.as_bytes());
-        self.folder.join(name.to_hex().as_str())
+        self.folder.join(owner.map(prefix).unwrap_or_default() + &name.to_hex())
     }
 
-    fn write(&self, source: &str, binary: &[u8]) -> io::Result<()> {
+    fn write(&self, path: &Path, binary: &[u8]) -> io::Result<()> {
         fs::create_dir_all(&self.folder)?;
         let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
         file.write_all(blake3::hash(binary).as_bytes())?;
         file.write_all(binary)?;
-        let written = file.persist(self.path(source))?.metadata()?.len();
+        let written = file.persist(path)?.metadata()?.len();
         let mut held = self.held_bytes.lock();
         *held = Some(match *held {
             Some(bytes) if bytes + written <= self.limit_bytes => bytes + written,
@@ -96,6 +99,21 @@ impl DiskCache {
     }
 }
 
+fn prefix(owner: &str) -> String {
+    format!("{:.16}-", blake3::hash(owner.as_bytes()).to_hex())
+}
+
+/// Removes an owner's entries from a cache's folder, whichever compiler made them.
+pub fn forget(folder: &Path, owner: &str) {
+    let prefix = prefix(owner);
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) {
+            // Another process may have removed it first.
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -104,12 +122,21 @@ mod tests {
     fn a_binary_is_found_only_whole_and_by_its_own_compiler() {
         let folder = tempfile::tempdir().unwrap();
         let cache = DiskCache::new(folder.path(), "one");
-        cache.put("source", b"binary");
-        assert_eq!(cache.get("source").unwrap(), b"binary");
-        assert_eq!(DiskCache::new(folder.path(), "another").get("source"), None);
+        cache.put(None, "source", b"binary");
+        assert_eq!(cache.get(None, "source").unwrap(), b"binary");
+        assert_eq!(DiskCache::new(folder.path(), "another").get(None, "source"), None);
 
-        File::options().write(true).open(cache.path("source")).unwrap().set_len(35).unwrap();
-        assert_eq!(cache.get("source"), None);
+        File::options().write(true).open(cache.path(None, "source")).unwrap().set_len(35).unwrap();
+        assert_eq!(cache.get(None, "source"), None);
+    }
+
+    #[test]
+    fn forgetting_an_owner_leaves_the_others_entries() {
+        let folder = tempfile::tempdir().unwrap();
+        let (cache, owners) = (DiskCache::new(folder.path(), ""), [None, Some("a"), Some("ab")]);
+        owners.into_iter().for_each(|owner| cache.put(owner, "source", b"binary"));
+        forget(folder.path(), "a");
+        assert_eq!(owners.map(|owner| cache.get(owner, "source").is_some()), [true, false, true]);
     }
 
     #[test]
@@ -117,7 +144,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let cache = DiskCache::new(folder.path(), "").with_limit(10_000);
         for source in 0..50 {
-            cache.put(&source.to_string(), &[0; 968]);
+            cache.put(None, &source.to_string(), &[0; 968]);
             let files = fs::read_dir(folder.path()).unwrap().count();
             assert!((1..=10).contains(&files), "{files} files of 1,000 bytes");
         }

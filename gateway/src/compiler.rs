@@ -7,14 +7,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
+use strum::VariantArray;
 use tokio::sync::Semaphore;
-use wavegate_cache::DiskCache;
+use wavegate_cache::{ANY_TENANT, DiskCache};
 use wavegate_protocol::child::{Caps, Child};
-use wavegate_protocol::{Jail, socket};
+use wavegate_protocol::{DeviceKind, Jail, socket};
 use wavegate_store::{Blob, Store};
 use wavegate_wave::{Code, Error, Result, limits};
 
 use crate::blocking;
+use crate::broker::DEVICES_FOLDER;
 use crate::tenants::Tenant;
 
 const CAPS: Caps = Caps { time: limits::COMPILE_TIME, memory_bytes: limits::COMPILE_MEMORY_BYTES };
@@ -22,6 +24,8 @@ const CAPS: Caps = Caps { time: limits::COMPILE_TIME, memory_bytes: limits::COMP
 pub struct Compiler {
     store: Arc<Store>,
     folder: PathBuf,
+    /// The sidecars' part of the cache.
+    devices: PathBuf,
     turns: Arc<Semaphore>,
     /// Opened at first use, since naming the engine takes time.
     cache: OnceLock<DiskCache>,
@@ -30,7 +34,17 @@ pub struct Compiler {
 impl Compiler {
     pub fn new(store: Arc<Store>, cache: &Path, turns: usize) -> Arc<Self> {
         let turns = Arc::new(Semaphore::new(turns));
-        Arc::new(Self { store, folder: cache.join("components"), turns, cache: OnceLock::new() })
+        let (folder, devices) = (cache.join("components"), cache.join(DEVICES_FOLDER));
+        Arc::new(Self { store, folder, devices, turns, cache: OnceLock::new() })
+    }
+
+    /// Removes a deleted tenant's code from the cache. Other tenants' kernels go with its own, and
+    /// are compiled again by the next sidecar that needs them. This blocks.
+    pub fn forget(&self, tenant: &str) {
+        wavegate_cache::forget(&self.folder, tenant);
+        for provider in DeviceKind::VARIANTS {
+            wavegate_cache::forget(&self.devices.join(provider.to_string()), ANY_TENANT);
+        }
     }
 
     /// The native code of a tenant's component, for `Sandbox::load`.
@@ -39,8 +53,6 @@ impl Compiler {
         tenant: Arc<Tenant>,
         component: Arc<Blob>,
     ) -> Result<Arc<Blob>> {
-        // With one entry for all tenants, a quick upload would show that another has the same.
-        let key = format!("{}/{}", tenant.name, component.digest());
         let turn = (tenant.admit_compile().await, self.turns.clone().acquire_owned().await);
         blocking::run(move || {
             let _turn = turn;
@@ -48,11 +60,13 @@ impl Compiler {
                 DiskCache::new(&self.folder, &wavegate_sandbox::engine_version())
                     .with_limit(limits::CACHED_CODE_BYTES as u64)
             });
-            let code = match cache.get(&key) {
+            // With one entry for all tenants, a quick upload would show that another has the same.
+            let (owner, key) = (Some(&*tenant.name), component.digest());
+            let code = match cache.get(owner, key) {
                 Some(code) => code,
                 None => tenant
                     .compile(|| compile_in_child(&component))
-                    .inspect(|code| cache.put(&key, code))?,
+                    .inspect(|code| cache.put(owner, key, code))?,
             };
             self.store.save_blob(&code).map_err(blocking::failed)
         })

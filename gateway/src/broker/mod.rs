@@ -45,6 +45,9 @@ pub use self::tensor::Tensor;
 pub use self::wave::ReadyWave;
 use crate::Config;
 
+/// The part of the cache folder that sidecars write.
+pub const DEVICES_FOLDER: &str = "devices";
+
 #[repr(align(128))]
 pub struct Broker {
     devices: Vec<Arc<Device>>,
@@ -60,7 +63,7 @@ impl Broker {
             (0..config.workers()).map(|_| Port::new()).collect::<io::Result<_>>()?;
         let inventory = Inventory::probe(config);
         // The rest of the cache is code that the gateway loads, which no sidecar may write.
-        let home = cache.join("devices");
+        let home = cache.join(DEVICES_FOLDER);
         let home = fs::create_dir_all(&home).and_then(|()| home.canonicalize()).unwrap_or_else(|error| {
             tracing::warn!(%error, folder = %home.display(), "sidecars have no folder to write in");
             home

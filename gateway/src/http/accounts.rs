@@ -58,7 +58,8 @@ pub async fn usage(operator: Operator, uri: Uri) -> Reply {
     let UsageQuery { tenant, from, to, after, limit } = query(&uri)?;
     let seconds = period(&from, &to)?;
     let read = move |tenants: &Tenants| {
-        tenants.save_usage(|it| given(&tenant).is_none_or(|name| name == it.name))?;
+        // What cannot be saved yet is read from memory.
+        _ = tenants.save_usage(|it| given(&tenant).is_none_or(|name| name == it.name));
         if let Some(name) = given(&tenant) {
             if name.contains('/') || !tenants.is_metered(name)? {
                 tenants.named(name)?;

@@ -86,6 +86,7 @@ impl Tenant {
     }
 
     fn gather(&self) -> parking_lot::MutexGuard<'_, Account> {
+        self.settle_compiling();
         let mut account = self.account.lock();
         let now = Instant::now();
         let elapsed = now - replace(&mut account.sampled_at, now);
@@ -133,6 +134,10 @@ impl Tenants {
             let is_in_use = Arc::strong_count(tenant) > 1
                 || tenant.shards().any(|shard| Arc::strong_count(&shard.meter) > 1);
             unwritten.extend(tenant.close(minute, true).into_iter().flatten());
+            if !is_in_use {
+                // Its last jobs may have compiled more.
+                self.compiler.forget(&tenant.name);
+            }
             is_in_use
         });
         if !unwritten.is_empty() {
@@ -147,22 +152,36 @@ impl Tenants {
     pub fn metered_after(&self, name: &str) -> Result<Option<String>> {
         // `0` follows the `/` that ends a name.
         let from = if name.is_empty() { String::new() } else { format!("{name}0") };
-        let first = self.store.page(TOTALS, &from, 1).map_err(blocking::failed)?.pop();
+        let first = self.counted(TOTALS, &from, 1)?.pop();
         Ok(first.and_then(|(key, _)| Some(key.split_once('/')?.0.to_owned())))
     }
 
     pub fn is_metered(&self, name: &str) -> Result<bool> {
-        let first = self.store.page(&format!("{TOTALS}{name}/"), "", 1);
-        Ok(!first.map_err(blocking::failed)?.is_empty())
+        Ok(!self.counted(&format!("{TOTALS}{name}/"), "", 1)?.is_empty())
     }
 
-    /// The saved use under a name, in the minutes that start within `seconds`.
+    /// A page of the records, with those that a full disk has refused.
+    fn counted(&self, keys: &str, from: &str, limit: usize) -> Result<Vec<(String, Record)>> {
+        let unwritten = {
+            let books = self.books.lock();
+            let following = books.unwritten.range(format!("{keys}{from}")..).take(limit);
+            let short = |(key, record): (&String, &Option<Record>)| {
+                Some((key.strip_prefix(keys)?.to_owned(), record.clone()?))
+            };
+            Vec::from_iter(following.map_while(short))
+        };
+        let saved = self.store.page(keys, from, limit as u32).map_err(blocking::failed)?;
+        let mut page = BTreeMap::from_iter(saved);
+        page.extend(unwritten);
+        Ok(page.into_iter().take(limit).collect())
+    }
+
+    /// The use under a name, in the minutes that start within `seconds`.
     pub fn used_during(&self, name: &str, seconds: &Range<i64>) -> Result<Used> {
         let (keys, end) = (format!("usage/{name}/"), format!("{:012}", seconds.end));
         let (mut from, mut sum) = (format!("{:012}", seconds.start), Used::default());
         loop {
-            let page = self.store.page(&keys, &from, limits::PAGE_ITEMS as u32);
-            let page = page.map_err(blocking::failed)?;
+            let page = self.counted(&keys, &from, limits::PAGE_ITEMS)?;
             for (_, record) in page.iter().take_while(|(key, _)| *key < end) {
                 sum = sum + serde_json::from_str(&record.value).map_err(blocking::failed)?;
             }

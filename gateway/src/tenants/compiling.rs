@@ -40,6 +40,14 @@ impl Tenant {
         self.compile_debt.add(time, allowance).checked_sub(allowance)
     }
 
+    /// Charges it for what sidecars have spent on its plans.
+    pub(super) fn settle_compiling(&self) {
+        let spent = self.plans.take_spent();
+        if !spent.is_zero() {
+            self.spend_compiling(spent);
+        }
+    }
+
     /// Refuses new work while the quota is overdrawn, counting what sidecars have spent on plans.
     pub fn check_compiling(&self) -> Result<()> {
         if let Some(over) = self.spend_compiling(self.plans.take_spent()) {

@@ -42,7 +42,7 @@ impl Add for Used {
             failed_jobs: self.failed_jobs + other.failed_jobs,
             device_ns: self.device_ns.saturating_add(other.device_ns),
             guest_ns: self.guest_ns.saturating_add(other.guest_ns),
-            compile_ns: self.compile_ns + other.compile_ns,
+            compile_ns: self.compile_ns.saturating_add(other.compile_ns),
             device_byte_seconds: self.device_byte_seconds + other.device_byte_seconds,
             stored_byte_seconds: self.stored_byte_seconds + other.stored_byte_seconds,
         }

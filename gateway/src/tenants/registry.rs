@@ -147,6 +147,7 @@ impl Tenants {
         tenant.set_terms(Terms { is_suspended: true, ..self.terms(&saved) });
         tenant.catalog.store(Arc::default());
         tenant.queue.abort_all(tenant.meter(0));
+        self.compiler.forget(name);
         Ok(())
     }
 

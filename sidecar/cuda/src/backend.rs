@@ -13,7 +13,7 @@ use wavegate_device::gap::GAPS;
 use wavegate_device::{DeviceError, Result, Urgency};
 use wavegate_protocol::{DeviceId, DeviceInfo, DeviceKind, Enqueue, Region};
 use wavegate_provider::{
-    Backend, DiskCache, Executable, Features, FrameMemory, Graphs, Layout, Rates,
+    ANY_TENANT, Backend, DiskCache, Executable, Features, FrameMemory, Graphs, Layout, Rates,
 };
 use wavegate_wave::limits::LANES;
 
@@ -129,14 +129,15 @@ impl Cuda {
 
 impl Loader {
     fn load(&self, source: &str, is_a_tenants: bool) -> Result<Arc<Module>> {
-        if let Some(cubin) = self.disk.get(source) {
+        let owner = is_a_tenants.then_some(ANY_TENANT);
+        if let Some(cubin) = self.disk.get(owner, source) {
             return Module::load(self.context, &cubin);
         }
         let cubin = match is_a_tenants {
             true => self.nvrtc.compile_apart(source)?,
             false => self.nvrtc.compile(source).map_err(DeviceError::NotSubmitted)?,
         };
-        self.disk.put(source, &cubin);
+        self.disk.put(owner, source, &cubin);
         Module::load(self.context, &cubin)
     }
 }

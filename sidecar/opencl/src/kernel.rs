@@ -12,7 +12,7 @@ use wavegate_compiler::ir::Kernel;
 use wavegate_compiler::schedule::{Launch, Place};
 use wavegate_compiler::write;
 use wavegate_device::{Result, apart};
-use wavegate_provider::DiskCache;
+use wavegate_provider::{ANY_TENANT, DiskCache};
 
 use crate::adapter::Adapter;
 use crate::event::{NO_EVENT, NO_WAITS};
@@ -59,7 +59,8 @@ impl Compiler {
             _ => (write::source(kernel, write::Dialect::OpenCl), kernel.workgroup as usize),
         };
         let load = |binary: &[u8]| load(self.context, self.adapter, binary);
-        if let Some(program) = self.disk.get(&source).and_then(|binary| load(&binary).ok()) {
+        let owner = kernel.polls.then_some(ANY_TENANT);
+        if let Some(program) = self.disk.get(owner, &source).and_then(|binary| load(&binary).ok()) {
             return Function::new(program, workgroup, kernel.polls);
         }
         let (program, binary) = if kernel.polls {
@@ -68,7 +69,7 @@ impl Compiler {
         } else {
             build_source(self.context, self.adapter, &source).map_err(failed)?
         };
-        self.disk.put(&source, &binary);
+        self.disk.put(owner, &source, &binary);
         Function::new(program, workgroup, kernel.polls)
     }
 }

@@ -24,4 +24,4 @@ pub use layout::{Layout, Location};
 pub use offer::{Provider, Scheduled, schedules};
 pub use segment::Segment;
 pub use slice::{Part, Slice};
-pub use wavegate_cache::DiskCache;
+pub use wavegate_cache::{ANY_TENANT, DiskCache};
