@@ -44,7 +44,8 @@ class Bench:
         return cpu // 32 if self.small else cpu if self.on_cpu else gpu
 
     def on(self, device: str) -> Tenant:
-        return dataclasses.replace(self.tenant, device=device)
+        """For comparing devices. A client that polled would take a core from the CPU."""
+        return dataclasses.replace(self.tenant, device=device, polls=False)
 
     def each(self, what: str, calls: Mapping[str, Callable[[], T]]) -> dict[str, T]:
         """Makes each contender's call in turn. One that fails is reported and left out."""

@@ -4,13 +4,19 @@ import contextlib
 import http.client
 import json
 import re
+import select
 import socket
+import struct
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 HOST = "127.0.0.1"
 REPLY_SECONDS = 60
+POLL_SECONDS = 0.1
+READ_BYTES = 1 << 16
+OK = http.HTTPStatus.OK.value
 CONTENT_LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 
 Json = dict[str, Any]
@@ -42,29 +48,57 @@ class Client:
             raise RuntimeError(f"{method} {path}: {reply.status} {text[:1000]!r}")
         return dict(json.loads(text or "{}"))
 
-    @contextlib.contextmanager
-    def repeater(self, path: str, body: bytes) -> Iterator[Callable[[], bytes]]:
-        """A function that posts `body` on one connection and gives the reply's body.
+    def connect(self) -> socket.socket:
+        """Its calls block, and the kernel times them out: Python's way costs a call more each."""
+        connection = socket.create_connection((HOST, self.port))
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):
+            connection.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", REPLY_SECONDS, 0))
+        return connection
 
-        It is for timing, where `http.client` would take longer than the job.
-        """
+    def post(self, path: str, body: bytes) -> bytes:
+        """A request, as it is sent."""
         headers = {"Host": HOST, "Content-Type": "application/json", "Content-Length": len(body)}
         lines = (f"{name}: {value}\r\n" for name, value in {**headers, **self.headers}.items())
-        request = f"POST {path} HTTP/1.1\r\n{''.join(lines)}\r\n".encode() + body
-        with socket.create_connection((HOST, self.port), REPLY_SECONDS) as connection:
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            yield lambda: _exchange(connection, request)
+        return f"POST {path} HTTP/1.1\r\n{''.join(lines)}\r\n".encode() + body
+
+    @contextlib.contextmanager
+    def repeater(
+        self, path: str, body: bytes, *, polls: bool = False
+    ) -> Iterator[Callable[[], bytes]]:
+        """A function that posts `body` on one connection and gives the reply's body.
+
+        It is for timing, where `http.client` would take longer than the job. With `polls` it
+        stays awake for the reply, as CUDA does for a kernel.
+        """
+        request = self.post(path, body)
+        with self.connect() as connection:
+            readiness = select.poll()
+            readiness.register(connection, select.POLLIN)
+            yield lambda: _exchange(connection, request, readiness if polls else None)
 
 
-def _exchange(connection: socket.socket, request: bytes) -> bytes:
+def parse_reply(received: bytes) -> tuple[int, bytes] | None:
+    """Its status and body, once it is whole."""
+    head, separator, body = received.partition(b"\r\n\r\n")
+    length = CONTENT_LENGTH.search(head)
+    if separator and length and len(body) >= int(length[1]):
+        return int(head[9:12]), body
+    return None
+
+
+def _exchange(connection: socket.socket, request: bytes, readiness: "select.poll | None") -> bytes:
     connection.sendall(request)
-    reply = b""
-    while received := connection.recv(1 << 16):
-        reply += received
-        head, separator, body = reply.partition(b"\r\n\r\n")
-        length = CONTENT_LENGTH.search(head)
-        if separator and length and len(body) >= int(length[1]):
-            if not head.startswith(b"HTTP/1.1 200"):
-                raise RuntimeError(f"{head[9:12].decode()} {body[:1000]!r}")
+    if readiness:
+        end = time.monotonic() + POLL_SECONDS
+        while not readiness.poll(0) and time.monotonic() < end:
+            pass
+    received = b""
+    while more := connection.recv(READ_BYTES):
+        received += more
+        if reply := parse_reply(received):
+            status, body = reply
+            if status != OK:
+                raise RuntimeError(f"{status} {body[:1000]!r}")
             return body
     raise ConnectionError("the server closed the connection")

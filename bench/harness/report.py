@@ -59,7 +59,10 @@ def _number(value: float) -> str:
 def summary(trace: Json) -> str:
     """How a wave ran, in a few words."""
     kinds = "+".join(trace["candidates"])
-    return f"{trace['device']} {kinds} {_number(trace['device_ns'] / 1e3)} us"
+    note = f"{trace['device']} {kinds} {_number(trace['device_ns'] / 1e3)} us"
+    if sleeping_us := trace.get("sleeping_client_us"):
+        note += f"; {_number(sleeping_us)} us to a client that sleeps"
+    return note
 
 
 class Report:

@@ -13,7 +13,7 @@ import numpy as np
 from harness import waves
 from harness.client import HOST, Client, Json, encode
 from harness.processes import Process, Processes
-from harness.timing import Array, Timing, clock
+from harness.timing import Array, Timing, clock, median_us
 
 JOBS = "/v1/jobs"
 SETTLE_SECONDS = 1
@@ -29,6 +29,8 @@ def bearer(port: int, token: str) -> Client:
 class Tenant:
     client: Client
     device: str
+    # Whether it stays awake for a timed reply, as the peers on a GPU do for their kernels.
+    polls: bool = False
 
     def upload(self, name: str, npy: Path) -> None:
         self.client.send("PUT", f"/v1/tensors/{name}", npy.read_bytes(), "application/x-npy")
@@ -59,10 +61,16 @@ class Tenant:
                 since = time.monotonic()
 
     def time(self, job: Json) -> tuple[Timing, Json]:
-        """The job's times over HTTP, and what `explain` says of it afterwards."""
-        with self.client.repeater(JOBS, encode(job)) as post:
+        """The job's times over HTTP, and what `explain` says of it afterwards.
+
+        If it polls, the trace also has the time of a client that sleeps.
+        """
+        with self.client.repeater(JOBS, encode(job), polls=self.polls) as post:
             timing = clock(post)
             usage = json.loads(post())["usage"]
+        if self.polls:
+            with self.client.repeater(JOBS, encode(job)) as post:
+                usage["sleeping_client_us"] = median_us(post)
         return timing, self.run(job | {"explain": True})["trace"]["waves"][0] | usage
 
 
@@ -79,7 +87,7 @@ class Service:
 def enrol(operator: Client, name: str, device: str, **quota: int) -> Tenant:
     request = encode({"name": name, "quota": QUOTA | quota})
     token = operator.send("POST", "/v1/admin/tenants", request)["token"]
-    return Tenant(bearer(operator.port, token), device)
+    return Tenant(bearer(operator.port, token), device, polls=device.startswith("cuda"))
 
 
 def serve(

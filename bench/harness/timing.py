@@ -34,7 +34,11 @@ def clock(call: Callable[[], object]) -> Timing:
     """`call` must return only when its work is done."""
     first = _repeat(call, 0, 1)
     _repeat(call, WARM_SECONDS, 1)
-    return Timing(first[0], statistics.median(_repeat(call, MEASURE_SECONDS, LEAST_CALLS)))
+    return Timing(first[0], median_us(call))
+
+
+def median_us(call: Callable[[], object]) -> float:
+    return statistics.median(_repeat(call, MEASURE_SECONDS, LEAST_CALLS))
 
 
 def _repeat(call: Callable[[], object], seconds: float, least_calls: int) -> list[float]:

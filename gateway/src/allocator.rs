@@ -8,7 +8,9 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use libmimalloc_sys::{mi_any_heap_contains, mi_free, mi_malloc_aligned, mi_zalloc_aligned};
+use libmimalloc_sys::{
+    mi_any_heap_contains, mi_free, mi_malloc, mi_malloc_aligned, mi_zalloc_aligned,
+};
 use wavegate_wave::limits;
 
 thread_local! {
@@ -41,6 +43,7 @@ unsafe impl GlobalAlloc for Allocator {
         // SAFETY: the caller's promises are those that each of them needs.
         unsafe {
             match is_for_mimalloc(layout) {
+                true if layout.align() <= align_of::<usize>() => mi_malloc(layout.size()).cast(),
                 true => mi_malloc_aligned(layout.size(), layout.align()).cast(),
                 false => System.alloc(layout),
             }

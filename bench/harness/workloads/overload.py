@@ -1,6 +1,6 @@
 """The answers a second that a service still gives when it is asked for ten times its capacity."""
 
-from harness import hogs, serving
+from harness import flood, hogs, serving
 from harness.bench import Bench, Measurement
 from harness.load import Load
 from harness.report import RATE, WAVEGATE, Row
@@ -8,29 +8,39 @@ from harness.workloads import score
 
 FACTOR = 10
 JOB_MS, TIMEOUT_MS = 1, 100
-CONNECTIONS = 400
 
 
 def prepare(bench: Bench) -> Measurement:
+    yield from _of_the_device(bench)
+    yield from _of_connections(bench)
+
+
+def _of_the_device(bench: Bench) -> Measurement:
     job = hogs.timed_grid(bench.tenant, JOB_MS) | {"limits": {"timeout_ms": TIMEOUT_MS}}
     endpoint = hogs.endpoint(bench.service.process, bench.tenant, job)
     bench.tenant.run(job | {"limits": {}})
     peak = bench.wrk.run(endpoint, 8, bench.seconds, may_shed=True)
-    # Connections that wait for an answer ask for nothing more, so the others make up for them.
-    waiting = TIMEOUT_MS / JOB_MS
-    pause_ms = int((CONNECTIONS - waiting) / (FACTOR * peak.requests_per_second) * 1e3)
-    load = bench.wrk.run(endpoint, CONNECTIONS, bench.seconds, pause_ms, may_shed=True)
-    yield _row(f"{bench.name} of the device", load, peak)
+    load = flood.run(endpoint, FACTOR * peak.requests_per_second, bench.seconds)
+    factor = load.offered / peak.requests_per_second
+    if factor < 0.98 * FACTOR and not bench.small:
+        raise RuntimeError(f"the client offered only {factor:.1f} times the device's capacity")
+    note = f"{factor:.1f}x offered; {_fates(load.shed, load.late)}"
+    yield _row(f"{bench.name} of the device", load.answered, peak, note)
 
+
+def _of_connections(bench: Bench) -> Measurement:
     endpoint = serving.store(bench, *score.build(bench))
     connections = 16 if bench.small else serving.CONNECTIONS
     bench.wrk.run(endpoint, connections, 1)
     peak = bench.wrk.run(endpoint, connections, bench.seconds)
     load = bench.wrk.run(endpoint, FACTOR * connections, bench.seconds, may_shed=True)
-    yield _row(f"{bench.name} of connections", load, peak)
+    note = _fates(load.shed_per_second, load.late_per_second)
+    yield _row(f"{bench.name} of connections", load.requests_per_second, peak, note)
 
 
-def _row(name: str, load: Load, peak: Load) -> Row:
-    figures = {WAVEGATE: load.requests_per_second, "its peak": peak.requests_per_second}
-    note = f"{load.shed_per_second:,.0f} a second got 429, {load.late_per_second:,.0f} timed out"
-    return Row(name, RATE, figures, 0.9, note)
+def _fates(shed: float, late: float) -> str:
+    return f"{shed:,.0f} a second got 429, {late:,.0f} timed out"
+
+
+def _row(name: str, goodput: float, peak: Load, note: str) -> Row:
+    return Row(name, RATE, {WAVEGATE: goodput, "its peak": peak.requests_per_second}, 0.9, note)
