@@ -18,6 +18,14 @@ mod generated {
             "wavegate:host/waves.[static]completion.wait": async,
             "wavegate:host/operators.apply": async,
             "wavegate:host/operators.evaluate": async,
+            "wavegate:host/numbered.read": async | trappable,
+            "wavegate:host/numbered.item": async | trappable,
+            "wavegate:host/numbered.apply": async | trappable,
+            "wavegate:host/numbered.apply-all": async | trappable,
+            "wavegate:host/numbered.evaluate": async | trappable,
+            "wavegate:host/numbered.evaluate-all": async | trappable,
+            "wavegate:host/numbered.run-wave": async | trappable,
+            "wavegate:host/numbered": trappable,
             "wavegate:host/job.arg": async,
             "wavegate:host/job.progress": async,
             "wavegate:host/job.emit": async,
@@ -33,15 +41,15 @@ mod generated {
     });
 }
 
-use generated::wavegate;
+pub use generated::wavegate;
 pub use generated::wavegate::host::job::Device;
 pub use generated::{Error as GuestError, Guest, GuestPre};
 
-type Reply<T> = Result<T, GuestError>;
+pub type Reply<T> = Result<T, GuestError>;
 type Named = Vec<(String, Resource<TensorHandle>)>;
 
 impl State {
-    fn reply<T>(&mut self, result: Result<T, Error>) -> Reply<T> {
+    pub fn reply<T>(&mut self, result: Result<T, Error>) -> Reply<T> {
         result.map_err(|error| self.errors.issue(error))
     }
 
@@ -146,13 +154,9 @@ impl operators::Host for State {
         attributes: Vec<(String, operators::Argument)>,
         outputs: u32,
     ) -> Reply<Vec<Resource<TensorHandle>>> {
-        let application = Application {
-            operator,
-            inputs: inputs.into_iter().map(Argument::from).collect(),
-            attributes: attributes.into_iter().map(|(name, value)| (name, value.into())).collect(),
-            outputs: outputs as usize,
-        };
-        let tensors = self.host().apply(application).await;
+        let inputs = inputs.into_iter().map(Argument::from);
+        let application = application(operator, inputs, attributes, outputs);
+        let tensors = self.host().apply(&application).await;
         Ok(self.reply(tensors)?.into_iter().map(|tensor| Resource::new_own(tensor.0)).collect())
     }
 
@@ -161,6 +165,16 @@ impl operators::Host for State {
         let evaluated = self.host().evaluate(tensors).await;
         self.reply(evaluated)
     }
+}
+
+pub fn application(
+    operator: String,
+    inputs: impl Iterator<Item = Argument>,
+    attributes: Vec<(String, operators::Argument)>,
+    outputs: u32,
+) -> Application {
+    let attributes = attributes.into_iter().map(|(name, value)| (name, value.into())).collect();
+    Application { operator, inputs: inputs.collect(), attributes, outputs: outputs as usize }
 }
 
 impl From<operators::Argument> for Argument {

@@ -2,7 +2,7 @@ use std::any::Any;
 use std::pin::Pin;
 use std::time::Duration;
 
-use wavegate_wave::{Result, TensorType};
+use wavegate_wave::{Code, Error, Result, TensorType, limits};
 
 use crate::{Device, Share};
 
@@ -57,10 +57,37 @@ pub struct Application {
     pub outputs: usize,
 }
 
+impl Application {
+    /// Of its numbers and text.
+    pub(crate) fn bytes(&self) -> usize {
+        let bytes = |argument: &Argument| match argument {
+            Argument::Integers(list) => size_of_val(&list[..]),
+            Argument::Numbers(list) => size_of_val(&list[..]),
+            Argument::Text(text) | Argument::Json(text) => text.len(),
+            _ => 0,
+        };
+        let named = self.attributes.iter().map(|(name, value)| name.len() + bytes(value));
+        self.inputs.iter().map(bytes).chain(named).sum()
+    }
+
+    pub fn check_size(&self) -> Result<()> {
+        let (most, most_bytes) = (limits::WAVE_PORTS, limits::ARGUMENT_BYTES);
+        let count = self.inputs.len().max(self.attributes.len()).max(self.outputs);
+        if count <= most && self.bytes() <= most_bytes {
+            return Ok(());
+        }
+        let detail = format!(
+            "an operator has at most {most} inputs, attributes and outputs, with {most_bytes} \
+             bytes of numbers and text in all"
+        );
+        Err(Error::new(Code::LimitExceeded, detail))
+    }
+}
+
 /// One job, as its guest sees it. The WIT package documents each call.
 ///
-/// The host numbers the handles and bounds how many there are. The component model ensures that
-/// a guest passes back only handles that it holds, and gives each up at most once.
+/// The host numbers the handles and bounds how many there are. The sandbox ensures that a guest
+/// passes back only handles that it holds, and gives each up at most once.
 pub trait Host: Any + Send {
     fn memory_account(&self) -> Option<MemoryAccount> {
         None
@@ -98,9 +125,10 @@ pub trait Host: Any + Send {
     fn stored_tensor(&mut self, name: &str) -> Result<TensorHandle>;
     fn tensor_type(&self, tensor: TensorHandle) -> &TensorType;
     fn read_tensor(&mut self, tensor: TensorHandle) -> Pending<'_, Vec<u8>>;
+    fn copy_handle(&mut self, tensor: TensorHandle) -> Result<TensorHandle>;
     fn drop_tensor(&mut self, tensor: TensorHandle);
 
-    fn apply(&mut self, application: Application) -> Pending<'_, Vec<TensorHandle>>;
+    fn apply<'a>(&'a mut self, application: &'a Application) -> Pending<'a, Vec<TensorHandle>>;
     fn evaluate(&mut self, tensors: Vec<TensorHandle>) -> Pending<'_, ()>;
 
     fn parse_wave(&mut self, json: String) -> Pending<'_, WaveHandle>;

@@ -4,11 +4,13 @@
 mod calls;
 mod engine;
 mod failure;
+mod forms;
 mod guest;
 mod host;
 mod instance;
 mod log;
 mod memory;
+mod numbered;
 mod runner;
 mod sandbox;
 mod shares;

@@ -6,6 +6,7 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use crate::failure::IssuedErrors;
 use crate::log::Log;
 use crate::memory::MemoryBudget;
+use crate::numbered::Numbered;
 use crate::{Host, bounds};
 
 #[derive(Default)]
@@ -18,6 +19,7 @@ pub struct State {
     pub has_called: bool,
     // Made at first use, so that a guest pays only for what it calls.
     log: Option<Log>,
+    numbered: Option<Box<Numbered>>,
     wasi: Option<Box<Wasi>>,
 }
 
@@ -38,6 +40,12 @@ impl State {
     pub fn host(&mut self) -> &mut dyn Host {
         self.has_called = true;
         self.host.as_deref_mut().expect("the job has begun")
+    }
+
+    pub fn numbered_and_host(&mut self) -> (&mut Numbered, &mut dyn Host) {
+        self.has_called = true;
+        let host = self.host.as_deref_mut().expect("the job has begun");
+        (self.numbered.get_or_insert_default(), host)
     }
 
     pub fn log(&mut self) -> &Log {

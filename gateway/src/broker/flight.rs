@@ -9,7 +9,7 @@ use tokio::time::timeout_at;
 use wavegate_protocol::{
     Completion, DeviceId, DeviceTime, Dispatch, Report, Slot, Submission, Trace,
 };
-use wavegate_wave::{Result, TensorType};
+use wavegate_wave::{Result, TensorType, limits};
 
 use super::allotment::Claim;
 use super::annex::{Annex, Occupant};
@@ -102,6 +102,7 @@ pub struct InFlight {
     pub(super) flight: Flight,
     /// Whether it writes into an input, which is then spoilt even if it fails.
     pub overwrites: bool,
+    pub(super) makes_checks: bool,
     pub(super) trim: Option<Box<Trim>>,
     pub(super) bids: Vec<Bid>,
 }
@@ -126,6 +127,27 @@ pub struct Finished {
 }
 
 impl InFlight {
+    pub(super) fn is_quick(&self) -> bool {
+        Duration::from_nanos(self.flight.plan.run_ns()) < limits::QUICK_RUN
+    }
+
+    /// Lets the worker's other tasks go first, and then polls for a quick wave's completion. Hearing
+    /// of it from the pump would add a quarter to the wave's time.
+    pub(super) async fn poll_briefly(&self) {
+        let Flight { worker, plan, reply, .. } = &self.flight;
+        let sidecar = &plan.handle.sidecar;
+        let is_due = |now| {
+            let polled = sidecar.links[*worker].poll(now);
+            polled.inspect_err(|error| sidecar.abandon(error)).is_ok() && reply.is_empty()
+        };
+        let began = Instant::now();
+        if self.is_quick() && is_due(began) {
+            tokio::task::yield_now().await;
+            let times = std::iter::repeat_with(Instant::now);
+            times.take_while(|&now| now - began < limits::QUICK_RUN && is_due(now)).for_each(drop);
+        }
+    }
+
     pub async fn wait(self) -> Result<Finished> {
         let Self { mut flight, trim, bids, .. } = self;
         let (device, mut device_time) = (flight.plan.handle.sidecar.device, DeviceTime::default());

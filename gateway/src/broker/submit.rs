@@ -74,7 +74,7 @@ impl Broker {
         let outputs = outputs.collect();
         let errand = Errand { worker, deadline, explain, inputs, outputs, probation };
         let flight = self.send(errand, seat, tenant.meter(worker)).await?;
-        Ok(InFlight { flight, overwrites, trim, bids })
+        Ok(InFlight { flight, overwrites, makes_checks: signature.makes_checks, trim, bids })
     }
 }
 

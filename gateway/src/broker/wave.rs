@@ -40,11 +40,13 @@ pub struct Signature {
     pub updates: Vec<InPlace>,
     /// The primitives that it lowers to.
     pub nodes: usize,
+    /// Whether its tensors' elements can fail it, as an index that is out of range does.
+    pub makes_checks: bool,
     pub variants: Recent<Variant, { limits::CACHED_VARIANTS }>,
 }
 
 /// What validation adds to a signature's inputs.
-type Findings = (Vec<TensorType>, Vec<InPlace>, usize);
+type Findings = (Vec<TensorType>, Vec<InPlace>, usize, bool);
 
 impl ReadyWave {
     pub fn new(linked: LinkedWave, constants: Arc<[Arc<Tensor>]>) -> Self {
@@ -120,12 +122,13 @@ impl ReadyWave {
 
     fn find(&self, inputs: &[Input], found: Option<Findings>) -> Option<Arc<Signature>> {
         let make = || {
-            let (outputs, updates, nodes) = found?;
+            let (outputs, updates, nodes, makes_checks) = found?;
             Some(Signature {
                 inputs: inputs.to_vec(),
                 outputs,
                 updates,
                 nodes,
+                makes_checks,
                 variants: Recent::default(),
             })
         };
@@ -146,6 +149,7 @@ impl ReadyWave {
                         contract.outputs().to_vec(),
                         contract.updates(),
                         contract.program().nodes.len(),
+                        contract.makes_checks(),
                     )
                 }),
                 turn,

@@ -1,11 +1,22 @@
-//! A guest's expressions: each node is checked as it comes, and run when it is needed.
+//! A guest's expressions: each node is checked as it comes, and run when it is needed. One wave
+//! may be left running ahead, so that the guest and the device work at the same time.
+
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 use wavegate_sandbox::Application;
 use wavegate_wave::{Error, HostTensor, Input, Result, TensorType, limits};
 
-use super::expression::{Draft, Recipe, Value};
-use super::host::{Handle, JobHost};
+use super::expression::{Budget, Draft, Habits, KnownWaves, Recipe, Running, Value};
+use super::host::{Completion, Handle, JobHost};
+
+#[derive(Default)]
+pub struct Expressions {
+    budget: Budget,
+    known: KnownWaves,
+    habits: Habits,
+    ahead: Option<(Running, Completion)>,
+}
 
 /// Where the tensors that are computed will be used.
 #[derive(Clone, Copy, PartialEq)]
@@ -15,67 +26,136 @@ pub enum Purpose {
 }
 
 impl JobHost {
-    pub(super) async fn describe(&mut self, application: Application) -> Result<Vec<Value>> {
+    fn expressions(&mut self) -> &mut Expressions {
+        self.expressions.get_or_insert_default()
+    }
+
+    pub(super) async fn describe(&mut self, application: &Application) -> Result<Vec<Value>> {
         let stage = |tensor: &HostTensor| self.stage(tensor.ty().clone(), tensor.bytes());
-        let recipe = Recipe::new(&application, |handle| self.value(handle).clone(), stage);
+        let recipe = Recipe::new(application, |handle| self.value(handle), stage);
         let recipe = recipe.map_err(unplaced)?;
         for value in recipe.values() {
             if value.is_overdue() {
-                Box::pin(self.handle(value, Purpose::LaterWaves)).await?;
+                Box::pin(self.start(std::slice::from_ref(value), Purpose::LaterWaves)).await?;
             }
         }
-        let types = self.output_types(&recipe).await.map_err(unplaced)?;
-        recipe.defer(types, self.budget.get_or_insert_default())
+        let (types, pattern) = self.expressions().known.types(&recipe);
+        let types = match types {
+            Some(types) => types,
+            None => Box::pin(self.check(&recipe)).await.map_err(unplaced)?,
+        };
+        let Expressions { budget, habits, .. } = self.expressions();
+        let values = recipe.defer(types, pattern, budget)?;
+        if habits.note_described(pattern) {
+            // Nobody has asked for it yet, so any error can wait until somebody does.
+            _ = self.start(&values, Purpose::Reading).await;
+        }
+        Ok(values)
     }
 
-    async fn output_types(&mut self, recipe: &Recipe) -> Result<Vec<TensorType>> {
-        let (wave, operands) = self.known.find(&self.job, recipe.write()).await?;
+    /// The types of a recipe's outputs, by its contract.
+    async fn check(&mut self, recipe: &Recipe) -> Result<Arc<[TensorType]>> {
+        let known = &mut self.expressions.get_or_insert_default().known;
+        let (wave, operands) = known.find(&self.job, recipe.write()).await?;
         loop {
             let mut inputs = SmallVec::<[Input; 2]>::new();
             for (index, operand) in operands.iter().enumerate() {
                 let mut input = Input { ty: operand.ty().clone(), value: None };
                 if wave.decides_shape(index) && input.ty.bytes() <= limits::HOST_VALUE_BYTES {
-                    let handle = Box::pin(self.handle(operand, Purpose::Reading)).await?;
+                    let handle = Box::pin(self.handle(operand)).await?;
                     input.value = Box::pin(handle.tensor.value()).await?;
                 }
                 inputs.push(input);
             }
             if let Some(signature) = wave.try_signature(&inputs).await? {
-                return Ok(signature.outputs.clone());
+                let types = Arc::<[_]>::from(&signature.outputs[..]);
+                if inputs.iter().all(|input| input.value.is_none()) {
+                    self.expressions().known.remember_types(recipe, types.clone());
+                }
+                return Ok(types);
             }
         }
     }
 
-    /// A value's tensor, which is computed now if it has not been.
-    pub(super) async fn handle(&mut self, value: &Value, purpose: Purpose) -> Result<Handle> {
+    /// A value's tensor, which is to be read. It is computed now if it has not been.
+    pub(super) async fn handle(&mut self, value: &Value) -> Result<Handle> {
         if let Some(handle) = value.handle() {
             return Ok(handle);
         }
-        self.compute(std::slice::from_ref(value), purpose).await?;
-        Ok(value.handle().expect("a wave stores what was wanted of it"))
+        self.catch_up().await;
+        let mut could_be_early = false;
+        let handle = match value.handle() {
+            Some(handle) => handle,
+            None => {
+                let wanted = std::slice::from_ref(value);
+                let launched = Box::pin(self.launch_draft(wanted, Purpose::Reading)).await?;
+                let (draft, completion) = launched.expect("it is waiting");
+                could_be_early = completion.in_flight.is_trifle();
+                Box::pin(self.finish_draft(draft, completion)).await?;
+                value.handle().expect("a wave stores what was wanted of it")
+            }
+        };
+        let habits = &mut self.expressions().habits;
+        value.pattern().into_iter().for_each(|pattern| habits.note_read(pattern, could_be_early));
+        Ok(handle)
     }
 
     /// Runs all that the values are waiting for, as one wave.
     pub(super) async fn compute(&mut self, values: &[Value], purpose: Purpose) -> Result<()> {
-        let Some(draft) = Draft::of(values)? else { return Ok(()) };
+        let Some((draft, completion)) = self.launch_draft(values, purpose).await? else {
+            return Ok(());
+        };
+        self.finish_draft(draft, completion).await
+    }
+
+    /// The same, but a wave that its values cannot fail is left running ahead.
+    pub(super) async fn start(&mut self, values: &[Value], purpose: Purpose) -> Result<()> {
+        match self.launch_draft(values, purpose).await? {
+            Some((draft, completion)) if completion.in_flight.may_fail() => {
+                Box::pin(self.finish_draft(draft, completion)).await?;
+            }
+            Some((draft, completion)) => self.expressions().ahead = Some((draft.run(), completion)),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Waits for the wave that runs ahead, if there is one. Its results keep any error.
+    async fn catch_up(&mut self) {
+        if let Some((running, completion)) = self.expressions().ahead.take() {
+            running.finish(self.complete(completion).await.map_err(unplaced));
+        }
+    }
+
+    async fn launch_draft(
+        &mut self,
+        values: &[Value],
+        purpose: Purpose,
+    ) -> Result<Option<(Draft, Completion)>> {
+        self.catch_up().await;
+        let Some(draft) = Draft::of(values)? else { return Ok(None) };
         // First, since writing the wave takes more references to its inputs.
         let given_up = draft.given_up();
         let written = draft.write();
         let staying = draft.outputs(|is_wanted, ty| {
             ty.bytes() > limits::RETURNED_STEP_BYTES && !(is_wanted && purpose == Purpose::Reading)
         });
-        let launch = async {
-            let (wave, inputs) = self.known.find(&self.job, written).await?;
-            self.launch(&wave, inputs, &given_up, &|output| staying.contains(output)).await
-        };
-        let completion = launch.await.map_err(unplaced)?;
+        let known = &mut self.expressions.get_or_insert_default().known;
+        let (wave, inputs) = known.find(&self.job, written).await.map_err(unplaced)?;
+        let stays = |output: &str| staying.contains(output);
+        let completion = self.launch(&wave, inputs, &given_up, &stays).await.map_err(unplaced)?;
+        Ok(Some((draft, completion)))
+    }
+
+    async fn finish_draft(&mut self, draft: Draft, completion: Completion) -> Result<()> {
         let overwrites = completion.in_flight.overwrites();
-        match self.complete(completion).await.map_err(unplaced) {
-            Ok(outputs) => draft.finish(outputs),
-            Err(error) if overwrites => return Err(draft.spoil(error)),
-            Err(error) => return Err(error),
+        let outputs = self.complete(completion).await.map_err(unplaced);
+        let outcome = outputs.as_ref().map(drop).map_err(Error::clone);
+        // After a failure the steps can be tried again, unless it may have overwritten an input.
+        if outcome.is_ok() || overwrites {
+            draft.run().finish(outputs);
         }
-        Ok(())
+        outcome
     }
 }
 

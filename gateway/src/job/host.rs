@@ -16,10 +16,10 @@ use wavegate_sandbox::{
 use wavegate_wave::json::NameOr;
 use wavegate_wave::{Code, Error, Result, TensorType, limits};
 
-use super::compute::Purpose;
+use super::compute::{Expressions, Purpose};
 use super::descriptor::{Job, Program, check_count, check_port_name};
 use super::events::{Event, Listener, log_sink};
-use super::expression::{Budget, KnownWaves, Value};
+use super::expression::Value;
 use super::trace::WaveTrace;
 use crate::blocking;
 use crate::broker::{Finished, Launched, Order, ReadyWave, Tensor};
@@ -34,8 +34,7 @@ pub struct JobHost {
     completions: Slab<(Completion, Arc<WaveEntry>)>,
     outputs: Vec<(String, Value)>,
     /// Made at first use, which the runner never comes to.
-    pub(super) budget: Option<Budget>,
-    pub(super) known: KnownWaves,
+    pub(super) expressions: Option<Box<Expressions>>,
     pub device_time: DeviceTime,
     pub traces: Vec<WaveTrace>,
 }
@@ -62,7 +61,7 @@ pub(super) struct Completion {
 
 impl JobHost {
     pub fn new(job: Arc<Job>, listener: Option<Arc<Listener>>) -> Self {
-        let (tensors, waves, completions, outputs, budget, known, device_time, traces) =
+        let (tensors, waves, completions, outputs, expressions, device_time, traces) =
             Default::default();
         Self {
             job,
@@ -71,8 +70,7 @@ impl JobHost {
             waves,
             completions,
             outputs,
-            budget,
-            known,
+            expressions,
             device_time,
             traces,
         }
@@ -80,7 +78,7 @@ impl JobHost {
 
     /// The job's outputs, once its guest has returned. Those that still wait share one wave.
     pub async fn finish(&mut self) -> Result<Vec<(String, Handle)>> {
-        if self.budget.is_some() {
+        if self.expressions.is_some() {
             self.tensors.clear();
             let values: Vec<_> = self.outputs.iter().map(|(_, value)| value.clone()).collect();
             let keeps = self.job.writes.iter().any(|write| !write.is_saved);
@@ -162,7 +160,7 @@ impl JobHost {
     ) -> Result<CompletionHandle> {
         check_room("completions", self.completions.len() + 1, limits::GUEST_COMPLETIONS)?;
         check_count("inputs", given.len())?;
-        if self.budget.is_some() {
+        if self.expressions.is_some() {
             let values: Vec<_> = given.iter().map(|(_, at)| self.value(*at).clone()).collect();
             Box::pin(self.compute(&values, Purpose::LaterWaves)).await?;
         }
@@ -213,6 +211,9 @@ impl JobHost {
         &mut self,
         Completion { in_flight, held }: Completion,
     ) -> Result<impl Iterator<Item = Handle> + use<>> {
+        if let Program::Module { .. } = self.job.program {
+            in_flight.poll_briefly().await;
+        }
         let mut finished = in_flight.wait().await?;
         let Finished { device, device_time, dispatch, .. } = &finished;
         self.job.worker.metrics().count_wave(*device, *device_time, dispatch.as_ref());
@@ -372,12 +373,10 @@ impl Host for JobHost {
 
     fn read_tensor(&mut self, tensor: TensorHandle) -> Pending<'_, Vec<u8>> {
         let value = self.value(tensor).clone();
-        Box::pin(async move {
-            self.handle(&value, Purpose::Reading).await?.tensor.bytes().await.map(Vec::from)
-        })
+        Box::pin(async move { self.handle(&value).await?.tensor.bytes().await.map(Vec::from) })
     }
 
-    fn apply(&mut self, application: Application) -> Pending<'_, Vec<TensorHandle>> {
+    fn apply<'a>(&'a mut self, application: &'a Application) -> Pending<'a, Vec<TensorHandle>> {
         Box::pin(async move {
             self.make_room_for_tensors(application.outputs)?;
             let values = self.describe(application).await?;
@@ -389,8 +388,13 @@ impl Host for JobHost {
         Box::pin(async move {
             check_count("outputs", tensors.len())?;
             let values: Vec<_> = tensors.iter().map(|&at| self.value(at).clone()).collect();
-            self.compute(&values, Purpose::LaterWaves).await
+            self.start(&values, Purpose::LaterWaves).await
         })
+    }
+
+    fn copy_handle(&mut self, tensor: TensorHandle) -> Result<TensorHandle> {
+        self.make_room_for_tensors(1)?;
+        Ok(self.add(self.value(tensor).clone()))
     }
 
     fn drop_tensor(&mut self, tensor: TensorHandle) {

@@ -89,7 +89,7 @@ impl Host for Mock {
         unreachable!("the end-to-end tests cover this call")
     }
 
-    fn apply(&mut self, _: Application) -> Pending<'_, Vec<TensorHandle>> {
+    fn apply(&mut self, _: &Application) -> Pending<'_, Vec<TensorHandle>> {
         unreachable!("the end-to-end tests cover this call")
     }
 
@@ -114,6 +114,10 @@ impl Host for Mock {
 
     fn read_tensor(&mut self, tensor: TensorHandle) -> Pending<'_, Vec<u8>> {
         Box::pin(async move { Ok(self.get(tensor).bytes().to_vec()) })
+    }
+
+    fn copy_handle(&mut self, tensor: TensorHandle) -> Result<TensorHandle> {
+        self.hold(self.get(tensor).clone())
     }
 
     fn drop_tensor(&mut self, tensor: TensorHandle) {

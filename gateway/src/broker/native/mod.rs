@@ -36,6 +36,22 @@ impl Launched {
         matches!(self, Self::Shared(wave) if wave.overwrites)
     }
 
+    /// Whether anything but its device or its deadline could fail it.
+    pub fn may_fail(&self) -> bool {
+        !matches!(self, Self::Shared(wave) if !wave.makes_checks)
+    }
+
+    /// Whether next to nothing would be lost if it were run in vain.
+    pub fn is_trifle(&self) -> bool {
+        matches!(self, Self::Shared(wave) if wave.is_quick() && !self.may_fail() && !wave.overwrites)
+    }
+
+    pub async fn poll_briefly(&self) {
+        if let Self::Shared(wave) = self {
+            wave.poll_briefly().await;
+        }
+    }
+
     pub async fn wait(self) -> Result<Finished> {
         match self {
             Self::Shared(wave) => wave.wait().await,

@@ -5,27 +5,27 @@ use std::fmt::Write;
 use serde_json::value::RawValue;
 use wavegate_sandbox::{Application, Argument, TensorHandle};
 use wavegate_wave::operators::{self, Class, Operator};
-use wavegate_wave::{Code, Dtype, Error, HostTensor, Result, Scalar, TensorType, limits};
+use wavegate_wave::{Code, Dtype, Error, HostTensor, Result, Scalar, TensorType};
 
 use super::{Operand, Recipe, Value};
 
 impl Recipe {
     /// `value` looks a handle up, and `stage` makes a tensor of a number.
-    pub fn new(
+    pub fn new<'a>(
         application: &Application,
-        value: impl Fn(TensorHandle) -> Value,
+        value: impl Fn(TensorHandle) -> &'a Value,
         stage: impl Fn(&HostTensor) -> Result<Value>,
     ) -> Result<Self> {
         let Application { operator, inputs, attributes, outputs } = application;
         let operator = operators::get(operators::find(operator)?);
-        check_size(application)?;
+        application.check_size()?;
         let given = inputs.iter().rposition(|input| !matches!(input, Argument::Absent));
         let inputs = &inputs[..given.map_or(0, |last| last + 1)];
         operator.check_counts(inputs.len(), *outputs)?;
         let shared = shared_dtype(operator, inputs, |tensor| value(tensor).ty().dtype());
         let operand = |(index, input): (usize, &Argument)| match input {
             Argument::Absent => Ok(Operand::Absent),
-            Argument::Tensor(tensor) => Ok(Operand::Value(value(*tensor))),
+            Argument::Tensor(tensor) => Ok(Operand::Value(value(*tensor).clone())),
             numbers => {
                 let port = operator.input_port(index);
                 let tensor = literal_at(operator, index, shared, numbers)?;
@@ -70,29 +70,6 @@ pub(super) fn literal_at(
         detail: format!("{}: {}: {}", operator.name, port.name, error.detail),
         ..error
     })
-}
-
-pub(super) fn check_size(
-    Application { inputs, attributes, outputs, .. }: &Application,
-) -> Result<()> {
-    let bytes = |argument: &Argument| match argument {
-        Argument::Integers(list) => size_of_val(&list[..]),
-        Argument::Numbers(list) => size_of_val(&list[..]),
-        Argument::Text(text) | Argument::Json(text) => text.len(),
-        _ => 0,
-    };
-    let named = attributes.iter().map(|(name, value)| name.len() + bytes(value));
-    let (most, most_bytes) = (limits::WAVE_PORTS, limits::ARGUMENT_BYTES);
-    if inputs.len().max(attributes.len()).max(*outputs) <= most
-        && inputs.iter().map(bytes).chain(named).sum::<usize>() <= most_bytes
-    {
-        return Ok(());
-    }
-    let detail = format!(
-        "an operator has at most {most} inputs, attributes and outputs, with {most_bytes} bytes \
-         of numbers and text in all"
-    );
-    Err(Error::new(Code::LimitExceeded, detail))
 }
 
 fn is_fractional(argument: &Argument) -> bool {

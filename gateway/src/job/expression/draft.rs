@@ -1,14 +1,14 @@
 //! The waiting nodes that run together as one wave, and which of their results are stored.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use foldhash::HashMap;
-use wavegate_wave::{Error, Result, TensorType};
+use foldhash::{HashMap, HashSet};
+use smallvec::SmallVec;
+use wavegate_wave::{Result, TensorType};
 
 use super::text::{Name, Text, Written};
-use super::{Node, Value, Waiting};
+use super::{Node, State, Value, Waiting};
 use crate::broker::Tensor;
 use crate::job::host::Handle;
 
@@ -18,6 +18,9 @@ pub struct Draft {
     steps: Vec<Step>,
     places: HashMap<usize, usize>,
 }
+
+/// The nodes that a launched wave stores.
+pub struct Running(SmallVec<[Arc<Node>; 2]>);
 
 struct Step {
     node: Arc<Node>,
@@ -80,7 +83,8 @@ impl Draft {
 
     /// The inputs on a device to which nothing refers but steps that will never run again.
     pub fn given_up(&self) -> Vec<Arc<Tensor>> {
-        let (mut may_run_again, mut last_uses) = (HashSet::new(), HashMap::<_, Vec<_>>::default());
+        let (mut may_run_again, mut last_uses) =
+            (HashSet::default(), HashMap::<_, Vec<_>>::default());
         for (place, step) in self.steps.iter().enumerate().rev() {
             let lives = !step.is_stored && (step.is_held() || may_run_again.contains(&place));
             for value in step.waiting.recipe.values() {
@@ -130,20 +134,30 @@ impl Draft {
         chosen.map(|(place, _, index, _)| Name::Output(place, index).to_string()).collect()
     }
 
-    /// Takes the wave's outputs, in their order.
-    pub fn finish(self, mut outputs: impl Iterator<Item = Handle>) {
+    /// Once its wave has been launched, for good: the steps that it stores give up their recipes.
+    pub fn run(self) -> Running {
+        let mut stored = SmallVec::new();
         for Step { node, is_stored, .. } in self.steps {
-            match is_stored {
-                true => node.store(outputs.by_ref().take(node.types.len()).collect()),
-                false => node.has_run.store(true, Relaxed),
+            node.has_run.store(true, Relaxed);
+            if is_stored {
+                node.depth.store(0, Relaxed);
+                *node.state.lock() = State::Running;
+                stored.push(node);
             }
         }
+        Running(stored)
     }
+}
 
-    /// After a failure that may have overwritten an input, the steps cannot be tried again.
-    pub fn spoil(self, error: Error) -> Error {
-        self.steps.iter().filter(|step| step.is_stored).for_each(|step| step.node.spoil(&error));
-        error
+impl Running {
+    /// Takes the wave's outputs in their order, or the error that they keep.
+    pub fn finish(self, mut outputs: Result<impl Iterator<Item = Handle>>) {
+        for node in self.0 {
+            *node.state.lock() = match &mut outputs {
+                Ok(outputs) => State::Stored(outputs.take(node.types.len()).collect()),
+                Err(error) => State::Spoilt(error.clone()),
+            };
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod argument;
 mod draft;
+mod habits;
 mod known;
 mod remote;
 mod text;
@@ -11,9 +12,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use wavegate_wave::{Code, Error, HostTensor, Result, TensorType, limits};
 
-pub use self::draft::Draft;
+pub use self::draft::{Draft, Running};
+pub use self::habits::Habits;
+use self::habits::Pattern;
 pub use self::known::KnownWaves;
 pub use self::remote::{Answer, Question};
 use super::host::Handle;
@@ -45,19 +49,22 @@ pub struct Recipe {
 }
 
 pub struct Node {
-    types: Vec<TensorType>,
+    types: Arc<[TensorType]>,
+    pattern: Pattern,
     state: Mutex<State>,
     /// No fewer than the nodes in the longest chain of waiting ones that ends here.
     depth: AtomicUsize,
     /// Its uses as an operand of waiting nodes, and as the job's output.
     consumers: AtomicUsize,
-    /// It has been a step of a wave, which did not store it.
+    /// It has been a step of a wave. It is still waiting if that did not store it.
     has_run: AtomicBool,
 }
 
 enum State {
     Waiting(Arc<Waiting>),
-    Stored(Vec<Handle>),
+    /// In the wave that runs ahead.
+    Running,
+    Stored(SmallVec<[Handle; 1]>),
     Spoilt(Error),
 }
 
@@ -85,13 +92,30 @@ impl Value {
             Self::Ready(handle) => Some(handle.clone()),
             Self::Output(node, index) => match &*node.state.lock() {
                 State::Stored(handles) => Some(handles[*index].clone()),
-                State::Waiting(_) | State::Spoilt(_) => None,
+                State::Waiting(_) | State::Running | State::Spoilt(_) => None,
             },
         }
     }
 
+    pub fn pattern(&self) -> Option<Pattern> {
+        let Self::Output(node, _) = self else { return None };
+        Some(node.pattern)
+    }
+
+    /// Its pattern, if it is waiting for its first run.
+    fn new_pattern(&self) -> Option<Pattern> {
+        let Self::Output(node, _) = self else { return None };
+        (!node.has_run.load(Relaxed)).then_some(node.pattern)
+    }
+
     fn is_on_device(&self) -> bool {
-        self.handle().is_some_and(|handle| handle.tensor.birthplace().is_some())
+        let is_on_device = |handle: &Handle| handle.tensor.birthplace().is_some();
+        match self {
+            Self::Ready(handle) => is_on_device(handle),
+            Self::Output(node, index) => {
+                matches!(&*node.state.lock(), State::Stored(all) if is_on_device(&all[*index]))
+            }
+        }
     }
 
     /// The address of what it refers to, and how many references that has.
@@ -150,7 +174,12 @@ impl Recipe {
     }
 
     /// The outputs of a new node, whose contract has given their `types`.
-    pub fn defer(self, types: Vec<TensorType>, budget: &Budget) -> Result<Vec<Value>> {
+    pub fn defer(
+        self,
+        types: Arc<[TensorType]>,
+        pattern: Pattern,
+        budget: &Budget,
+    ) -> Result<Vec<Value>> {
         if budget.0.load(Relaxed) + self.bytes() > limits::EXPRESSION_BYTES {
             let detail = "the guest holds too many tensors that it has not computed: evaluate \
                           them, or give them up";
@@ -162,6 +191,7 @@ impl Recipe {
         let waiting = Arc::new(Waiting { recipe: self, budget: budget.clone() });
         let node = Arc::new(Node {
             types,
+            pattern,
             state: State::Waiting(waiting).into(),
             depth: depth.into(),
             consumers: 0.into(),
@@ -182,17 +212,8 @@ impl Node {
     fn waiting(&self) -> Result<Option<Arc<Waiting>>> {
         match &*self.state.lock() {
             State::Waiting(waiting) => Ok(Some(waiting.clone())),
-            State::Stored(_) => Ok(None),
+            State::Running | State::Stored(_) => Ok(None),
             State::Spoilt(error) => Err(error.clone()),
         }
-    }
-
-    fn spoil(&self, error: &Error) {
-        *self.state.lock() = State::Spoilt(error.clone());
-    }
-
-    fn store(&self, handles: Vec<Handle>) {
-        self.depth.store(0, Relaxed);
-        *self.state.lock() = State::Stored(handles);
     }
 }

@@ -11,7 +11,7 @@ use wavegate_sandbox::{Application, Argument, TensorHandle};
 use wavegate_wave::json::{self, Entries, NameOr, write_tensor};
 use wavegate_wave::{Code, Contract, Dtype, Error, Input, Refusal, Result, TensorType, operators};
 
-use super::argument::{check_size, head, literal_at, shared_dtype};
+use super::argument::{head, literal_at, shared_dtype};
 use crate::blocking;
 use crate::tenants::{Tenant, View};
 
@@ -74,7 +74,7 @@ impl Question<'_> {
         self.inputs.truncate(self.inputs.iter().rposition(Option::is_some).map_or(0, |at| at + 1));
         let (application, operator) =
             (self.application(), operators::get(operators::find(&self.op)?));
-        check_size(&application)?;
+        application.check_size()?;
         operator.check_counts(self.inputs.len(), self.outputs)?;
         let shared =
             shared_dtype(operator, &application.inputs, |at| self.tensor(at.0 as usize).dtype);
