@@ -63,12 +63,14 @@ WORKLOADS: dict[str, Callable[[Bench], Measurement]] = {
     "growth": growth.prepare,
     "guests": guests.prepare,
 }
-# The workload `cpu` is these, on that device.
-ON_CPU = ("score", "search", "price", "models", "operators")
+# The workloads `cpu` and `opencl` are these, on that device.
+ON_DEVICE = {"cpu": ("score", "search", "price", "models", "operators"), "opencl": ("operators",)}
+# PyTorch makes the model of one and is the peer of the other. Only a GPU's machine must have it.
+NEED_A_GPU = ("generate", "opencl")
 
 
 def parse_options() -> argparse.Namespace:
-    names = [*WORKLOADS, "cpu"]
+    names = [*WORKLOADS, *ON_DEVICE]
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     add = parser.add_argument
     add("workloads", nargs="*", help=f"any of {', '.join(names)}; all if none is named")
@@ -84,8 +86,7 @@ def parse_options() -> argparse.Namespace:
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     options = parser.parse_intermixed_args(sys.argv[1:split])
     options.serve = sys.argv[split + 1 :]
-    # PyTorch makes the model of `generate`, and only a machine with a GPU is asked to have that.
-    usual = [name for name in names if name != "generate" or options.device != "cpu"]
+    usual = [name for name in names if name not in NEED_A_GPU or options.device != "cpu"]
     options.workloads = options.workloads or usual
     if unknown := set(options.workloads) - set(names):
         parser.error(f"there is no workload {unknown.pop()!r}: choose from {', '.join(names)}")
@@ -98,7 +99,7 @@ def runs(options: argparse.Namespace) -> list[tuple[str, str]]:
     """Each workload to run, with its device."""
     chosen: list[tuple[str, str]] = []
     for name in options.workloads:
-        chosen += [(each, "cpu") for each in ON_CPU] if name == "cpu" else [(name, options.device)]
+        chosen += [(each, name) for each in ON_DEVICE.get(name, ())] or [(name, options.device)]
     return list(dict.fromkeys(chosen))
 
 
@@ -130,7 +131,7 @@ def measure(options: argparse.Namespace, cleanup: ExitStack) -> Report:
         label = f"{workload}-{device.replace(':', '-')}"
         (scratch / label).mkdir()
         bench = Bench(
-            name=f"cpu {workload}" if device == "cpu" else workload,
+            name=f"{device} {workload}" if device in ON_DEVICE else workload,
             tenant=served.tenant(label, device),
             folder=scratch / label,
             service=served,

@@ -151,6 +151,8 @@ def _products() -> Iterator[Case]:
         (f16(96, 512, 64), 512),
         (f32(1, 4096), 4096),
         (f32(4096, 7, 9), 11),
+        (f32(2000, 520), 1100),
+        (f32(48, 333, 77), 195),
     ]:
         b = like(a, *a.shape[:-2], a.shape[-1], columns)
         yield one("product", "MatMul", [a, b], lambda _, a, b: a @ b)
@@ -162,6 +164,11 @@ def _products() -> Iterator[Case]:
         (f16(8, 16, 1024, 64), 1024),
         (f32(32, 12, 128, 32), 128),
         (f16(4, 12, 1, 64), 777),
+        (f16(2, 8, 333, 128), 2001),
+        (f16(8, 32, 1, 128), 2048),
+        (f32(4, 12, 197, 64), 197),
+        (f32(2, 8, 1500, 64), 1500),
+        (f32(1, 12, 1, 64), 300),
     ):
         b = like(a, *a.shape[:2], keys, a.shape[3])
         yield one("attention", "Attention", [a, b, b], attention)
@@ -210,7 +217,8 @@ def _images() -> Iterator[Case]:
     )
     yield one("image", "GlobalAveragePool", [f32(64, 2048, 7, 7)], lambda _, a: a.mean((2, 3)))
     yield from (resize("nearest", "nearest"), resize("linear", "bilinear"))
-    for a in f32(4096, 1024, 2), f32(1, 1 << 20, 2), f32(512, 1000, 2):
+    lengths = {1024: 4096, 1 << 20: 1, 1000: 512, 400: 3000, 64: 7, 4096: 256, 48000: 24, 1009: 128}
+    for a in (f32(signals, length, 2) for length, signals in lengths.items()):
         yield one(
             "signal", "DFT", [a], lambda t, a: t.view_as_real(t.fft.fft(t.view_as_complex(a)))
         )
@@ -244,12 +252,26 @@ def _indexing() -> Iterator[Case]:
         yield one(family, "Gather", rows, lambda _, a, b: a.index_select(0, b), axis=0)
     places = indices(2051, *square.shape)
     yield one(family, "GatherElements", [square, places], lambda _, a, b: a.gather(1, b), axis=1)
-    for a, b in (square, places), (f32(1, 1000), indices(1000, 1, 1 << 22)):
+    columns = [square, indices(2051, 777)]
+    yield one(family, "Gather", columns, lambda _, a, b: a.index_select(1, b), axis=1)
+    yield one(
+        family,
+        "ScatterElements",
+        [f32(10_007, 48), indices(10_007, 70_001, 48), f32(70_001, 48)],
+        lambda _, a, b, c: a.scatter_reduce(0, b, c, "amax"),
+        axis=0,
+        reduction="max",
+    )
+    for a, b in [
+        (square, places),
+        (f32(1, 1000), indices(1000, 1, 1 << 22)),
+        (f32(30, 500), indices(500, 30, 70)),
+    ]:
         yield one(
             family,
             "ScatterElements",
             [a, b, f32(*b.shape)],
-            lambda _, a, b, c: a.scatter_add(1, b, c),
+            XX(1, b, c),
             axis=1,
             reduction="add",
         )

@@ -5,8 +5,8 @@ use std::cell::{Cell, RefCell};
 use wavegate_wave::{Dtype, Scalar};
 
 use super::{
-    Expression, Kernel, MatrixStep, Memory, Permission, Pointer, Statement, VECTOR_BYTES, Val,
-    Value, Variable,
+    Address, Expression, Kernel, MatrixStep, Memory, Permission, Pointer, Statement, VECTOR_BYTES,
+    Val, Value, Variable,
 };
 use crate::plan::BufferId;
 
@@ -47,7 +47,7 @@ impl Builder {
             body: Vec::new(),
             fast_math,
             polls: false,
-            sparse: false,
+            resident: None,
         };
         let built = Built { kernel, buffers: Vec::new(), arguments: Vec::new() };
         Self::extend(built, binding)
@@ -69,8 +69,8 @@ impl Builder {
         self.built.into_inner()
     }
 
-    pub fn mark_as_sparse(&self) {
-        self.built.borrow_mut().kernel.sparse = true;
+    pub fn keep_resident(&self, workgroups: u32) {
+        self.built.borrow_mut().kernel.resident = Some(workgroups);
     }
 
     pub fn is_general(&self) -> bool {
@@ -193,6 +193,13 @@ impl Builder {
 
     pub fn when(&self, condition: Val, body: impl FnOnce()) {
         self.branch(condition, body, || ());
+    }
+
+    /// Runs `body`, but has it store to buffers only on a condition, for which no load then waits.
+    pub fn storing_when(&self, condition: Val, body: impl FnOnce()) {
+        let mut block = self.block(body).0;
+        guard_stores(&mut block, condition.value());
+        block.into_iter().for_each(|statement| self.push(statement));
     }
 
     pub fn branch(&self, condition: Val, then: impl FnOnce(), otherwise: impl FnOnce()) {
@@ -352,6 +359,23 @@ impl Builder {
         let outer = std::mem::take(&mut self.built.borrow_mut().kernel.body);
         let result = body();
         (std::mem::replace(&mut self.built.borrow_mut().kernel.body, outer), result)
+    }
+}
+
+fn guard_stores(block: &mut [Statement], condition: Value) {
+    for statement in block {
+        match statement {
+            Statement::Store(Address { memory: Memory::Buffer(_), .. }, _) => {
+                let then = vec![statement.clone()];
+                *statement = Statement::If { condition, then, otherwise: Vec::new() };
+            }
+            Statement::If { then, otherwise, .. } => {
+                guard_stores(then, condition);
+                guard_stores(otherwise, condition);
+            }
+            Statement::Loop(body) | Statement::Scope(_, body) => guard_stores(body, condition),
+            _ => {}
+        }
     }
 }
 

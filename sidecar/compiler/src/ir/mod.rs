@@ -35,8 +35,8 @@ pub struct Kernel {
     pub fast_math: bool,
     /// Whether it may run for any time, and so asks whether it is [`Expression::Stopped`].
     pub polls: bool,
-    /// Whether two of its workgroups suit a multiprocessor, so that each may have half the registers.
-    pub sparse: bool,
+    /// How many of its workgroups should share a multiprocessor's registers, if that is known.
+    pub resident: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -30,6 +30,8 @@ pub struct Scheduler<'p> {
     pub index: Dtype,
     /// The flag without which the current step must do nothing.
     pub gate: Option<BufferId>,
+    /// Whether the current step stays inside its buffers, whatever they hold.
+    pub is_harmless: bool,
     /// For each of the plan's buffers, how often steps read it.
     pub reads: Vec<usize>,
     /// For each buffer that has been written, how many loops were open the first time.
@@ -61,6 +63,7 @@ impl<'p> Scheduler<'p> {
             buffers: plan.buffers.clone(),
             index: Dtype::U64,
             gate: None,
+            is_harmless: false,
             reads: plan.reads(),
             first_written: HashMap::default(),
             loops: Vec::new(),
@@ -146,12 +149,15 @@ impl<'p> Scheduler<'p> {
                 let open = builder.buffer(flag, Dtype::Bool).load(builder.word(0));
                 // A launch that changes the flag has one workgroup.
                 builder.barrier();
-                builder.when(open, || body(&builder));
+                match chains && self.is_harmless {
+                    true => builder.storing_when(open, || body(&builder)),
+                    false => builder.when(open, || body(&builder)),
+                }
             }
             None => body(&builder),
         }
         let mut built = builder.finish();
-        built.kernel.sparse |= self.is_sparse(groups);
+        built.kernel.resident = built.kernel.resident.or(self.is_sparse(groups).then_some(2));
         self.end_chain();
         if built.kernel.uses(Dtype::F64) && !self.target.f64 {
             self.refusal = Some("the device has no f64".into());

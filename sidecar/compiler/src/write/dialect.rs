@@ -27,10 +27,10 @@ impl Dialect {
         [pragma, own, include_str!("prelude.h"), stop].concat()
     }
 
-    pub(super) fn qualifiers(self, workgroup: u32, sparse: bool) -> String {
+    pub(super) fn qualifiers(self, workgroup: u32, resident: Option<u32>) -> String {
         match self {
             Self::Cuda => {
-                let resident = if sparse { ", 2" } else { "" };
+                let resident = resident.map(|count| format!(", {count}")).unwrap_or_default();
                 format!("extern \"C\" __global__ __launch_bounds__({workgroup}{resident}) void")
             }
             Self::OpenCl => {

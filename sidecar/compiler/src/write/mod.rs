@@ -61,7 +61,7 @@ impl Writer<'_> {
             .chain((dialect == Dialect::Cuda).then(|| "u32 first_group".to_owned()))
             .collect();
         let workgroup = if self.turns.is_some() { 1 } else { kernel.workgroup };
-        self.line(dialect.qualifiers(workgroup, kernel.sparse));
+        self.line(dialect.qualifiers(workgroup, kernel.resident));
         self.line(format_args!("{ENTRY}({}) {{", parameters.join(", ")));
         self.depth += 1;
         for line in dialect.opening(kernel) {

@@ -90,7 +90,7 @@ impl<'p> Flash<'p> {
     }
 
     fn build(self, b: &Builder) {
-        b.mark_as_sparse();
+        b.keep_resident(2);
         let (scoring, mixing) = (self.scoring, self.mixing);
         let [head, tile] = b.group().coordinates(&self.grid())[..] else { unreachable!() };
         let first = tile * QUERIES + (b.item() / SUBGROUP * 16 + b.item() % SUBGROUP / 4);

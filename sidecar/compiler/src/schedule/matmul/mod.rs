@@ -6,6 +6,7 @@ mod library;
 mod operand;
 mod output;
 mod padded;
+mod pieces;
 mod skinny;
 mod split;
 mod tiled;
@@ -38,6 +39,9 @@ const SMALL_PRODUCT: usize = 1024;
 const LONG_SUM: usize = 16_384;
 
 pub fn schedule(scheduler: &mut Scheduler, product: &MatMul) {
+    if let Some(pieces) = pieces::Pieces::find(scheduler, product) {
+        return pieces.launch(scheduler, product);
+    }
     if padded::schedule(scheduler, product)
         || library::schedule(scheduler, product)
         || ready::run_matmul(scheduler, product)
