@@ -5,6 +5,7 @@ The binary is `WAVEGATE_BINARY`, or else a release build of this checkout.
 
 import json
 import os
+import re
 import subprocess
 import sysconfig
 import tempfile
@@ -12,6 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+def platform_tag(binary: Path) -> str:
+    """The binary links only glibc and libgcc, and loads drivers when it runs. So the newest
+    version of glibc that it names is all that it asks of a system."""
+    platform = sysconfig.get_platform().replace("-", "_")
+    minors = [int(minor) for minor in re.findall(rb"\0GLIBC_2\.(\d+)", binary.read_bytes())]
+    return platform.replace("linux", f"manylinux_2_{max(minors)}") if minors else platform
 
 
 class Hook(BuildHookInterface):  # type: ignore[type-arg]
@@ -24,7 +33,7 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
         build_data["force_include"][str(layer)] = "wavegate/array"
         build_data["shared_scripts"][binary] = "wavegate"
         build_data["pure_python"] = False
-        build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_")
+        build_data["tag"] = f"py3-none-{platform_tag(Path(binary))}"
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self._scratch.cleanup()

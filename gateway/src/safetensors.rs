@@ -28,8 +28,18 @@ fn theirs(dtype: Dtype) -> Theirs {
     }
 }
 
-/// The tensors of a file, in the order of their bytes.
-pub fn read_header(file: &mut impl Read) -> Result<Vec<(String, TensorType)>> {
+pub struct Header {
+    /// In the order of their bytes.
+    pub tensors: Vec<(String, TensorType)>,
+    pub metadata: HashMap<String, String>,
+}
+
+/// A file starts with its header's length in eight bytes, and no JSON has four zeros in a row.
+pub fn is_file(body: &[u8]) -> bool {
+    body.get(4..8) == Some(&[0; 4])
+}
+
+pub fn read_header(file: &mut impl Read) -> Result<Header> {
     let (mut length, mut json) = ([0; 8], Vec::new());
     file.read_exact(&mut length).map_err(invalid)?;
     let (length, limit) = (u64::from_le_bytes(length), limits::SAFETENSORS_HEADER_BYTES);
@@ -48,7 +58,8 @@ pub fn read_header(file: &mut impl Read) -> Result<Vec<(String, TensorType)>> {
         let ty = TensorType::new(*ours, shape).map_err(|it| it.within(Error::excerpt(&name)))?;
         Ok((name, ty))
     };
-    names.into_iter().map(typed).collect()
+    let tensors = names.into_iter().map(typed).collect::<Result<_>>()?;
+    Ok(Header { tensors, metadata: metadata.metadata().clone().unwrap_or_default() })
 }
 
 /// Gives the header, and the contents in the order in which they follow it. The widest dtypes come

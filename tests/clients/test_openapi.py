@@ -116,7 +116,8 @@ def test_a_contract_shows_only_what_a_token_may_read() -> None:
 
 def schemathesis(folder: Path, settings: str, *options: str) -> None:
     config = Path(__file__).with_name("schemathesis.toml").read_text()
-    (folder / "schemathesis.toml").write_text(config + settings)
+    hooks = f"hooks = {json.dumps(str(Path(__file__).with_name('refusals.py')))}\n"
+    (folder / "schemathesis.toml").write_text(hooks + config + settings)
     command = [str(Path(sys.executable).with_name("schemathesis")), "run", f"{URL}/openapi.json"]
     command += [f"--header=Authorization: Bearer {OPERATOR.token}", *options]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)

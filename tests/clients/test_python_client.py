@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import subprocess
 import sys
 import time
@@ -95,15 +96,16 @@ def test_a_local_service_that_cannot_start_says_why(environment: Path) -> None:
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_arrays_come_back_the_same(client: Any, dtype: str) -> None:
-    x = sample(DTYPES[dtype], 4, 6)
+    x = sample(DTYPES[dtype], 40, 30)
     for array in (x, x.T, x[::2, ::-1], x.astype(x.dtype.newbyteorder(">")), x[:0], x[0, 0]):
         client.put_tensor("x", array)
-        for back in (client.run(COPY, {"x": array})["y"], client.get_tensor("x")):
+        queued = client.submit(COPY, {"x": array}).result()["y"]
+        for back in (client.run(COPY, {"x": array})["y"], client.get_tensor("x"), queued):
             np.testing.assert_array_equal(back, np.asarray(array, x.dtype), strict=True)
             assert back.flags.writeable
 
 
-def test_an_input_too_large_for_json_is_streamed(client: Any) -> None:
+def test_an_input_too_large_for_a_body_is_streamed(client: Any) -> None:
     x = np.arange(7 << 20)
     assert np.array_equal(client.run(COPY, {"x": x})["y"], x)
     assert list(client.list("tensors")) == []
@@ -140,6 +142,49 @@ def test_a_module_gives_its_value_and_its_log(client: Any, wg: Any) -> None:
     assert "line 1" in client.run(module="probe", args={"do": "log", "lines": 2}).log
     with pytest.raises(wg.Refusal, match="deadline-exceeded"):
         client.run(module="probe", args={"do": "loop"}, timeout_ms=20)
+
+
+def test_an_async_job_is_followed_found_again_and_forgotten(client: Any, wg: Any) -> None:
+    x = np.array([np.nan, -np.inf, 0.3], np.float32)
+    cast = {"nodes": [node("Cast", "x", "y", to="bf16")], "outputs": ["y"]}
+    job = client.submit(cast, {"x": x}, idempotency_key="once")
+    assert client.submit(cast, {"x": x}, idempotency_key="once").id == job.id
+    expected = client.run(cast, {"x": x})["y"]
+    np.testing.assert_array_equal(client.job(job.id).result()["y"], expected, strict=True)
+    assert (job.status(), job.cancel()) == ("succeeded", "succeeded")
+    assert [it["id"] for it in client.list("jobs")] == [job.id]
+    job.forget()
+    with pytest.raises(wg.Refusal, match="not-found"):
+        job.status()
+    gather = {"nodes": [node("Gather", "x i", "y")], "outputs": ["y"]}
+    with pytest.raises(wg.Refusal, match="index-out-of-range"):
+        client.submit(gather, {"x": x, "i": np.int64(3)}).result()
+
+
+def test_a_guest_is_heard_as_it_goes_and_can_be_cancelled(client: Any, wg: Any) -> None:
+    client.put_module("probe", probe())
+    args = {"do": "emit", "json": '["é: "]', "count": 3, "then": {"do": "echo", "value": 7}}
+    for events in (
+        client.stream(module="probe", args=args),
+        client.submit(module="probe", args=args).events(),
+    ):
+        *told, last = events
+        assert [it.data for it in told if it.kind == "emit"] == [["é: "]] * 3
+        assert (last.kind, last.data.value) == ("result", 7)
+    with pytest.raises(wg.Refusal, match="guest-trap"):
+        list(client.stream(module="probe", args=args | {"then": {"do": "panic"}}))
+    job = client.submit(module="probe", args={"do": "loop"})
+    assert job.cancel() == "cancelled"
+    with pytest.raises(wg.WavegateError, match="cancelled"):
+        job.result()
+
+
+def test_the_wheel_names_the_oldest_glibc_that_it_runs_on(environment: Path) -> None:
+    headers = subprocess.check_output(["objdump", "-p", BINARY], text=True)
+    newest = max(map(int, re.findall(r"GLIBC_2\.(\d+)", headers)))
+    assert f"-manylinux_2_{newest}_" in next(environment.glob("*.whl")).name
+    libraries = set(re.findall(r"NEEDED +(lib\w+)", headers))
+    assert libraries <= {"libc", "libm", "libdl", "librt", "libpthread", "libgcc_s"}
 
 
 def test_threads_share_a_client(client: Any) -> None:

@@ -159,3 +159,22 @@ def test_a_job_file_names_tensors_in_files(tmp_path: Path) -> None:
     assert 'unknown tensor "W"; the nearest known name is "w"' in run(
         picked, {"x": file | {"tensor": "W"}}
     )
+
+
+def test_a_file_can_be_a_job_with_its_inputs() -> None:
+    caller, tensors = (
+        tenant(),
+        {"a": np.arange(3, dtype=np.int16), "b": np.full((2, 1), 7, np.int16)},
+    )
+    wave = {"nodes": [node("Sum", "a b c", "y")], "outputs": ["y"]}
+
+    def file(**inputs: object) -> bytes:
+        return bytes(save(tensors, {"job": json.dumps({"wave": wave, "inputs": inputs})}))
+
+    c = {"dtype": "i16", "data": 100}
+    y = caller.send("POST", "/v1/jobs", file(c=c)).ok().json()["outputs"]["y"]
+    assert y == {"dtype": "i16", "shape": [2, 3], "data": [107, 108, 109] * 2}
+    caller.send("POST", "/v1/jobs", file(c=c, a=c)).refused(422, "duplicate-name")
+    for damaged in (file(c=c)[:-1], file(c=c) + b" "):
+        caller.send("POST", "/v1/jobs", damaged).refused(422, "data-length", "10 bytes")
+    caller.send("POST", "/v1/jobs", save(tensors)).refused(422, "missing-field", "`job`")

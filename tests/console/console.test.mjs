@@ -116,7 +116,7 @@ scenario("the graph and the timeline show the job's trace", async (user) => {
   await user.page.getByRole("tab", { name: "Outputs" }).press("ArrowRight");
   assert.deepEqual(await user.texts(".span > :has(.badge)"), ["shared-runtime chosen"]);
   for (const key of ["Home", "ArrowDown"]) await user.page.getByRole("application").press(key);
-  assert.deepEqual(await user.texts(".chosen text"), ["Identity", "y"]);
+  assert.deepEqual(await user.texts(".chosen .title, .chosen .subtitle"), ["Identity", "y"]);
 
   const saving = user.page.waitForEvent("download");
   await user.click("button", "Save JSON");
@@ -138,6 +138,28 @@ scenario("the graph and the timeline show the job's trace", async (user) => {
       shown[at],
     );
   }
+});
+
+scenario("each node shows its candidate, and the nodes that share its kernel", async (user) => {
+  const x = { dtype: "f32", shape: [64, 64], data: Array(4096).fill(1) };
+  const nodes = [
+    node("Shape", ["x"], "shape"),
+    node("Exp", ["x"], "e"),
+    node("Neg", ["e"], "n"),
+    node("Sort", ["n"], "sorted"),
+    node("Reshape", ["sorted", "shape"], "y"),
+  ];
+  const wave = { nodes, outputs: ["y"] };
+  await user.run({ wave, inputs: { x }, explain: true, candidate: "vectorized-native-cpu" });
+  await user.click("tab", "Graph");
+  const worked = await user.texts('g[data-candidate="vectorized-native-cpu"] .title');
+  assert.deepEqual(worked.slice(0, 3), ["Exp", "Neg", "Sort"]);
+  await user.page.getByLabel("Find in the graph").fill("Exp");
+  assert.deepEqual(await user.texts(".fused .title"), ["Exp", "Neg"]);
+  await user.page.getByLabel("Find in the graph").fill("Shape shape");
+  await user.see("No kernel was needed");
+  await user.page.getByLabel("Constants and shapes").uncheck();
+  assert.deepEqual(await user.texts(".node .title"), ["Exp", "Neg", "Sort", "Reshape"]);
 });
 
 scenario("a million elements and a thousand nodes are drawn", async (user) => {
@@ -232,6 +254,14 @@ scenario(
     await user.click("button", "Use in a job");
     await user.run({ module: "probe", args: { do: "echo", value: MARKUP } });
     assert.deepEqual(await user.texts(".text"), [JSON.stringify(MARKUP)]);
+    await user.run({
+      module: "probe",
+      args: { do: "negate", values: [1, 2], times: 2 },
+      explain: true,
+    });
+    await user.click("tab", "Graph");
+    await user.page.getByLabel("Wave", { exact: true }).selectOption({ index: 1 });
+    assert.deepEqual(await user.texts("g[data-candidate] .title"), ["Neg"]);
     await user.editor.fill(JSON.stringify({ module: "probe", args: { do: "log", lines: 2 } }));
     await user.click("button", "Queue");
     await user.click("tab", "Log");

@@ -20,7 +20,7 @@ use wavegate_tests::{
 };
 
 /// The node tests in onnx 1.22.0 that are not refused as unsupported.
-const NODE_TESTS: usize = 1229;
+const NODE_TESTS: usize = 1232;
 
 /// The cases that get a wider absolute tolerance than ONNX's 1e-7.
 const EXCEPTIONS: &[(&str, f64)] = &[

@@ -7,7 +7,6 @@ import json
 import os
 import secrets
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias, TypedDict, Unpack
 from urllib.parse import quote, urlencode
@@ -18,13 +17,17 @@ import numpy.typing as npt
 from . import codec, tracing
 from .codec import NPY, SAFETENSORS, Array, Elements
 from .graph import Remote
-from .transport import Json, Refusal, Transport, encode
+from .jobs import EVENT_STREAM, Event, Job, Result, read_events
+from .transport import Body, Json, Refusal, Transport, dumps
 
 Collection: TypeAlias = Literal["tensors", "waves", "modules"]
+JOBS = "/v1/jobs"
 # An array, numbers that take the contract's dtype, or a stored tensor's name.
 Inputs: TypeAlias = Mapping[str, npt.ArrayLike | Elements]
-# Inputs past this many bytes are streamed to passing names, since a job's JSON has a limit.
-INLINE_BYTES = 16 << 20
+# Inputs past this many bytes are streamed to passing names, since a job's body has a limit.
+BODY_BYTES = 48 << 20
+# An input up to this size travels in the job's JSON, and a larger one beside it.
+TEXT_BYTES = 1 << 10
 MEDIA_TYPES = {
     ".npy": NPY,
     ".safetensors": SAFETENSORS,
@@ -45,23 +48,6 @@ class Options(TypedDict, total=False):
     store: Mapping[str, str]
     keep: Mapping[str, str]
     explain: bool
-
-
-@dataclass(frozen=True)
-class Result:
-    """A job that has succeeded. `result[name]` is one of its outputs."""
-
-    id: str
-    # In their declared order, without those that were stored or kept.
-    outputs: dict[str, Array]
-    # A module's own JSON.
-    value: Any
-    log: str
-    usage: Json
-    trace: Json | None
-
-    def __getitem__(self, name: str) -> Array:
-        return self.outputs[name]
 
 
 class Client:
@@ -92,41 +78,75 @@ class Client:
     ) -> Result:
         """Runs a stored or inline wave, or else the stored `module`."""
         tensors, result = self.execute(wave, inputs or {}, options)
-        outputs = {name: tensors[name].array() for name in result["outputs"] if name in tensors}
-        value, log, trace = result.get("result"), result.get("log", ""), result.get("trace")
-        return Result(result["id"], outputs, value, log, result["usage"], trace)
+        return Result.of(result, tensors)
+
+    def stream(
+        self,
+        wave: str | Json | None = None,
+        inputs: Inputs | None = None,
+        **options: Unpack[Options],
+    ) -> Iterator[Event]:
+        """As `run`, but gives what the guest tells as it goes. Leaving early cancels the job."""
+        with contextlib.ExitStack() as passing:
+            body = self._job(wave, inputs or {}, options, passing)
+            with self.transport.open("POST", JOBS, body, {"Accept": EVENT_STREAM}) as reply:
+                yield from read_events(reply)
+
+    def submit(
+        self,
+        wave: str | Json | None = None,
+        inputs: Inputs | None = None,
+        *,
+        idempotency_key: str | None = None,
+        **options: Unpack[Options],
+    ) -> Job:
+        """Queues a job. A key that has been used before gives the first job that had it."""
+        headers = {"Prefer": "respond-async"}
+        if idempotency_key is not None:
+            headers["Idempotency-Key"] = idempotency_key
+        body = self._job(wave, inputs or {}, options, passing=None)
+        return self.job(json.loads(self.transport.exchange("POST", JOBS, body, headers))["id"])
+
+    def job(self, id: str) -> Job:
+        return Job(self.transport, id)
 
     def execute(
         self, wave: str | Json | None, inputs: Inputs, options: Options
     ) -> tuple[dict[str, Elements], Json]:
         """As `run`, but gives the outputs' bytes and the result's JSON."""
-        job: Json = {"wave": wave, **options}
-        job["limits"] = {"timeout_ms": job.pop("timeout_ms", None)}
         with contextlib.ExitStack() as passing:
-            job["inputs"] = dict(self._inputs(inputs, passing))
-            file = self.transport.exchange("POST", "/v1/jobs", encode(job), {"Accept": SAFETENSORS})
+            body = self._job(wave, inputs, options, passing)
+            file = self.transport.exchange("POST", JOBS, body, {"Accept": SAFETENSORS})
         tensors, metadata = codec.read_safetensors(file)
         return tensors, json.loads(metadata["result"])
 
-    def _inputs(self, inputs: Inputs, passing: contextlib.ExitStack) -> Iterator[tuple[str, Any]]:
-        room = INLINE_BYTES
+    def _job(
+        self,
+        wave: str | Json | None,
+        inputs: Inputs,
+        options: Options,
+        passing: contextlib.ExitStack | None,
+    ) -> Body:
+        """`passing` ends with the job. Without it, all the inputs are in the body."""
+        written: Json = {}
+        job: Json = {"wave": wave, **options, "inputs": written}
+        job["limits"] = {"timeout_ms": job.pop("timeout_ms", None)}
+        beside, room = {}, BODY_BYTES
         for name, value in inputs.items():
-            if isinstance(value, str):
-                yield name, {"ref": value}
-            elif isinstance(value, list | tuple | int | float) and not isinstance(
-                value, np.generic
-            ):
-                yield name, codec.plain(value)
+            given = _input(value)
+            if not isinstance(given, Elements):
+                written[name] = given
+            elif len(given.data) <= TEXT_BYTES:
+                written[name] = given.json()
+            elif len(given.data) <= room or given.dtype == "bf16" or passing is None:
+                beside[name], room = given, room - len(given.data)
             else:
-                elements = value if isinstance(value, Elements) else Elements.of(value)
-                if len(elements.data) <= room or elements.dtype == "bf16":
-                    room -= len(elements.data)
-                    yield name, elements.json()
-                else:
-                    stored = f"run-{secrets.token_hex(8)}"
-                    self._put_elements("PUT", _path("tensors", stored), elements)
-                    passing.callback(self.delete, "tensors", stored)
-                    yield name, {"ref": stored}
+                stored = f"run-{secrets.token_hex(8)}"
+                self._put_elements("PUT", _path("tensors", stored), given)
+                passing.callback(self.delete, "tensors", stored)
+                written[name] = {"ref": stored}
+        text = dumps(job)
+        return codec.write_safetensors(beside, {"job": text}) if beside else [text.encode()]
 
     def trace(
         self, function: Callable[..., tracing.Outputs], /, **inputs: tracing.Declared
@@ -166,7 +186,7 @@ class Client:
     def put_module(self, name: str, component: Path | str) -> Json:
         return self._put_file(_path("modules", name), Path(component))
 
-    def list(self, collection: Collection, prefix: str = "") -> Iterator[Json]:
+    def list(self, collection: Collection | Literal["jobs"], prefix: str = "") -> Iterator[Json]:
         after: str | None = ""
         while after is not None:
             query = urlencode({"prefix": prefix, "after": after})
@@ -210,6 +230,15 @@ def connect(url: str | None = None, token: str | None = None, ca: str | None = N
     if not url or not token:
         raise ValueError("give a url and a token, or set WAVEGATE_URL and WAVEGATE_TOKEN")
     return Client(url, token, ca or os.environ.get("WAVEGATE_CA") or None)
+
+
+def _input(value: npt.ArrayLike | Elements) -> Any:
+    """Its `Elements`, or its JSON if it has no dtype of its own."""
+    if isinstance(value, str):
+        return {"ref": value}
+    if isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic):
+        return codec.plain(value)
+    return value if isinstance(value, Elements) else Elements.of(value)
 
 
 def _path(collection: Collection, name: str) -> str:

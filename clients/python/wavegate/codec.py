@@ -65,6 +65,27 @@ def plain(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, float) and not np.isfinite(value) else value
 
 
+def from_json(tensor: Json) -> Array:
+    code = "f4" if tensor["dtype"] == "bf16" else CODES[tensor["dtype"]]
+    array = np.array(tensor["data"], code).reshape(tensor["shape"])
+    if tensor["dtype"] != "bf16":
+        return array
+    # The text is the shortest that reads back as the same bf16, which need not be its exact value.
+    rounded: Array = (array.reshape(-1).view("u4") + 0x8000) & 0xFFFF0000
+    return rounded.view("f4").reshape(array.shape)
+
+
+def write_safetensors(tensors: dict[str, Elements], metadata: dict[str, str]) -> Body:
+    """The file's parts. The tensors' bytes are not copied."""
+    header: Json = {"__metadata__": metadata}
+    end = 0
+    for name, it in tensors.items():
+        offsets = (end, end := end + len(it.data))
+        header[name] = {"dtype": it.dtype.upper(), "shape": it.shape, "data_offsets": offsets}
+    text = json.dumps(header).encode()
+    return [len(text).to_bytes(8, "little") + text, *(it.data for it in tensors.values())]
+
+
 def read_safetensors(file: bytearray) -> tuple[dict[str, Elements], dict[str, str]]:
     """The tensors, which are views of the file, and its metadata."""
     start = 8 + int.from_bytes(file[:8], "little")

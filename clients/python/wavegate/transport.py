@@ -30,8 +30,7 @@ class Refusal(WavegateError):
         self.log: str = problem.get("log", "")
 
 
-def encode(value: object) -> Body:
-    return [json.dumps(value, separators=(",", ":"), allow_nan=False).encode()]
+dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 class Transport:
@@ -44,7 +43,7 @@ class Transport:
         self._idle: list[http.client.HTTPConnection] = []
 
     def json(self, method: str, path: str, value: object = None, **headers: str) -> Json:
-        body = None if value is None else encode(value)
+        body: Body | None = None if value is None else [dumps(value).encode()]
         return dict(json.loads(self.exchange(method, path, body, headers) or b"{}"))
 
     def exchange(

@@ -41,7 +41,7 @@ pub const FILES: &[File] = embed! {
     "image/svg+xml": "icon.svg";
     "text/css": "base.css" "views.css";
     "text/javascript":
-        "api.js" "choices.js" "devices.js" "dom.js" "editor.js" "examples.js" "format.js"
+        "api.js" "box.js" "choices.js" "devices.js" "dom.js" "editor.js" "examples.js" "format.js"
         "graph.js" "jobs.js" "layout.js" "locate.js" "main.js" "paged.js" "picture.js" "plot.js"
         "progress.js" "range.js" "result.js" "run.js" "tenants.js" "tensor.js" "things.js"
         "timeline.js" "tokens.js" "usage.js" "widgets.js";

@@ -1,13 +1,18 @@
 // A wave's graph. The arrow keys walk it.
 
+import { HEIGHT, WIDTH, candidateOf, details, drawn, slowest } from "./box.js";
 import { div, fill, h, svg } from "./dom.js";
-import { clipped, count, pretty } from "./format.js";
+import { count } from "./format.js";
 import { layout } from "./layout.js";
 import { button, note } from "./widgets.js";
 
 /** @typedef {import("./layout.js").Box} Box */
 
-const [WIDTH, HEIGHT, ACROSS, DOWN] = [104, 38, 118, 62];
+const [ACROSS, DOWN] = [WIDTH + 14, HEIGHT + 22];
+/** A graph with more nodes starts without its constants and its shape arithmetic. */
+const WHOLE_NODES = 60;
+/** A trace times no more kernels than this. */
+const TRACED_KERNELS = 1024;
 /** Room for the edges that go round. */
 const MARGIN = 24;
 
@@ -27,28 +32,6 @@ function edge(from, to) {
   return `M${x0} ${y0}${bend(x0, side, y0)}V${y1 - gap}${bend(side, x1, y1 - gap)}`;
 }
 
-/** A model's names are paths, which differ at their ends. @param {string} name */
-const ending = (name) => (name.length > 14 ? `…${name.slice(-13)}` : name);
-
-/** @param {Box} box @param {() => void} click */
-const drawn = (box, click) =>
-  svg(
-    "g",
-    { class: box.kind, transform: `translate(${box.column * ACROSS} ${box.row * DOWN})`, click },
-    svg("rect", {
-      x: -WIDTH / 2,
-      width: WIDTH,
-      height: HEIGHT,
-      rx: box.kind === "node" ? 7 : HEIGHT / 2,
-    }),
-    svg("text", { y: 16 }, box.kind === "node" ? clipped(box.title, 13) : ending(box.title)),
-    svg(
-      "text",
-      { y: 30, class: "subtitle" },
-      box.kind === "node" ? ending(box.subtitle) : clipped(box.subtitle, 14),
-    ),
-  );
-
 /** @param {Box[][]} rows @param {Box} box @param {string} key */
 function neighbour(rows, box, key) {
   const row = rows.find((it) => it.includes(box)) ?? [];
@@ -64,13 +47,40 @@ function neighbour(rows, box, key) {
   }[key];
 }
 
-/** @param {Wave} wave */
-export function graph(wave) {
-  const rows = layout(wave);
+/** @param {Box[]} boxes */
+function legend(boxes) {
+  const names = new Set(boxes.flatMap((it) => (it.kernels.length ? candidateOf(it.kernels) : [])));
+  const keys = [...names].map((it) => h("span", { class: "key", "data-candidate": it }, it));
+  return names.size > 0 && div("tools", keys, note("Nodes of one kernel each show all its time."));
+}
+
+/** @param {Wave} wave @param {Kernel[]} kernels Those of a run of it, if one was traced. */
+export function graph(wave, kernels = []) {
+  const nodes = wave.nodes?.length ?? 0;
+  const whole = h("input", { type: "checkbox", checked: nodes <= WHOLE_NODES });
+  const title = div(
+    "tools",
+    h("h3", {}, `${count(nodes)} ${nodes === 1 ? "node" : "nodes"}`),
+    h("label", { class: "tools note" }, whole, "Constants and shapes"),
+  );
+  const view = div("stack");
+  const isTraced = kernels.length > 0 && kernels.length < TRACED_KERNELS;
+  const draw = () => fill(view, chart(layout(wave, kernels, whole.checked), title, isTraced));
+  whole.addEventListener("change", () => (draw(), whole.focus()));
+  return draw();
+}
+
+/** @param {Box[][]} rows @param {Child} title @param {boolean} isTraced */
+function chart(rows, title, isTraced) {
   const boxes = rows.flat();
+  const slowestNs = slowest(boxes);
   const width = rows.reduce((most, row) => Math.max(most, row.length), 1) * ACROSS + 2 * MARGIN;
   const height = rows.length * DOWN;
-  const shapes = new Map(boxes.map((box) => [box, drawn(box, () => choose(box))]));
+  const shapes = new Map(boxes.map((box) => [box, drawn(box, slowestNs)]));
+  for (const [box, shape] of shapes) {
+    shape.setAttribute("transform", `translate(${box.column * ACROSS} ${box.row * DOWN})`);
+    shape.addEventListener("click", () => choose(box));
+  }
   const lit = svg("path", { class: "lit" });
   const drawing = svg(
     "svg",
@@ -81,20 +91,26 @@ export function graph(wave) {
   );
   const about = h(
     "div",
-    { role: "status" },
+    { role: "status", class: "stack" },
     note("Click a box, or walk the graph with the arrow keys."),
   );
   let [chosen, zoom] = [/** @type {Box | undefined} */ (undefined), 1];
 
   function choose(/** @type {Box} */ box) {
-    drawing.querySelector(".chosen")?.classList.remove("chosen");
-    shapes.get((chosen = box))?.classList.add("chosen");
+    chosen = box;
+    for (const [other, { classList }] of shapes) {
+      classList.toggle("chosen", other === box);
+      classList.toggle(
+        "fused",
+        other.kernels.some((it) => box.kernels.includes(it)),
+      );
+    }
     shapes.get(box)?.scrollIntoView({ block: "nearest", inline: "nearest" });
     lit.setAttribute(
       "d",
       [...box.from.map((it) => edge(it, box)), ...box.to.map((it) => edge(box, it))].join(""),
     );
-    fill(about, h("pre", { class: "text" }, clipped(pretty(box.about, 0), 2000)));
+    fill(about, details(box, isTraced));
   }
   function keydown(/** @type {KeyboardEvent} */ event) {
     const next = neighbour(rows, chosen ?? boxes[0], event.key);
@@ -130,7 +146,6 @@ export function graph(wave) {
     button("Zoom out", scale(2 / 3)),
     button("Zoom in", scale(3 / 2)),
   );
-  const nodes = wave.nodes?.length ?? 0;
   const frame = h(
     "div",
     { class: "graph", tabindex: 0, role: "application", "aria-label": "Graph", keydown },
@@ -140,9 +155,5 @@ export function graph(wave) {
   new ResizeObserver(
     () => (frame.scrollLeft = (frame.scrollWidth - frame.clientWidth) / 2),
   ).observe(drawing);
-  return [
-    div("heading", h("h3", {}, `${count(nodes)} ${nodes === 1 ? "node" : "nodes"}`), tools),
-    frame,
-    about,
-  ];
+  return [div("heading", title, tools), legend(boxes), frame, about];
 }

@@ -3,14 +3,14 @@
 import { at, events, request } from "./api.js";
 import { div, fill } from "./dom.js";
 import { duration, time } from "./format.js";
-import { paged } from "./paged.js";
+import { listPage } from "./paged.js";
 import { follow } from "./progress.js";
 import { result } from "./result.js";
 import { queuedWaves } from "./run.js";
 import { badge, button, card, danger, heading, link, note, problem } from "./widgets.js";
 
-async function list() {
-  const { view } = await paged({
+const list = () =>
+  listPage(heading("Jobs", note("Queued jobs, the oldest first.")), {
     path: "jobs",
     field: "jobs",
     filter: "Id starts with",
@@ -23,8 +23,6 @@ async function list() {
       job.ended_ms !== null && duration((job.ended_ms - job.submitted_ms) * 1e6),
     ],
   });
-  return [heading("Jobs", note("Queued jobs, the oldest first.")), card("", view)];
-}
 
 /** @param {string} id @param {AbortSignal} signal */
 async function one(id, signal) {

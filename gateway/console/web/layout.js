@@ -4,7 +4,7 @@ import { type } from "./format.js";
 
 /**
  * @typedef {{kind: string, title: string, subtitle: string, about: object, from: Box[], to: Box[],
- *   row: number, column: number}} Box
+ *   kernels: Kernel[], row: number, column: number}} Box
  */
 
 /** The names that a node's inner waves take from around them. @param {object} attrs @returns {string[]} */
@@ -16,13 +16,13 @@ const captured = (attrs) =>
     ]),
   );
 
-/** @param {Wave} wave */
-function boxesOf(wave) {
+/** @param {Wave} wave @param {Kernel[]} kernels */
+function boxesOf(wave, kernels) {
   const [boxes, makers] = [/** @type {Box[]} */ ([]), /** @type {Map<string, Box>} */ (new Map())];
   /** @param {string} kind @param {string} title @param {string} subtitle @param {object} about @param {string[]} names */
   function add(kind, title, subtitle, about, names) {
     /** @type {Box} */
-    const box = { kind, title, subtitle, about, from: [], to: [], row: 0, column: 0 };
+    const box = { kind, title, subtitle, about, from: [], to: [], kernels: [], row: 0, column: 0 };
     boxes.push(box);
     for (const name of names) makers.set(name, box);
     return box;
@@ -41,7 +41,13 @@ function boxesOf(wave) {
     ["constant", wave.constants],
   ])) {
     for (const [name, it] of Object.entries(all ?? {}))
-      add(kind, name, it.ref ?? type(it), { name, ...it }, [name]);
+      add(
+        kind,
+        name,
+        it.ref?.includes("#") ? "weights" : (it.ref ?? (type(it) || kind)),
+        { name, ...it },
+        [name],
+      );
   }
   const nodes = (wave.nodes ?? []).map((node) => ({
     node,
@@ -53,8 +59,23 @@ function boxesOf(wave) {
     );
     for (const name of new Set([...(node.in ?? []), ...inner])) if (name) join(box, name);
   }
+  for (const kernel of kernels) for (const at of kernel.nodes) nodes[at]?.box.kernels.push(kernel);
   for (const name of wave.outputs) join(add("output", name, "output", { name }, []), name);
   return boxes;
+}
+
+/** Leaves out what neither takes the inputs' elements nor runs on a device. @param {Box[]} boxes */
+function dataOnly(boxes) {
+  const kept = new Set(
+    boxes.filter((it) => it.kind === "input" || it.kind === "output" || it.kernels.length),
+  );
+  for (const box of kept) {
+    for (const next of box.to) if (!["Shape", "Size"].includes(next.title)) kept.add(next);
+  }
+  for (const box of kept) {
+    [box.from, box.to] = [box.from, box.to].map((all) => all.filter((it) => kept.has(it)));
+  }
+  return boxes.filter((it) => kept.has(it));
 }
 
 /** @param {Box[]} boxes */
@@ -75,9 +96,12 @@ function assignRows(boxes) {
   }
 }
 
-/** The rows from the top, each from the left. Columns are centred on 0. @param {Wave} wave */
-export function layout(wave) {
-  const boxes = boxesOf(wave);
+/**
+ * The rows from the top, each from the left. Columns are centred on 0.
+ * @param {Wave} wave @param {Kernel[]} kernels @param {boolean} isWhole
+ */
+export function layout(wave, kernels, isWhole) {
+  const boxes = isWhole ? boxesOf(wave, kernels) : dataOnly(boxesOf(wave, kernels));
   assignRows(boxes);
   const rows = [
     ...Map.groupBy(

@@ -2,15 +2,20 @@
 
 import { json } from "./api.js";
 import { div, fill, h } from "./dom.js";
-import { button, note, problem, table } from "./widgets.js";
+import { button, card, note, problem, table } from "./widgets.js";
 
 const PAGE_ITEMS = 25;
 
 /**
  * @template T
- * @param {{path: string, field: string, columns: string[], row: (item: T) => Child[],
- *   empty: string, filter: string}} list
+ * @typedef {{path: string, field: string, columns: string[], row: (item: T) => Child[],
+ *   empty: string, filter: string}} List
  */
+
+/** A page that is only a list. @template T @param {Child} head @param {List<T>} list */
+export const listPage = async (head, list) => [head, card("", (await paged(list)).view)];
+
+/** @template T @param {List<T>} list */
 export async function paged({ path, field, columns, row, empty, filter }) {
   const [body, position] = [div(""), h("span", { class: "note" })];
   const prefix = h("input", { type: "search", placeholder: filter, "aria-label": filter });

@@ -44,6 +44,29 @@ function eachTrace(traces, view) {
 /** @param {Wave | string} wave @returns {Promise<Wave>} */
 const resolved = async (wave) => (typeof wave === "string" ? json(at("waves", wave)) : wave);
 
+/** @param {string[]} names */
+const undeclared = (names) => Object.fromEntries(names.map((name) => [name, {}]));
+
+/** @param {Trace} trace @param {Trace[]} traces @returns {Wave | undefined} */
+function sketched({ graph: sketch }, traces) {
+  if (typeof sketch === "number") return sketched(traces[sketch], traces);
+  if (!sketch) return;
+  return { ...sketch, inputs: undeclared(sketch.inputs), constants: undeclared(sketch.constants) };
+}
+
+/** A wave that is at hand has more to show than the trace's graph. */
+async function graphs(
+  /** @type {Trace[]} */ traces,
+  /** @type {Wave | string | undefined} */ wave,
+) {
+  const known = wave === undefined ? undefined : await resolved(wave).catch(() => undefined);
+  const view = (/** @type {Trace} */ trace) => {
+    const shown = known ?? sketched(trace, traces);
+    return [shown && graph(shown, trace.kernels), choices(trace)];
+  };
+  return [eachTrace(traces, view), !traces.length && known && graph(known)];
+}
+
 /** @param {Job} job @param {{wave?: Wave | string, elapsedNs?: number, emitted?: string}} known */
 export function result(job, { wave, elapsedNs, emitted = "" }) {
   const [outputs, traces] = [Object.entries(job.outputs ?? {}), job.trace?.waves ?? []];
@@ -64,9 +87,7 @@ export function result(job, { wave, elapsedNs, emitted = "" }) {
     Result: job.result !== undefined && (() => text(pretty(job.result))),
     Emitted: emitted !== "" && (() => text(emitted)),
     Log: log !== "" && (() => text(log)),
-    Graph:
-      wave !== undefined && (async () => [eachTrace(traces, choices), graph(await resolved(wave))]),
-    Candidates: wave === undefined && (() => eachTrace(traces, choices)),
+    Graph: () => graphs(traces, wave),
     Timeline: () => eachTrace(traces, timeline),
   };
   return [

@@ -22,7 +22,7 @@ const outcome = card(
   div("empty", note("Run the job to see its outputs, its graph and where its time went.")),
 );
 
-/** The service does not give a job's wave back, so those queued from here are remembered. */
+/** A trace has only a sketch of a job's wave, so those queued from here are remembered. */
 export const queuedWaves = /** @type {Map<string, Wave | string | undefined>} */ (new Map());
 
 const mayReplaceDraft = () =>

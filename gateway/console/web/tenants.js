@@ -3,7 +3,7 @@
 import { at, json, request, submit } from "./api.js";
 import { div, fill, h } from "./dom.js";
 import { bytes, count, duration, pretty, time } from "./format.js";
-import { paged } from "./paged.js";
+import { listPage, paged } from "./paged.js";
 import { secret, tokens } from "./tokens.js";
 import { limit, usageCards } from "./usage.js";
 import { badge, button, card, danger, field, form, heading, link } from "./widgets.js";
@@ -117,8 +117,8 @@ async function one(name) {
 export const tenantsPage = (name) => (name ? one(name) : all());
 
 /** @type {Page} */
-export async function auditPage() {
-  const { view } = await paged({
+export const auditPage = () =>
+  listPage(heading("Audit log"), {
     path: "admin/audit",
     field: "entries",
     filter: "Day, as 2030-01-31",
@@ -131,5 +131,3 @@ export async function auditPage() {
       h("code", {}, pretty(it.details, 0)),
     ],
   });
-  return [heading("Audit log"), card("", view)];
-}

@@ -37,6 +37,15 @@ interface Choice {
   refused?: string;
 }
 
+interface Kernel {
+  kernel: string;
+  candidate: string;
+  device_ns: number;
+  nodes: number[];
+}
+
+type Sketch = Omit<Wave, "inputs" | "constants"> & { inputs: string[]; constants: string[] };
+
 interface Trace {
   device: string;
   candidates: string[];
@@ -45,7 +54,8 @@ interface Trace {
   host_ns: Record<string, number>;
   queued_ns: number;
   device_ns: number;
-  kernels: { kernel: string; device_ns: number }[];
+  kernels: Kernel[];
+  graph?: Sketch | number;
   reserved_bytes: number;
   batch_size: number;
   unbatchable: string | null;

@@ -13,6 +13,12 @@ const FIELD_BYTES: usize = 32;
 /// A graph in an attribute of a node is three levels down.
 const MESSAGE_DEPTH: usize = 3 * limits::WAVE_NESTING + 8;
 
+/// How the files start that are often taken for models.
+const MISTAKES: [(&[u8], &str); 2] = [
+    (b"version https://git-lfs", "it is a Git LFS pointer, which `git lfs pull` replaces with one"),
+    (b"PK\x03\x04", "it is a zip archive, as PyTorch's checkpoints are: export it to ONNX"),
+];
+
 #[derive(Default)]
 pub struct Budget {
     spent_bytes: usize,
@@ -84,6 +90,9 @@ impl Budget {
     }
 
     pub fn decode(&mut self, file: Bytes) -> Result<proto::Model> {
+        if let Some((_, what)) = MISTAKES.iter().find(|(start, _)| file.starts_with(start)) {
+            return Err(malformed(what));
+        }
         self.measure(&file, Kind::Model, MESSAGE_DEPTH)?;
         proto::Model::decode(file).map_err(|error| malformed(&error.to_string()))
     }

@@ -34,14 +34,12 @@ impl<'a> Symbols<'a> {
         let is_word = symbol.starts_with(|first: char| !first.is_ascii_digit())
             && symbol.len() <= limits::NAME_BYTES
             && symbol.chars().all(|c| c.is_alphanumeric() || c == '_');
-        if is_word {
+        let is_unnamed = matches!(&**symbol, "" | "?" | "-1" | "None");
+        if is_word && !is_unnamed {
             return json!(symbol);
         }
         self.made += 1;
         let fresh = format!("_open{}", self.made);
-        match &**symbol {
-            "" | "?" | "-1" => fresh.into(),
-            _ => json!(self.renamed.entry(symbol).or_insert(fresh)),
-        }
+        if is_unnamed { fresh.into() } else { json!(self.renamed.entry(symbol).or_insert(fresh)) }
     }
 }

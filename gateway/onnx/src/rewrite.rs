@@ -45,6 +45,8 @@ impl Importer<'_> {
             ("Softmax" | "LogSoftmax", 1, 1) if opset < 13 => return Ok(self.flat_softmax(node)),
             ("Dropout", 1 | 2, 1 | 2) => return Ok(self.dropout(&node)),
             ("Dropout", ..) => return Err("Dropout with training_mode".into()),
+            ("Scatter", ..) => node.op = "ScatterElements".into(),
+            ("Upsample", 1 | 2, _) => return Ok(vec![self.upsample(node, constants)]),
             ("Loop", 2.., _) => return self.repeat(node, constants),
             ("DFT", ..) if opset < 20 => _ = node.attrs.entry("axis").or_insert(json!(1)),
             ("BatchNormalization", ..) => drop_default(&mut node, "spatial", &json!(1)),
@@ -109,6 +111,15 @@ impl Importer<'_> {
                 .with("allowzero", json!(1)),
         );
         nodes
+    }
+
+    fn upsample(&mut self, mut node: WaveNode, constants: &mut Constants) -> WaveNode {
+        node.inputs.insert(1, String::new());
+        let scales = node.attrs.remove("scales");
+        node.inputs.extend(scales.map(|scales| self.named_constant("f32", scales, constants)));
+        WaveNode { op: "Resize".into(), ..node }
+            .with("coordinate_transformation_mode", json!("asymmetric"))
+            .with("nearest_mode", json!("floor"))
     }
 
     /// Outside training it drops nothing.

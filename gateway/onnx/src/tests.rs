@@ -192,3 +192,40 @@ fn open_dimensions_become_plain_symbols_and_settings_follow_the_file() {
     assert_eq!(wave["inputs"]["x"]["shape"], json!(["n", "_open1", "_open2", "_open1", "_open4"]));
     assert_eq!((&wave["pad"], &wave["math"]), (&json!({"n": 32, "_open1": 8}), &json!("fast")));
 }
+
+#[test]
+fn dimensions_that_are_called_none_are_not_one_symbol() {
+    let mut model = model(vec![node("y Relu x", vec![])], vec![]);
+    model.graph.as_mut().unwrap().inputs = vec![port("x", &["None", "None"])];
+    assert_eq!(wave(model.encode_to_vec())["inputs"]["x"]["shape"], json!(["_open1", "_open2"]));
+}
+
+#[test]
+fn a_file_that_is_often_taken_for_a_model_is_named() {
+    let pointer = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 9\n";
+    assert!(refusal(pointer.to_vec(), Code::InvalidModel).contains("git lfs pull"));
+    assert!(refusal(b"PK\x03\x04\0\0".to_vec(), Code::InvalidModel).contains("zip archive"));
+}
+
+#[test]
+fn a_branch_on_a_large_input_is_refused_before_any_job() {
+    let check = |width: i64| {
+        let branch = |name: &str| {
+            let (nodes, outputs) = (vec![node("z Neg x", vec![])], vec![port("z", &[])]);
+            let graph = Some(Box::new(Graph { nodes, outputs, ..Graph::default() }));
+            Attribute { name: name.into(), graph, held: Held::Graph.into(), ..Attribute::default() }
+        };
+        let nodes = vec![
+            node("most ReduceMax x", vec![]),
+            node("c Cast most", vec![int("to", 9)]),
+            node("y If c", vec![branch("then_branch"), branch("else_branch")]),
+        ];
+        let mut model = model(nodes, vec![]);
+        let x = model.graph.as_mut().unwrap().inputs[0].ty.as_mut().unwrap().tensor.as_mut();
+        x.unwrap().shape.as_mut().unwrap().dimensions[1].extent = Some(width);
+        let mut imported = import(model.encode_to_vec().into(), "w").unwrap();
+        Wave::parse(&imported.wave).unwrap().link(&mut imported).unwrap().0.check()
+    };
+    assert_eq!(check(4), Ok(()));
+    assert_eq!(check(150_528).unwrap_err().code, Code::NotKnownOnHost);
+}

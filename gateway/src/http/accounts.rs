@@ -37,6 +37,7 @@ pub async fn audit(operator: Operator, uri: Uri) -> Reply {
 #[serde(default, deny_unknown_fields)]
 pub struct UsageQuery {
     tenant: String,
+    /// RFC 3339, a date, or Unix time, as `to` is too.
     from: String,
     to: String,
     after: String,

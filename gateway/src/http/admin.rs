@@ -12,7 +12,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use wavegate_wave::json::parse_object;
-use wavegate_wave::{Code, Error, Result};
+use wavegate_wave::json::schema::NAME_PART;
+use wavegate_wave::{Code, Error, Result, limits};
 
 use super::page::{Page, query};
 use super::things::Named;
@@ -51,6 +52,7 @@ impl Operator {
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a tenant object")]
 pub struct NewTenant {
+    #[schemars(pattern(format!("^{NAME_PART}$")), length(max = limits::NAME_BYTES))]
     name: String,
     quota: Option<QuotaFields>,
     #[serde(default)]

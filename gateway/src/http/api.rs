@@ -29,10 +29,20 @@ pub struct Operation {
     pub summary: String,
     pub is_public: bool,
     pub query: Option<Describe>,
-    /// Their names and meanings.
-    pub headers: Vec<(&'static str, &'static str)>,
+    pub headers: Vec<Header>,
     pub bodies: Vec<Content>,
     pub replies: Vec<(u16, Option<Content>)>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Header {
+    pub name: &'static str,
+    pub meaning: &'static str,
+    pub schema: fn(&mut SchemaGenerator) -> Schema,
+}
+
+pub const fn header<T: JsonSchema>(name: &'static str, meaning: &'static str) -> Header {
+    Header { name, meaning, schema: T::json_schema }
 }
 
 pub struct Content {
@@ -87,7 +97,7 @@ impl Operation {
         self
     }
 
-    pub fn headers(&mut self, headers: &[(&'static str, &'static str)]) -> &mut Self {
+    pub fn headers(&mut self, headers: &[Header]) -> &mut Self {
         self.headers.extend(headers);
         self
     }

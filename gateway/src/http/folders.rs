@@ -44,7 +44,7 @@ fn receive(
     named: &Named,
     mut file: body::Stream,
 ) -> Result<Vec<Change>> {
-    let mut tensors = safetensors::read_header(&mut file)?;
+    let mut tensors = safetensors::read_header(&mut file)?.tensors;
     tensors.iter_mut().for_each(|(key, _)| *key = format!("{}/{key}", named.name));
     check(tenant, view, named, &tensors)?;
     let mut changes = Vec::new();

@@ -3,11 +3,13 @@
 use std::sync::LazyLock;
 
 use axum::response::Response;
-use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
+use schemars::transform::{RecursiveTransform, Transform};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
+use wavegate_wave::json::schema::Name;
 
-use super::api::{Content, Operation};
+use super::api::{Content, Header, Operation};
 use super::problem::{self, Problem};
 use super::{Caller, routes, typed};
 use crate::blocking;
@@ -36,6 +38,7 @@ struct Generators {
 pub fn document() -> Value {
     let settings = SchemaSettings::draft2020_12().with(|settings| {
         settings.definitions_path = "/components/schemas".into();
+        settings.transforms.push(Box::new(RecursiveTransform(bound_integer)));
     });
     let mut generators = Generators {
         requests: settings.clone().for_deserialize().into_generator(),
@@ -71,6 +74,16 @@ pub fn document() -> Value {
     })
 }
 
+/// Only a `format` would say how large it can be, and validators do not read that.
+fn bound_integer(schema: &mut Schema) {
+    let most = match schema.get("format").and_then(Value::as_str) {
+        Some("uint32") => u32::MAX.into(),
+        Some("uint" | "uint64") => u64::MAX,
+        _ => return,
+    };
+    schema.insert("maximum".into(), most.into());
+}
+
 impl Generators {
     fn describe(&mut self, operation: &Operation, path: &str, method: &str) -> Value {
         let words = path.split(['/', '.']).map(|word| word.trim_matches(['{', '}']));
@@ -93,14 +106,18 @@ impl Generators {
 
     fn parameters(&mut self, operation: &Operation, path: &str) -> Vec<Value> {
         let names = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
-        let in_path = names.map(|name| {
-            let schema = json!({"type": "string", "pattern": "^[A-Za-z0-9._/-]+$"});
-            json!({"name": name, "in": "path", "required": true, "schema": schema})
+        let schema = Name::json_schema(&mut self.requests);
+        let in_path = names
+            .map(|name| json!({"name": name, "in": "path", "required": true, "schema": schema}));
+        let mut bounded = |describe: &dyn Fn(&mut SchemaGenerator) -> Schema| {
+            let mut schema = describe(&mut self.requests);
+            RecursiveTransform(bound_integer).transform(&mut schema);
+            schema
+        };
+        let query = operation.query.as_ref().map(|schema| bounded(schema));
+        let in_headers = operation.headers.iter().map(|Header { name, meaning, schema }| {
+            json!({"name": name, "in": "header", "description": meaning, "schema": bounded(schema)})
         });
-        let in_headers = operation.headers.iter().map(|(name, about)| {
-            json!({"name": name, "in": "header", "description": about, "schema": {"type": "string"}})
-        });
-        let query = operation.query.as_ref().map(|schema| schema(&mut self.requests));
         let fields = query.and_then(|it| it.get("properties")?.as_object().cloned());
         in_path.chain(in_headers).chain(in_query(fields.unwrap_or_default())).collect()
     }

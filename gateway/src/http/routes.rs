@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use wavegate_wave::json::TensorJson;
 use wavegate_wave::json::schema::WaveJson;
 
-use super::api::{Api, Operation, file, json, page, text};
+use super::api::{Api, Header, Operation, file, header, json, page, text};
 use super::page::Page;
 use super::queue::Summary;
 use super::stream::EVENT_STREAM;
@@ -15,9 +15,12 @@ use crate::job::{self, Descriptor, JobResult};
 use crate::tenants::{About, Amendment, AuditEntry, Issued, Kind, NewToken, Usage};
 use crate::{npy, safetensors};
 
-const PRECONDITIONS: &[(&str, &str)] = &[
-    ("If-Match", "Only if the ETag is one of these."),
-    ("If-None-Match", "Only if the ETag is none of these. `*` means only if the name is free."),
+const PRECONDITIONS: &[Header] = &[
+    header::<String>("If-Match", "Only if the ETag is one of these."),
+    header::<String>(
+        "If-None-Match",
+        "Only if the ETag is none of these. `*` means only if the name is free.",
+    ),
 ];
 
 pub fn api() -> Api {
@@ -62,10 +65,14 @@ fn add_console(api: &mut Api) {
 fn add_jobs(api: &mut Api) {
     api.add("POST /v1/jobs", "Run a job", jobs::run)
         .headers(&[
-            ("Prefer", "`respond-async` queues the job."),
-            ("Idempotency-Key", "Gives the async job that already has this key, if there is one."),
+            header::<String>("Prefer", "`respond-async` queues the job."),
+            header::<queue::Key>(
+                "Idempotency-Key",
+                "Gives the async job that already has this key, if there is one.",
+            ),
         ])
         .takes(json::<Descriptor>().like(include_str!("../../../examples/softmax.json")))
+        .takes(file(safetensors::MEDIA_TYPE))
         .gives(200, json::<JobResult>())
         .gives(200, file(npy::MEDIA_TYPE))
         .gives(200, file(safetensors::MEDIA_TYPE))
@@ -82,7 +89,7 @@ fn add_jobs(api: &mut Api) {
         .gives(200, json::<Summary>())
         .gives(204, None);
     api.add("GET /v1/jobs/{id}/events", "Follow an async job", queue::follow)
-        .headers(&[("Last-Event-ID", "Leaves out what was emitted up to this.")])
+        .headers(&[header::<u64>("Last-Event-ID", "Leaves out what was emitted up to this.")])
         .gives(200, text(EVENT_STREAM));
     api.add("POST /v1/contracts", "The types that one operator gives", jobs::contract)
         .takes(json::<job::Question>())
@@ -151,7 +158,10 @@ fn add_inference(api: &mut Api) {
         api.add(&format!("GET {model}/ready"), "Whether a model can run", inference::read)
             .gives(200, json::<inference::ModelState>());
         api.add(&format!("POST {model}/infer"), "Run a stored wave or module", inference::infer)
-            .headers(&[(inference::JSON_BYTES, "The JSON's length, where tensors follow it.")])
+            .headers(&[header::<usize>(
+                inference::JSON_BYTES,
+                "The JSON's length, where tensors follow it.",
+            )])
             .takes(json::<job::inference::Request>())
             .takes(file(inference::BINARY))
             .gives(200, json::<job::inference::Response>())

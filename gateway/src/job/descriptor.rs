@@ -12,6 +12,7 @@ use wavegate_wave::json::{self, NameOr, TensorJson, TensorSource};
 use wavegate_wave::{Code, Error, Result, limits};
 
 use super::Form;
+use super::bundle::Bundle;
 use super::inference::Call;
 use crate::broker::{ReadyWave, Selector, Target, Tensor};
 use crate::tenants::{Action, Held, Scope, Tenant, View};
@@ -85,14 +86,17 @@ impl Job {
         protocol: Protocol,
     ) -> Result<Self> {
         let started = Instant::now();
-        let (json, binary) = match &protocol {
-            Protocol::Own(_) => (body, &[][..]),
-            Protocol::Inference(call) => call.split(body)?,
+        let is_bundle = matches!(protocol, Protocol::Own(_)) && crate::safetensors::is_file(body);
+        let bundle = is_bundle.then(|| Bundle::read(body).map(Box::new)).transpose()?;
+        let (json, binary) = match (&protocol, &bundle) {
+            (Protocol::Inference(call), _) => call.split(body)?,
+            (_, Some(bundle)) => (bundle.descriptor.as_bytes(), &[][..]),
+            (_, None) => (body, &[][..]),
         };
         let text = crate::decode_text(json)?;
         let text = json::Abridged::new(&text);
         let (view, mut args) = (worker.service.tenants.view(&tenant).within(scope), None);
-        let (descriptor, form) = match protocol {
+        let (mut descriptor, form) = match protocol {
             Protocol::Own(form) => (text.descriptor()?, form),
             Protocol::Inference(call) => {
                 let (descriptor, wishes) =
@@ -100,6 +104,9 @@ impl Job {
                 (descriptor, Form::Inference(wishes))
             }
         };
+        if let Some(bundle) = &bundle {
+            bundle.add_inputs(&mut descriptor)?;
+        }
         let deadline =
             started + timeout(&descriptor, &tenant, worker.service.limits.default_timeout)?;
         let selector = descriptor.device.as_deref().map_or(Ok(Selector::Auto), str::parse);

@@ -1,5 +1,6 @@
 //! One job, from its descriptor to its result.
 
+mod bundle;
 mod checkpoints;
 mod compute;
 mod descriptor;

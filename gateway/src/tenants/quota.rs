@@ -1,6 +1,7 @@
 use std::num::NonZero;
 
 use serde::{Deserialize, Serialize};
+use wavegate_wave::json::whole_if_given;
 
 const GIB: u64 = 1 << 30;
 const REQUESTS_PER_SECOND: NonZero<u32> = NonZero::new(2_000_000).unwrap();
@@ -40,14 +41,23 @@ pub const UNLIMITED: Quota = {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a quota object")]
 pub struct QuotaFields {
+    #[serde(default, deserialize_with = "whole_if_given")]
     memory_bytes: Option<u64>,
+    #[serde(default, deserialize_with = "whole_if_given")]
     stored_bytes: Option<u64>,
+    #[serde(default, deserialize_with = "whole_if_given")]
     concurrent_jobs: Option<u64>,
+    #[serde(default, deserialize_with = "whole_if_given")]
     max_timeout_ms: Option<NonZero<u64>>,
+    #[serde(default, deserialize_with = "whole_if_given")]
     weight: Option<NonZero<u32>>,
+    #[serde(default, deserialize_with = "whole_if_given")]
     device_ms_per_minute: Option<NonZero<u64>>,
+    #[serde(default, deserialize_with = "whole_if_given")]
     requests_per_second: Option<NonZero<u32>>,
+    #[serde(default, deserialize_with = "whole_if_given")]
     host_memory_bytes: Option<u64>,
+    #[serde(default, deserialize_with = "whole_if_given")]
     compile_ms_per_hour: Option<NonZero<u64>>,
 }
 

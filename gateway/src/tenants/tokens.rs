@@ -53,10 +53,15 @@ pub struct Issued {
 #[serde(deny_unknown_fields, expecting = "a token object")]
 pub struct NewToken {
     #[serde(default)]
+    #[schemars(length(max = limits::NAME_BYTES))]
     label: String,
+    #[schemars(length(min = 1))]
     actions: Option<Vec<Action>>,
+    #[schemars(length(min = 1, max = limits::TOKEN_PREFIXES))]
     prefixes: Option<Vec<String>>,
+    /// RFC 3339, a date, or Unix time.
     expires: Option<String>,
+    #[serde(default, deserialize_with = "wavegate_wave::json::whole_if_given")]
     expires_in_seconds: Option<NonZero<u32>>,
 }
 

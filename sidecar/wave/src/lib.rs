@@ -25,6 +25,7 @@ mod parse;
 pub mod program;
 mod rows;
 mod scalar;
+mod sketch;
 mod tensor;
 mod updates;
 
@@ -38,6 +39,7 @@ pub use padding::Padding;
 pub use parse::Wave;
 pub use rows::Rows;
 pub use scalar::Scalar;
+pub use sketch::Sketch;
 pub use tensor::{HostTensor, Shape, TensorType};
 
 #[cfg(test)]

@@ -142,8 +142,12 @@ impl Walk<'_> {
         let own = self.row_axis(&few.ty, &many.ty)?;
         let flow = |value: &Value| flows[value.index()];
         let is_fixed = |value: &Value| flow(value) == Flow::Fixed;
-        if matches!(few.prim, Prim::Turn) {
-            return Err("is a loop, whose turns all rows would share");
+        if let Prim::Repeat { max_turns, go_on, carries, .. } = &few.prim {
+            let is_counted = is_fixed(max_turns) && is_fixed(go_on);
+            require(is_counted, "is a loop whose turns depend on the rows")?;
+            // Its body was walked with what holds in the first turn, so that must last.
+            let lasts = carries.iter().all(|carry| flow(&carry.current) == flow(&carry.next));
+            return require(lasts, MIXES).map(|()| own);
         }
         if own == Flow::Fixed && !sources.iter().all(is_fixed) {
             let keeps_greatest = matches!(

@@ -9,8 +9,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::{RawValue, to_raw_value};
+use smallvec::SmallVec;
 use wavegate_protocol::Candidate;
-use wavegate_wave::json::{self, Descriptor, Entries, HasInputs, NameOr, TensorJson, raw_text};
+use wavegate_wave::json::{
+    self, Descriptor, Entries, HasInputs, NameOr, TensorJson, Whole, raw_text,
+};
 use wavegate_wave::{Code, Error, Result, Shape, TensorType};
 
 use super::{Datatype, Wishes, kind_of};
@@ -47,8 +50,8 @@ pub struct Request<'a> {
 struct Input<'a> {
     #[serde(borrow)]
     name: Cow<'a, str>,
-    #[schemars(with = "Vec<usize>")]
-    shape: Shape,
+    #[schemars(with = "Vec<usize>", length(max = wavegate_wave::limits::RANK))]
+    shape: SmallVec<[Whole<usize>; 4]>,
     datatype: Datatype,
     parameters: Option<TensorParameters>,
     #[serde(borrow, default, deserialize_with = "raw_text")]
@@ -68,6 +71,7 @@ struct Output {
 #[serde(expecting = "an object of parameters")]
 struct TensorParameters {
     /// The bytes that an input has after the JSON, in place of `data`.
+    #[serde(default, deserialize_with = "json::whole_if_given")]
     binary_data_size: Option<usize>,
     /// Whether an output is to follow the JSON.
     binary_data: Option<bool>,
@@ -168,7 +172,8 @@ fn inputs<'a>(inputs: Vec<Input<'a>>, mut binary: &'a [u8]) -> Result<Entries<'a
 
 impl<'a> Input<'a> {
     fn take(&self, binary: &mut &'a [u8]) -> Result<TensorJson<'a>> {
-        let ty = TensorType::new(self.datatype.0, &self.shape).map_err(|it| it.within("shape"))?;
+        let shape: Shape = self.shape.iter().map(|extent| extent.0).collect();
+        let ty = TensorType::new(self.datatype.0, &shape).map_err(|it| it.within("shape"))?;
         match (self.data, self.parameters.unwrap_or_default().supported()?.binary_data_size) {
             (Some(data), None) => Ok(TensorJson::of_data(ty, data)),
             (None, Some(bytes)) => match binary.split_off(..bytes) {

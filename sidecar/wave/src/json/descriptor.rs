@@ -2,15 +2,16 @@
 
 use std::num::NonZero;
 
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Entries, NameOr, TensorJson, Whole};
+use super::{Entries, NameOr, TensorJson, schema, whole_if_given};
 
 /// `C` is a candidate, of which this crate knows nothing.
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a job descriptor object")]
 #[schemars(rename = "Job", description = "Exactly one of `wave` and `module`, with its inputs.")]
+#[schemars(extend("oneOf" = schema::one_given(&["wave", "module"])))]
 pub struct Descriptor<'a, C> {
     /// A wave, or a stored wave's name.
     #[serde(borrow)]
@@ -24,6 +25,7 @@ pub struct Descriptor<'a, C> {
     #[serde(borrow, default)]
     pub inputs: Entries<'a, TensorJson<'a>>,
     /// `auto`, `cpu`, `cuda`, `opencl`, or an id such as `cuda:1`.
+    #[schemars(pattern(r"^(auto|(cpu|cuda|opencl)(:[0-9]+)?)$"))]
     pub device: Option<String>,
     pub candidate: Option<C>,
     #[serde(default)]
@@ -33,9 +35,11 @@ pub struct Descriptor<'a, C> {
     pub explain: bool,
     /// Outputs to save instead of returning, and the names to save them under.
     #[serde(borrow, default)]
+    #[schemars(with = "Entries<schema::Name>")]
     pub store: Entries<'a, String>,
     /// Outputs to leave on the device, unsaved, and their names there.
     #[serde(borrow, default)]
+    #[schemars(with = "Entries<schema::Name>")]
     pub keep: Entries<'a, String>,
     /// Where an editor finds this schema. The service ignores it.
     #[serde(rename = "$schema")]
@@ -68,8 +72,4 @@ pub struct JobLimits {
     /// It includes any wait for the device.
     #[serde(default, deserialize_with = "whole_if_given")]
     pub timeout_ms: Option<NonZero<u64>>,
-}
-
-fn whole_if_given<'de, D: Deserializer<'de>>(given: D) -> Result<Option<NonZero<u64>>, D::Error> {
-    Ok(Option::deserialize(given)?.map(|Whole(count)| count))
 }

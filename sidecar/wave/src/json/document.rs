@@ -73,13 +73,19 @@ pub(crate) fn whole(number: &Number) -> Number {
 }
 
 /// An integer, which may be written with a point.
-pub(crate) struct Whole<T>(pub T);
+pub struct Whole<T>(pub T);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Whole<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let number = serde_json::Value::Number(whole(&Number::deserialize(deserializer)?));
         T::deserialize(number).map(Self).map_err(de::Error::custom)
     }
+}
+
+pub fn whole_if_given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    given: D,
+) -> Result<Option<T>, D::Error> {
+    Ok(Option::deserialize(given)?.map(|Whole(count)| count))
 }
 
 /// A string that is borrowed from the document unless it has escapes.

@@ -12,7 +12,7 @@ mod tensor;
 
 pub use abridged::{Abridged, HasInputs};
 pub use descriptor::{Descriptor, JobLimits};
-pub use document::{Entries, NameOr, parse, parse_object};
-pub(crate) use document::{Whole, whole};
+pub(crate) use document::whole;
+pub use document::{Entries, NameOr, Whole, parse, parse_object, whole_if_given};
 pub use encode::{text_bytes, write_elements, write_shape, write_tensor};
 pub use tensor::{Elements, TensorJson, TensorSource, raw_text};

@@ -3,20 +3,33 @@
 use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde_json::{Value, json};
 
 use super::tensor::Fields;
 use super::{Entries, NameOr, TensorJson};
-use crate::operators;
 use crate::parse::{Declaration, GraphJson};
+use crate::{limits, operators};
 
 /// A tensor's elements as text.
 pub struct Data;
 pub struct Dimension;
+/// Of a stored thing.
+pub struct Name;
 pub struct OperatorName;
 /// A wave's `inputs`.
 pub struct Declarations;
 /// A wave, as it is stored.
 pub struct WaveJson;
+
+/// The pattern of a tenant's name, and of each part of a stored thing's.
+pub const NAME_PART: &str = r"(\.?[A-Za-z0-9_-]|\.\.[A-Za-z0-9._-])[A-Za-z0-9._-]*";
+
+/// The branches of a `oneOf` which says that just one of the fields is there and not null.
+pub fn one_given(fields: &[&str]) -> Value {
+    let given =
+        |it: &&str| json!({"required": [it], "properties": {*it: {"not": {"type": "null"}}}});
+    fields.iter().map(given).collect()
+}
 
 macro_rules! schema {
     ($ty:ty, $name:literal, |$generator:pat_param| $schema:expr) => {
@@ -49,6 +62,12 @@ schema!(TensorJson<'_>, "Tensor", |generator| json_schema!({
 schema!(Dimension, "Dimension", |_| json_schema!({
     "description": "A count, a symbol such as `n`, or an expression such as `ceil(n/16)`.",
     "anyOf": [{"type": "integer", "minimum": 0}, {"type": "string"}],
+}));
+
+schema!(Name, "Name", |_| json_schema!({
+    "type": "string",
+    "pattern": format!("^{NAME_PART}(/{NAME_PART})*$"),
+    "maxLength": limits::NAME_BYTES,
 }));
 
 schema!(OperatorName, "Operator", |_| json_schema!({

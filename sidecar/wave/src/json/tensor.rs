@@ -31,9 +31,10 @@ enum Form<'a> {
 #[derive(Debug, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "TensorObject", description = "It has `data` or `base64`, or `ref` alone.")]
+#[schemars(extend("oneOf" = super::schema::one_given(&["data", "base64", "ref"])))]
 pub(super) struct Fields<'a> {
     dtype: Option<Dtype>,
-    #[schemars(with = "Option<Vec<u64>>")]
+    #[schemars(with = "Option<Vec<u64>>", length(max = crate::limits::RANK))]
     shape: Option<SmallVec<[serde_json::Number; 4]>>,
     #[serde(borrow, default, deserialize_with = "raw_text")]
     #[schemars(with = "Option<super::schema::Data>")]

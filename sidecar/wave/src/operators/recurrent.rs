@@ -108,8 +108,9 @@ fn direction<'b>(
     cell: Cell,
 ) -> Result<Vec<Tensor<'b>>> {
     let (builder, layout) = (n.builder(), usize::from(n.flag("layout")));
-    let x = n.ranked(0, 3..=3)?.widen()?.move_axis(layout, 0)?;
-    let (length, batch, hidden) = (x.extent(0), x.extent(1), n.ranked(2, 3..=3)?.extent(2));
+    // With the batch first, the product below keeps its rows apart, and jobs can be batched.
+    let x = n.ranked(0, 3..=3)?.widen()?.move_axis(1 - layout, 0)?;
+    let (batch, length, hidden) = (x.extent(0), x.extent(1), n.ranked(2, 3..=3)?.extent(2));
     if n.optional_int("hidden_size").is_some_and(|size| size != hidden as i64) {
         return Err(invalid_attribute("hidden_size", &format!("must be that of R, {hidden}")));
     }
@@ -136,7 +137,7 @@ fn direction<'b>(
     let turns = builder.full(Dtype::I64, &[], length as f64)?;
     builder.repeat(turns, &carried, |turn, carried| {
         let time = if is_reversed { turns.sub(turn)?.sub(1)? } else { turn };
-        let (fed, state) = (fed.take(0, time)?, &carried[1..]);
+        let (fed, state) = (fed.take(1, time)?, &carried[1..]);
         let mut next = cell(n, &Step { fed, recurrence, bias, peepholes, state })?;
         let mut is_written = builder.iota(&[length, 1, 1], 0)?.equal(time)?;
         if let Some(lengths) = lengths {

@@ -19,6 +19,7 @@ pub struct GraphJson<'a> {
     pub constants: Entries<'a, TensorJson<'a>>,
     #[serde(borrow, default)]
     pub nodes: Vec<NodeJson<'a>>,
+    #[schemars(length(min = 1))]
     pub outputs: Vec<String>,
     /// `fast` allows TF32 and approximate functions.
     pub math: Option<Math>,

@@ -23,6 +23,7 @@ fn wave(steps: &[&str]) -> LinkedWave {
     let constants = json!({
         "w": {"dtype": "f32", "shape": [4, 4], "data": Vec::from_iter(0..16)},
         "filter": of("f32", json!([[[1, 2]], [[3, 4]]])),
+        "gates": of("f32", json!([[[0.5], [-0.25], [1]]])),
         "row": of("f32", json!([1, 2, 3, 4])),
         "zero": ints(&[0]), "one": ints(&[1]), "two": ints(&[2]), "back": ints(&[-1]),
         "four": ints(&[4]),
@@ -93,6 +94,12 @@ fn independent_rows_are_proved() {
         &["Unsqueeze x one", r#"Attention 0 0 0 {"q_num_heads": 2, "kv_num_heads": 2}"#],
         &[r#"Einsum x w x {"equation": "ni,ij,nj->n"}"#],
         &["Unsqueeze x two", "DFT 0"],
+        &[
+            "Unsqueeze x two",
+            r#"Transpose 0 {"perm": [1, 0, 2]}"#,
+            "GRU 1 gates gates",
+            r#"Transpose 2 {"perm": [2, 0, 1, 3]}"#,
+        ],
         &["Shape x", "Slice 0 one two", "CastLike 1 x", "Sqrt 2", "Div x 3"],
         // How exporters write `x[arange(n)]`, flat and by coordinates.
         &[
@@ -168,6 +175,26 @@ fn a_wave_that_mixes_at_one_count_is_not_proved_there() {
     let wave = wave(&[r#"Shape x {"end": 1}"#, "Equal 0 two", &format!("If 1 {branches}")]);
     let proved = COUNTS.map(|count| attempt(&wave, &[rows(count)]).unwrap().0.is_ok());
     assert_eq!(proved, [true, false, true]);
+}
+
+#[test]
+fn a_loop_is_proved_unless_rows_meet_in_it_or_decide_its_end() {
+    let node = |op, inputs: &[&str], output| json!({"op": op, "in": inputs, "out": [output]});
+    let proof = |step: &str, tested: &str| {
+        let nodes = [
+            node(step, &["v", "zero"], "w2"),
+            node("ReduceMax", &[tested], "most"),
+            node("LessOrEqual", &["most", "most"], "on"),
+        ];
+        let body = json!({"inputs": ["turn", "v"], "nodes": nodes, "outputs": ["on", "w2"]});
+        let wave = wave(&[&format!("Repeat two x {}", json!({"body": body}))]);
+        let proof = attempt(&wave, &[rows(2)]).unwrap().0.map(drop);
+        assert_eq!(check_against_single_rows(&wave, &[rows(2)]), proof.is_ok());
+        proof
+    };
+    assert_eq!(proof("Pow", "row"), Ok(()));
+    assert_eq!(proof("CumSum", "row").unwrap_err(), "node 0 (Repeat) mixes rows");
+    assert!(proof("Pow", "v").is_err());
 }
 
 #[test]
