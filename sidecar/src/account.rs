@@ -12,11 +12,13 @@ pub struct Account {
     pub share: Share,
     served: Service,
     ration: Ration,
+    /// Until then its kernels are long work.
+    exiled_until: Option<Instant>,
 }
 
 impl Account {
     pub fn new(share: Share) -> Self {
-        Self { share, served: 0, ration: Ration::default() }
+        Self { share, served: 0, ration: Ration::default(), exiled_until: None }
     }
 
     pub fn served(&self) -> Service {
@@ -33,8 +35,21 @@ impl Account {
     }
 
     pub fn charge(&mut self, time: Duration, now: Instant) {
-        self.served += self.weigh(time);
+        self.serve(time);
         self.ration.charge(self.share, time, now);
+    }
+
+    /// Counts time against its share, but not against its quota.
+    pub fn serve(&mut self, time: Duration) {
+        self.served += self.weigh(time);
+    }
+
+    pub fn exile(&mut self, now: Instant) {
+        self.exiled_until = Some(now + limits::KERNEL_EXILE_TIME);
+    }
+
+    pub fn is_exiled(&self, now: Instant) -> bool {
+        self.exiled_until.is_some_and(|until| now < until)
     }
 
     pub fn is_over_quota(&self, now: Instant) -> bool {
@@ -47,6 +62,6 @@ impl Account {
 
     /// Whether a new account would be no kinder to the tenant.
     pub fn is_settled(&self, clock: Service, now: Instant) -> bool {
-        self.served <= clock && self.ration.is_repaid(now)
+        self.served <= clock && self.ration.is_repaid(now) && !self.is_exiled(now)
     }
 }

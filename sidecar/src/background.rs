@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use hashlink::LinkedHashMap;
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -23,14 +24,18 @@ struct Backlog {
 }
 
 impl Background {
-    pub fn start() -> std::io::Result<Arc<Self>> {
+    /// `bill` hears of each task's tenant and time.
+    pub fn start(
+        bill: impl Fn(u64, Duration) + Clone + Send + 'static,
+    ) -> std::io::Result<Arc<Self>> {
         let background = Arc::new(Self::default());
         for _ in 0..limits::BACKGROUND_THREADS {
             let (background, thread) = (background.clone(), std::thread::Builder::new());
+            let bill = bill.clone();
             thread
                 .name("background".into())
                 .stack_size(STACK_BYTES)
-                .spawn(move || background.work())?;
+                .spawn(move || background.work(bill))?;
         }
         Ok(background)
     }
@@ -44,7 +49,7 @@ impl Background {
         self.arrival.notify_one();
     }
 
-    fn work(&self) {
+    fn work(&self, bill: impl Fn(u64, Duration)) {
         let mut tenants = self.tenants.lock();
         loop {
             let has_turn = |(_, backlog): &(_, &mut Backlog)| {
@@ -57,7 +62,11 @@ impl Background {
                 self.arrival.wait(&mut tenants);
                 continue;
             };
-            MutexGuard::unlocked(&mut tenants, task);
+            MutexGuard::unlocked(&mut tenants, || {
+                let started = Instant::now();
+                task();
+                bill(tenant, started.elapsed());
+            });
             let backlog = tenants.to_back(&tenant).expect("it stays while it has a thread");
             backlog.threads -= 1;
             if backlog.threads == 0 && backlog.tasks.is_empty() {
@@ -70,20 +79,22 @@ impl Background {
 #[cfg(test)]
 mod tests {
     use std::sync::mpsc;
-    use std::time::Duration;
 
     use super::*;
 
     #[test]
-    fn one_tenants_endless_tasks_leave_threads_for_another() {
-        let (background, blocked) = (Background::start().unwrap(), Arc::new(Mutex::new(())));
+    fn one_tenants_endless_tasks_leave_threads_for_another_who_is_billed() {
+        let (bill, bills) = mpsc::channel();
+        let background = Background::start(move |tenant, time| _ = bill.send((tenant, time)));
+        let (background, blocked) = (background.unwrap(), Arc::new(Mutex::new(())));
         let _held = blocked.lock();
         for _ in 0..100 {
             let blocked = blocked.clone();
             background.spawn(1, move || drop(blocked.lock()));
         }
-        let (done, heard) = mpsc::channel();
-        background.spawn(2, move || done.send(()).unwrap());
-        heard.recv_timeout(Duration::from_secs(60)).unwrap();
+        let work = Duration::from_millis(3);
+        background.spawn(2, move || std::thread::sleep(work));
+        let (tenant, billed) = bills.recv_timeout(Duration::from_secs(60)).unwrap();
+        assert!(tenant == 2 && billed >= work);
     }
 }

@@ -13,36 +13,50 @@ use crate::link::Link;
 use crate::plan::Plan;
 use crate::resident::Resident;
 use crate::spill::Extent;
-use crate::state::{STACK_BYTES, State};
+use crate::state::{Notice, STACK_BYTES, State};
 use crate::{failed, growth};
 
 pub fn spawn(state: Arc<State>, socket: UnixStream) -> anyhow::Result<()> {
-    let pool = ThreadPoolBuilder::new()
-        .num_threads(limits::CONTROL_THREADS)
-        .thread_name(|_| "control".into());
-    let pool = pool.stack_size(STACK_BYTES).build()?;
+    let pool = |name: &'static str| {
+        let pool = ThreadPoolBuilder::new().num_threads(limits::CONTROL_THREADS);
+        pool.thread_name(move |_| name.into()).stack_size(STACK_BYTES).build()
+    };
+    let (quick, bulk) = (pool("control")?, pool("bulk")?);
     std::thread::Builder::new().name("socket".into()).spawn(move || {
         while let Ok((Envelope { serial, body }, files)) = socket::receive(&socket) {
-            let state = state.clone();
-            let compiles = matches!(body, Request::Quote(_) | Request::Prepare { .. });
-            let work = move || {
-                let reply = Envelope { serial, body: answer(&state, body, files) };
-                // If the gateway has gone, the loop around this sees it too.
-                _ = socket::send(&state.replies.lock(), &reply, &[]);
+            let pool = match &body {
+                // These must keep their order.
+                &Request::BeginOuting(outing) => {
+                    state.notify(Notice::BeginOuting(serial, outing));
+                    continue;
+                }
+                &Request::EndOuting(outing) => {
+                    state.notify(Notice::EndOuting(outing));
+                    continue;
+                }
+                // No tenant waits behind another's compiling. The gateway bounds each one's threads.
+                Request::Quote(_) | Request::Prepare { .. } => None,
+                Request::Read(_) | Request::Extend(_) if files.iter().any(is_bulky) => Some(&bulk),
+                _ => Some(&quick),
             };
-            // No tenant waits behind another's compiling. The gateway bounds each one's threads.
-            if compiles {
-                let thread =
-                    std::thread::Builder::new().name("prepare".into()).stack_size(STACK_BYTES);
-                thread.spawn(work).expect("a thread starts");
-            } else {
-                pool.spawn_fifo(work);
+            let state = state.clone();
+            let work = move || state.replies.answer(serial, answer(&state, body, files));
+            match pool {
+                Some(pool) => pool.spawn_fifo(work),
+                None => {
+                    let thread = std::thread::Builder::new().name("prepare".into());
+                    thread.stack_size(STACK_BYTES).spawn(work).expect("a thread starts");
+                }
             }
         }
         // The gateway has gone.
         crate::vanish()
     })?;
     Ok(())
+}
+
+fn is_bulky(file: &OwnedFd) -> bool {
+    rustix::fs::fstat(file).is_ok_and(|stat| stat.st_size as usize > limits::BULK_BYTES)
 }
 
 fn answer(state: &State, request: Request, files: Vec<OwnedFd>) -> Result<Answer> {
@@ -62,7 +76,7 @@ fn answer(state: &State, request: Request, files: Vec<OwnedFd>) -> Result<Answer
         }
         Request::Attach => {
             let link = Link::attach(files, &*state.device).map_err(failed)?;
-            state.new_links.lock().push(link);
+            state.notify(Notice::Link(link));
         }
         Request::ReleaseTensor(id) => {
             let tensor = state.tensors.lock().remove(&id);
@@ -77,8 +91,9 @@ fn answer(state: &State, request: Request, files: Vec<OwnedFd>) -> Result<Answer
             let plan = state.plans.lock().remove(&id);
             drop(plan);
         }
+        Request::BeginOuting(_) | Request::EndOuting(_) => unreachable!("the dispatcher has them"),
     }
-    // There is a new link to serve, or room for a wave that waits.
+    // There may be room for a wave that waits.
     state.doorbell.ring();
     Ok(Answer::Done)
 }

@@ -7,18 +7,19 @@ use std::time::{Duration, Instant};
 
 use wavegate_device::{Armed, Finished};
 use wavegate_protocol::{
-    Completion, DeviceTime, Duty, Order, PlanId, Report, Submission, TensorId,
+    Answer, Completion, DeviceTime, Order, PlanId, Progress, Report, Submission, TensorId,
 };
 use wavegate_wave::{Error, Result, limits};
 
 use crate::job::{Job, Origin};
 use crate::lanes::Lanes;
 use crate::link::Link;
+use crate::outings::Outings;
 use crate::queue::{Claim, Queues};
 use crate::resident::Resident;
 use crate::run::{Event, Run, stopped};
 use crate::schedule::overloaded;
-use crate::state::State;
+use crate::state::{Notice, State};
 use crate::will;
 
 pub struct Dispatcher<'a> {
@@ -26,6 +27,7 @@ pub struct Dispatcher<'a> {
     pub waker: Waker,
     pub queues: Queues,
     pub lanes: Lanes,
+    pub outings: Outings,
     links: Vec<Link>,
     /// What the links' gauges say of how long a new wave would wait.
     backlog: Duration,
@@ -36,7 +38,7 @@ pub struct Dispatcher<'a> {
 }
 
 /// Returns only if a ring is corrupt.
-pub fn run(state: &Arc<State>) -> anyhow::Result<()> {
+pub fn run(state: &Arc<State>, notices: &mpsc::Receiver<Notice>) -> anyhow::Result<()> {
     // Naps while a run is polled are short, and must not be rounded up.
     rustix::thread::set_current_timer_slack(std::num::NonZero::new(1000))?;
     let (litter, littered) = mpsc::channel();
@@ -48,16 +50,23 @@ pub fn run(state: &Arc<State>) -> anyhow::Result<()> {
         waker: state.doorbell.clone().into(),
         links: Vec::new(),
         queues: Queues::default(),
-        lanes: Default::default(),
+        lanes: Lanes::default(),
+        outings: Outings::default(),
         backlog: Duration::ZERO,
         linger: Duration::ZERO,
         litter,
     };
     let (mut busy_at, mut swept_at) = (Instant::now(), Instant::now());
-    let mut may_start = false;
+    let (mut now, mut may_start) = (Instant::now(), false);
     loop {
-        dispatcher.links.append(&mut state.new_links.lock());
-        let mut busy = dispatcher.take_orders()? | dispatcher.finish_runs();
+        if !dispatcher.outings.is_empty() {
+            dispatcher.charge_outings(now);
+        }
+        let mut busy = dispatcher.take_notices(notices, now);
+        busy |= dispatcher.take_orders()? | dispatcher.finish_runs();
+        if state.sheds_long_work() {
+            dispatcher.evict_long_work(now);
+        }
         // Completions go first: starting a run can take as long as the run.
         let flushed = dispatcher.flush();
         may_start |= busy;
@@ -66,9 +75,9 @@ pub fn run(state: &Arc<State>) -> anyhow::Result<()> {
             busy |= may_start;
             dispatcher.publish_backlog();
         }
-        let now = Instant::now();
-        if state.sheds_long_work() {
-            dispatcher.evict_long_work(now);
+        now = Instant::now();
+        if dispatcher.outings.is_anyone_waiting() {
+            dispatcher.admit_outings(now);
         }
         if now - swept_at >= limits::PULSE_INTERVAL {
             dispatcher.sweep(now);
@@ -78,6 +87,7 @@ pub fn run(state: &Arc<State>) -> anyhow::Result<()> {
             busy_at = now;
         } else if flushed && now - busy_at > limits::SPIN_TIME + dispatcher.linger {
             may_start = dispatcher.rest(now);
+            now = Instant::now();
         } else {
             std::thread::yield_now();
         }
@@ -85,6 +95,15 @@ pub fn run(state: &Arc<State>) -> anyhow::Result<()> {
 }
 
 impl Dispatcher<'_> {
+    fn take_notices(&mut self, notices: &mpsc::Receiver<Notice>, now: Instant) -> bool {
+        let take = |notice| match notice {
+            Notice::Link(link) => self.links.push(link),
+            Notice::BeginOuting(serial, outing) => self.ask_outing(serial, outing, now),
+            Notice::EndOuting(outing) => self.end_outing(outing),
+        };
+        notices.try_iter().map(take).count() > 0
+    }
+
     fn take_orders(&mut self) -> io::Result<bool> {
         let mut any = false;
         for link in 0..self.links.len() {
@@ -104,7 +123,7 @@ impl Dispatcher<'_> {
         let origin = Origin { link, ticket: submission.ticket };
         let checked = Job::check(self.state, &self.links[link], origin, submission);
         if let Err(error) = checked.and_then(|job| self.queues.push(job).map_err(overloaded)) {
-            self.refuse(origin, error);
+            self.complete(origin, DeviceTime::default(), false, Err(error));
         }
     }
 
@@ -119,8 +138,8 @@ impl Dispatcher<'_> {
         let tenant = self.state.plans.lock().get(&plan).map(|it| it.plan.spec.share.tenant);
         match tenant.and_then(|tenant| Some((tenant, self.queues.find(tenant, origin)?))) {
             Some((tenant, (Claim::Line(line), position))) => {
-                self.queues.remove(tenant, line, &[position]);
-                self.refuse(origin, stopped());
+                let jobs = self.queues.remove(tenant, line, &[position]);
+                self.fail(jobs, stopped());
             }
             Some((tenant, (Claim::Paused(at), _))) => {
                 let mut run = self.queues.take_paused(tenant, at);
@@ -144,15 +163,8 @@ impl Dispatcher<'_> {
             self.linger = if is_polled { limits::linger(run.expected) } else { Duration::ZERO };
             let (tenant, now) = (run.tenant(), run.since);
             let time = run.take_time(&event);
-            self.queues.charge(tenant, time, now);
-            if self.state.duty == Duty::LongWork {
-                run.is_long_work |= run.has_long_workgroups() || time > run.patience(self.state);
-            } else if self.state.sheds_long_work()
-                && run.has_long_workgroups()
-                && self.queues.has_neighbour(tenant, now)
-            {
-                run.evict_as_long_work();
-            }
+            self.queues.amend(tenant, |account| account.charge(time, now));
+            self.judge_slice(&mut run, time, now);
             match event {
                 Event::Paused(_) => self.set_aside(run),
                 Event::Ended(outcome) => self.end(run, outcome),
@@ -162,8 +174,9 @@ impl Dispatcher<'_> {
     }
 
     /// Completes the jobs of a run that has left the device.
-    pub fn end(&mut self, run: Run, outcome: Result<Finished>) {
-        let (time, is_long_work) = (run.device_time(), run.is_long_work);
+    pub fn end(&mut self, mut run: Run, outcome: Result<Finished>) {
+        let (time, rows, is_long_work) = (run.device_time(), run.rows(), run.is_long_work);
+        run.jobs.iter_mut().for_each(|job| job.spent = job.spent_after(time, rows));
         let (jobs, reports) = match outcome {
             Ok(finished) => run.finish(self.state, finished),
             Err(error) => (run.jobs, Err(error)),
@@ -171,36 +184,30 @@ impl Dispatcher<'_> {
         let reports = match reports {
             Ok(reports) => reports,
             Err(error) if jobs.len() == 1 => {
-                return self.complete(jobs[0].origin, time, is_long_work, Err(error));
+                return self.complete(jobs[0].origin, jobs[0].spent, is_long_work, Err(error));
             }
             Err(error) => return self.fail(jobs, error),
         };
-        let rows: usize = jobs.iter().map(Job::rows).sum();
         for (job, report) in jobs.into_iter().zip(reports) {
-            let part = DeviceTime { ns: time.ns * job.rows() as u64 / rows as u64 };
-            self.complete(job.origin, part, is_long_work, Ok(report));
+            self.complete(job.origin, job.spent, is_long_work, Ok(report));
         }
     }
 
     /// A failure may be one job's doing, so the jobs of a batch go back to run one at a time.
     pub fn fail(&mut self, jobs: Vec<Job>, error: Error) {
         if let [job] = &jobs[..] {
-            return self.refuse(job.origin, error);
+            return self.complete(job.origin, job.spent, false, Err(error));
         }
         for job in jobs.into_iter().rev() {
             if job.cancelled {
-                self.refuse(job.origin, stopped());
+                self.complete(job.origin, job.spent, false, Err(stopped()));
             } else {
                 self.queues.push_front(Job { runs_alone: true, ..job });
             }
         }
     }
 
-    pub fn refuse(&mut self, origin: Origin, error: Error) {
-        self.complete(origin, DeviceTime::default(), false, Err(error));
-    }
-
-    fn complete(
+    pub fn complete(
         &mut self,
         Origin { link, ticket }: Origin,
         device_time: DeviceTime,
@@ -217,19 +224,39 @@ impl Dispatcher<'_> {
 
     fn sweep(&mut self, now: Instant) {
         let (state, runs) = (self.state, &self.lanes.runs);
+        self.tell_progress(now);
         let mut stuck = runs.iter().filter(|run| run.is_stuck(now)).peekable();
         if stuck.peek().is_some() {
             will::end_for(state, stuck.filter(|run| run.could_be_unstoppable()).map(Run::tenant));
         }
         state.ledger.sweep(now);
         state.families.sweep();
-        self.queues.sweep(|tenant| runs.iter().any(|run| run.tenant() == tenant), now);
+        let is_busy = |tenant| self.lanes.of(tenant).next().is_some() || self.outings.has(tenant);
+        self.queues.sweep(is_busy, now);
+        if let Some(bytes) = state.ledger.loans.take_missed_bytes() {
+            state.replies.tell(Answer::Wants(bytes), &[]);
+        }
         state.tell_pulse();
+    }
+
+    /// Lets the gateway bill the runs that this process does not live to complete.
+    fn tell_progress(&self, now: Instant) {
+        let runs = self.lanes.runs.iter().chain(self.queues.paused());
+        let progress = Vec::from_iter(runs.flat_map(|run| {
+            let (time, rows) = (run.time_so_far(now), run.rows());
+            run.jobs.iter().map(move |job| {
+                let Origin { link, ticket } = job.origin;
+                Progress { link, ticket, device_time: job.spent_after(time, rows) }
+            })
+        }));
+        if !progress.is_empty() {
+            self.state.replies.tell(Answer::Progress(progress), &[]);
+        }
     }
 
     fn publish_backlog(&mut self) {
         let running: Duration = self.lanes.runs.iter().map(|run| run.expected).sum();
-        let backlog = running + self.queues.backlog();
+        let backlog = running + self.queues.backlog() + self.outings.backlog();
         // Short waves come and go too quickly to steer by, or to be worth a write to every link.
         if backlog.abs_diff(self.backlog) > limits::SHORT_RUN
             || backlog.is_zero() && !self.backlog.is_zero()
@@ -245,9 +272,11 @@ impl Dispatcher<'_> {
     fn rest(&self, now: Instant) -> bool {
         let polled = self.lanes.runs.iter().filter(|run| run.armed == Armed::Polled);
         let naps = polled.filter_map(|run| Some(nap(run.age(now)?, run.expected)));
-        // What waits may be able to start as soon as time has passed.
-        let longest =
-            if self.queues.is_empty() { limits::PULSE_INTERVAL } else { limits::SHARED_SLICE };
+        // Time alone may let something start, or show that a kernel must be stopped.
+        let is_settled = self.queues.is_empty()
+            && !self.outings.is_anyone_waiting()
+            && !self.lanes.runs.iter().any(|run| run.plan.has_kernel);
+        let longest = if is_settled { limits::PULSE_INTERVAL } else { limits::SHARED_SLICE };
         let nap = naps.fold(longest, Duration::min);
         if nap.is_zero() {
             std::thread::yield_now();

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
-use wavegate_protocol::{Slot, Submission, TensorId};
+use wavegate_protocol::{DeviceTime, Slot, Submission, TensorId};
 use wavegate_wave::{Result, limits};
 
 use crate::batch::Prepared;
@@ -28,6 +28,8 @@ pub struct Job {
     /// Set when a batch that it was in has failed.
     pub runs_alone: bool,
     pub cancelled: bool,
+    /// Its part of the runs that have ended, a failed batch's included.
+    pub spent: DeviceTime,
 }
 
 /// Where a job's completion goes.
@@ -103,6 +105,7 @@ impl Job {
             queued_at,
             runs_alone: false,
             cancelled: false,
+            spent: DeviceTime::default(),
         })
     }
 
@@ -120,6 +123,11 @@ impl Job {
     /// The rows that it takes in a batch.
     pub fn rows(&self) -> usize {
         self.prepared.rows.as_ref().map_or(1, |rows| rows.count())
+    }
+
+    /// What it will have spent after a run of so many rows that took `time`.
+    pub fn spent_after(&self, time: DeviceTime, rows: usize) -> DeviceTime {
+        DeviceTime { ns: self.spent.ns + time.ns * self.rows() as u64 / rows as u64 }
     }
 
     pub fn is_batched(&self, input: usize) -> bool {

@@ -22,10 +22,14 @@ pub struct Lanes {
 }
 
 impl Lanes {
+    pub fn of(&self, tenant: u64) -> impl Iterator<Item = &Run> + Clone {
+        self.runs.iter().filter(move |run| run.tenant() == tenant)
+    }
+
     /// What is left of its tenant's memory quota, if a job may begin another run.
     pub fn allowance(&self, job: &Job, paused: &[Run]) -> Option<u64> {
         let share = job.prepared.plan.spec.share;
-        let own = self.runs.iter().filter(|run| run.tenant() == share.tenant).chain(paused);
+        let own = self.of(share.tenant).chain(paused);
         let is_kin = |run: &&Run| Arc::ptr_eq(&run.jobs[0].prepared.family, &job.prepared.family);
         // The last lanes are for tenants that have none.
         let is_crowded = self.taken.count_ones() as usize >= limits::LANES / 3;
@@ -38,18 +42,15 @@ impl Lanes {
         self.runs.iter().filter(|run| run.is_fetching()).count() < limits::FETCHES
     }
 
-    /// Whether a slice of any kind could begin.
-    pub fn has_room(&self, now: Instant) -> bool {
-        [Urgency::Brief, Urgency::Long]
-            .into_iter()
-            .any(|kind| self.young(kind, now).count() < most_young(kind))
+    /// Whether anyone's slice of this urgency could begin.
+    pub fn has_room(&self, urgency: Urgency, now: Instant) -> bool {
+        self.young(urgency, now).count() < most_young(urgency)
     }
 
     /// Whether a tenant may begin a slice. It cannot have all that are urgent.
     pub fn admits(&self, tenant: u64, urgency: Urgency, now: Instant) -> bool {
-        let young = self.young(urgency, now);
-        young.clone().count() < most_young(urgency)
-            && young.filter(|run| run.tenant() == tenant).count() < limits::YOUNG_RUNS - 1
+        let own = self.young(urgency, now).filter(|run| run.tenant() == tenant);
+        self.has_room(urgency, now) && own.count() < limits::YOUNG_RUNS - 1
     }
 
     /// The young slices that count against one of this urgency.

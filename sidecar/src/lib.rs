@@ -20,9 +20,12 @@ mod line;
 #[expect(unsafe_code, reason = "slices of the gateway's shared memory")]
 mod link;
 mod loan;
+mod long_work;
+mod outings;
 mod plan;
 mod planner;
 mod queue;
+mod replies;
 mod reservation;
 mod resident;
 mod run;
@@ -32,7 +35,7 @@ mod state;
 mod will;
 
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, anyhow};
 pub use wavegate_cpu::serve_compiler as serve_cranelift;
@@ -80,10 +83,10 @@ pub fn serve(socket: UnixStream) -> anyhow::Result<()> {
     let hint = "if its driver's files are in an unusual place, add that to WAVEGATE_JAIL_PATH";
     let device = device.map_err(|cause| format!("{cause} ({hint})"));
     socket::send(&socket, &device.as_ref().map(drop), &[])?;
-    let state =
-        Arc::new(State::new(device.map_err(|cause| anyhow!(cause))?, &setup, doorbell, &socket)?);
+    let (device, (notices, inbox)) = (device.map_err(|cause| anyhow!(cause))?, mpsc::channel());
+    let state = Arc::new(State::new(device, &setup, doorbell, notices, &socket)?);
     control::spawn(state.clone(), socket)?;
-    dispatch::run(&state)
+    dispatch::run(&state, &inbox)
 }
 
 /// Ends the process, which is the only sure way to stop a device. The gateway starts another.

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
+use wavegate_protocol::Share;
 use wavegate_wave::limits;
 
 use crate::account::{Account, Service};
@@ -100,6 +101,10 @@ impl Queues {
         &self.tenants[&number]
     }
 
+    pub fn paused(&self) -> impl Iterator<Item = &Run> {
+        self.order.iter().flat_map(|&(_, number)| &self.tenant(number).paused)
+    }
+
     /// Changes a known tenant, and keeps its place in the order true.
     fn change<T>(&mut self, number: u64, change: impl FnOnce(&mut Tenant) -> T) -> T {
         let tenant = self.tenants.get_mut(&number).expect("a tenant with work has an account");
@@ -116,12 +121,16 @@ impl Queues {
         changed
     }
 
+    pub fn enrol(&mut self, share: Share) {
+        let new = || Tenant { account: Account::new(share), lines: vec![], paused: vec![] };
+        self.tenants.entry(share.tenant).or_insert_with(new).account.share = share;
+    }
+
     /// Fails with how long the job would wait, if that would be most of the time that it has.
     pub fn push(&mut self, job: Job) -> Result<(), Duration> {
         let (share, now) = (job.prepared.plan.spec.share, job.queued_at);
         self.note(share.tenant, now);
-        let new = || Tenant { account: Account::new(share), lines: vec![], paused: vec![] };
-        self.tenants.entry(share.tenant).or_insert_with(new).account.share = share;
+        self.enrol(share);
         let backlog = job.backlog;
         self.change(share.tenant, |tenant| {
             let line = tenant.line(Arc::as_ptr(&job.prepared.family));
@@ -222,11 +231,12 @@ impl Queues {
         self.clock = clock.max(served.min(running.least));
     }
 
-    pub fn charge(&mut self, number: u64, time: Duration, now: Instant) {
-        self.change(number, |tenant| tenant.account.charge(time, now));
+    pub fn amend(&mut self, number: u64, amend: impl FnOnce(&mut Account)) {
+        self.change(number, |tenant| amend(&mut tenant.account));
     }
 
-    fn note(&mut self, number: u64, now: Instant) {
+    /// Notes that a tenant wants the device.
+    pub fn note(&mut self, number: u64, now: Instant) {
         if self.latest[0].is_some_and(|(latest, _)| latest != number) {
             self.latest.swap(0, 1);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use smallvec::SmallVec;
-use wavegate_wave::Result;
+use wavegate_wave::{Code, Error, Result};
 
 use crate::charge::Charge;
 use crate::frames::ChargedFrame;
@@ -38,6 +38,22 @@ pub struct Backing {
 /// The tensors that a run reads from the device, in the order of its pins.
 pub fn operands<'a>(plan: &'a Plan, job: &'a Job) -> impl Iterator<Item = &'a Arc<Resident>> {
     job.inputs.iter().filter_map(|input| input.resident()).chain(&plan.constants)
+}
+
+/// Refuses a run that would wait for ever. Its plan fits the device, but a stored tensor that has
+/// grown takes more than the plan knows of.
+pub fn check_fits(state: &State, (plan, route): (&Plan, usize), job: &Job) -> Result<()> {
+    let operand_bytes: u64 = operands(plan, job).map(|tensor| tensor.bytes).sum();
+    let (bytes, room) = (operand_bytes + plan.reserved_bytes(route), state.ledger.budget_bytes());
+    if bytes <= room {
+        return Ok(());
+    }
+    let detail = format!(
+        "the wave needs {bytes} bytes on {}, with the room that its tensors have to grow, and the \
+         device has {room}",
+        state.device.info().id
+    );
+    Err(Error::new(Code::MemoryLimit, detail).within("wave"))
 }
 
 impl Reservation {

@@ -192,6 +192,10 @@ impl Run {
         self.plan.spec.share.tenant
     }
 
+    pub fn rows(&self) -> usize {
+        self.jobs.iter().map(Job::rows).sum()
+    }
+
     pub fn reserved_bytes(&self) -> u64 {
         self.plan.reserved_bytes(self.route)
     }
@@ -203,6 +207,15 @@ impl Run {
     /// How long its present slice has been on the device.
     pub fn age(&self, now: Instant) -> Option<Duration> {
         matches!(self.phase, Phase::OnDevice { .. }).then(|| now - self.since)
+    }
+
+    /// The same, without what the host took to hand it over.
+    pub fn wait(&self, now: Instant) -> Option<Duration> {
+        let stages = &self.stages;
+        let host_ns = stages.backing_and_input_encode
+            + stages.provider_node_encode
+            + stages.lane_reserve_submit_and_arm;
+        self.age(now)?.checked_sub(Duration::from_nanos(host_ns))
     }
 
     pub fn is_young(&self, now: Instant) -> bool {
@@ -227,6 +240,11 @@ impl Run {
             Event::Ended(Err(_)) => self.charged,
         };
         Duration::from_nanos(total.ns - std::mem::replace(&mut self.charged, total).ns)
+    }
+
+    /// What it has taken by now, if its present slice has had the device all along.
+    pub fn time_so_far(&self, now: Instant) -> DeviceTime {
+        DeviceTime { ns: self.charged.ns + self.age(now).unwrap_or_default().as_nanos() as u64 }
     }
 
     pub fn device_time(&self) -> DeviceTime {

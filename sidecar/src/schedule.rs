@@ -10,8 +10,8 @@ use wavegate_wave::{Code, Error, limits};
 use crate::batch;
 use crate::dispatch::Dispatcher;
 use crate::queue::{Claim, Running};
-use crate::reservation::Reservation;
-use crate::run::{Grant, Run};
+use crate::reservation::{self, Reservation};
+use crate::run::{Grant, Run, stopped};
 
 /// What came of offering a tenant's claim a turn.
 enum Offer {
@@ -27,13 +27,17 @@ impl Dispatcher<'_> {
     /// Gives a turn to the most deserving claim that can use one. Says whether there was one.
     pub fn give_turn(&mut self) -> bool {
         let now = Instant::now();
-        if self.queues.is_empty() || !self.lanes.has_room(now) {
+        let is_full = |urgency| !self.lanes.has_room(urgency, now);
+        if self.queues.is_empty() || is_full(Urgency::Brief) && is_full(Urgency::Long) {
             return false;
         }
-        let slices = self.lanes.runs.iter().filter_map(|run| Some((run.tenant(), run.age(now)?)));
-        let (mut running, mut turn) = (self.queues.running(slices), None);
-        while let Some(next @ (served, tenant)) = self.queues.next(turn) {
-            turn = Some(next);
+        // Otherwise each of a crowd's short runs would cost a look at all the others.
+        let mut offers = if is_full(Urgency::Brief) { limits::OFFERED_TENANTS } else { usize::MAX };
+        let (mut running, mut turn) = (self.running(now), None);
+        while offers > 0
+            && let Some(next @ (served, tenant)) = self.queues.next(turn)
+        {
+            (turn, offers) = (Some(next), offers - 1);
             if !self.queues.may_run(tenant, &running, now) {
                 continue;
             }
@@ -51,6 +55,13 @@ impl Dispatcher<'_> {
             }
         }
         false
+    }
+
+    /// Who is on the device, in any of its sidecars.
+    pub fn running(&self, now: Instant) -> Running {
+        let slices = self.lanes.runs.iter().filter_map(|run| Some((run.tenant(), run.age(now)?)));
+        let outings = self.outings.tenants().map(|tenant| (tenant, Duration::ZERO));
+        self.queues.running(slices.chain(outings))
     }
 
     /// `own_lane` is one that the run has kept.
@@ -80,17 +91,23 @@ impl Dispatcher<'_> {
     fn start(&mut self, tenant: u64, line: usize, running: &Running, now: Instant) -> Offer {
         let waiting = self.queues.tenant(tenant);
         let jobs = &waiting.lines[line].jobs;
+        if self.is_exiled(&jobs[0], now) {
+            let job = self.queues.remove(tenant, line, &[0]).remove(0);
+            self.complete(job.origin, job.spent, true, Err(stopped()));
+            return Offer::Taken;
+        }
         let Some(quota_left_bytes) = self.lanes.allowance(&jobs[0], &waiting.paused) else {
             return Offer::Passed;
         };
         if jobs[0].is_too_late(now) {
-            let job = self.queues.remove(tenant, line, &[0]).remove(0);
-            self.refuse(job.origin, overloaded(now - job.queued_at));
+            let error = overloaded(now - jobs[0].queued_at);
+            let jobs = self.queues.remove(tenant, line, &[0]);
+            self.fail(jobs, error);
             return Offer::Taken;
         }
         let (plan, positions) = batch::select(self.state, jobs);
         let route = plan.planner.choose(&self.state.background, tenant);
-        if plan.reserved_bytes(route) > quota_left_bytes {
+        if plan.reserved_bytes(route) + self.outings.reserved_bytes(tenant) > quota_left_bytes {
             return Offer::Passed;
         }
         let grant = match self.grant(tenant, plan.urgency(route), None, now) {
@@ -101,6 +118,11 @@ impl Dispatcher<'_> {
         let Some(reservation) =
             Reservation::new(self.state, (&plan, route), &jobs[0], may_fetch, now)
         else {
+            if let Err(error) = reservation::check_fits(self.state, (&plan, route), &jobs[0]) {
+                let jobs = self.queues.remove(tenant, line, &positions);
+                self.fail(jobs, error);
+                return Offer::Taken;
+            }
             let is_near = self.lanes.runs.iter().any(|run| run.frees_memory_soon(now));
             return if is_near { Offer::Held } else { Offer::Passed };
         };
@@ -130,20 +152,6 @@ impl Dispatcher<'_> {
         match run.go(grant, &self.waker) {
             Ok(()) => self.lanes.add(run),
             Err(error) => self.end(run, Err(error)),
-        }
-    }
-
-    /// Stops the runs whose slices do not end while others want the device. Some may only be
-    /// waiting behind the one that is to blame, and their waves come back after one run.
-    pub fn evict_long_work(&mut self, now: Instant) {
-        for run in &mut self.lanes.runs {
-            if run.age(now).is_some_and(|age| age > run.patience(self.state))
-                && run.may_move()
-                && !run.is_stopped()
-                && (self.queues.has_neighbour(run.tenant(), now) || GAPS.is_wanted())
-            {
-                run.evict_as_long_work();
-            }
         }
     }
 }

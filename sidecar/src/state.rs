@@ -1,12 +1,12 @@
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use wavegate_device::Device;
 use wavegate_protocol::{
-    Answer, DeviceKind, Doorbell, Duty, Envelope, PlanId, Pulse, Setup, TensorId, socket,
+    Answer, DeviceKind, Doorbell, Duty, Outing, PlanId, Pulse, Setup, TensorId,
 };
 use wavegate_wave::{Code, Error, Result};
 
@@ -15,6 +15,7 @@ use crate::batch::{Families, Prepared};
 use crate::ledger::Ledger;
 use crate::link::Link;
 use crate::loan::Loans;
+use crate::replies::Replies;
 use crate::resident::Resident;
 use crate::spill::Spill;
 
@@ -25,17 +26,23 @@ pub const STACK_BYTES: usize = 8 << 20;
 pub struct State {
     pub device: Arc<dyn Device>,
     pub duty: Duty,
-    /// The gateway's socket, for writing.
-    pub replies: Arc<Mutex<UnixStream>>,
+    pub replies: Replies,
     pub ledger: Arc<Ledger>,
     pub tensors: Mutex<HashMap<TensorId, Arc<Resident>>>,
     pub plans: Mutex<HashMap<PlanId, Arc<Prepared>>>,
     pub families: Families,
-    /// Links that the dispatch thread has yet to take over.
-    pub new_links: Mutex<Vec<Link>>,
+    notices: mpsc::Sender<Notice>,
     /// Wakes the dispatch thread.
     pub doorbell: Arc<Doorbell>,
     pub background: Arc<Background>,
+}
+
+/// What the other threads hand to the dispatch thread.
+pub enum Notice {
+    Link(Link),
+    /// With the serial of the request.
+    BeginOuting(u64, Outing),
+    EndOuting(Outing),
 }
 
 impl State {
@@ -43,9 +50,10 @@ impl State {
         device: Arc<dyn Device>,
         setup: &Setup,
         doorbell: Arc<Doorbell>,
+        notices: mpsc::Sender<Notice>,
         socket: &UnixStream,
     ) -> anyhow::Result<Self> {
-        let replies = Arc::new(Mutex::new(socket.try_clone()?));
+        let replies = Replies::new(socket.try_clone()?);
         let loans = Loans::new(
             (setup.duty != Duty::Main).then(|| replies.clone()),
             setup.duty == Duty::Native,
@@ -58,6 +66,11 @@ impl State {
             doorbell.clone(),
         )?;
         ledger.withhold(setup.withheld_bytes);
+        let gateway = replies.clone();
+        let bill = move |tenant, time: Duration| {
+            let us = time.as_micros().try_into().unwrap_or(u32::MAX);
+            gateway.tell(Answer::Compiled { tenant, us }, &[]);
+        };
         Ok(Self {
             duty: setup.duty,
             replies,
@@ -66,9 +79,9 @@ impl State {
             tensors: Mutex::default(),
             plans: Mutex::default(),
             families: Families::default(),
-            new_links: Mutex::default(),
+            notices,
             doorbell,
-            background: Background::start()?,
+            background: Background::start(bill)?,
         })
     }
 
@@ -77,17 +90,15 @@ impl State {
         self.duty == Duty::Main && self.device.info().id.kind != DeviceKind::Cpu
     }
 
-    /// Sends what the gateway has not asked for.
-    pub fn tell(&self, news: Answer, files: &[OwnedFd]) {
-        let body: Result<_> = Ok(news);
-        // If the gateway has gone, the thread that reads its requests sees that too.
-        _ = socket::send(&self.replies.lock(), &Envelope { serial: 0, body }, files);
+    pub fn notify(&self, notice: Notice) {
+        _ = self.notices.send(notice);
+        self.doorbell.ring();
     }
 
     /// Shows the gateway that the dispatch thread is alive.
     pub fn tell_pulse(&self) {
         let (used_bytes, evictions) = (self.ledger.charged_bytes(), self.ledger.evictions());
-        self.tell(Answer::Pulse(Pulse { used_bytes, evictions }), &[]);
+        self.replies.tell(Answer::Pulse(Pulse { used_bytes, evictions }), &[]);
     }
 
     pub fn check_fits(&self, bytes: u64) -> Result<()> {

@@ -12,7 +12,7 @@ use crate::{exit, failed};
 pub fn end_for(state: &State, tenants: impl Iterator<Item = u64>) -> ! {
     // Nothing is kept in an extra sidecar.
     if state.duty == Duty::Main {
-        tenants.for_each(|tenant| state.tell(Answer::Stuck { tenant }, &[]));
+        tenants.for_each(|tenant| state.replies.tell(Answer::Stuck { tenant }, &[]));
         if let Err(error) = bequeath(state) {
             tracing::error!(%error, "kept tensors cannot be saved");
         }
@@ -26,7 +26,7 @@ fn bequeath(state: &State) -> Result<()> {
         if let Some(extent) = resident.copy_to_disk(&state.ledger.spill)? {
             let (file, offset) = extent.place();
             let file = OwnedFd::from(file.try_clone().map_err(failed)?);
-            state.tell(Answer::Bequest { tensor, offset }, &[file]);
+            state.replies.tell(Answer::Bequest { tensor, offset }, &[file]);
             state.tell_pulse();
             // Dropping it would give its part of the file back.
             std::mem::forget(extent);

@@ -19,7 +19,7 @@ static EPOCH: AtomicU64 = AtomicU64::new(0);
 pub struct PlanAllowance {
     turns: Semaphore,
     pub(super) native_turns: Arc<tokio::sync::Mutex<()>>,
-    /// The time of the turns that have ended, until the tenant is charged for it.
+    /// The time that sidecars have spent on its plans, until the tenant is charged for it.
     spent_ns: AtomicU64,
     planned: Mutex<Planned>,
     pub(super) allotments: Allotments,
@@ -76,7 +76,11 @@ impl PlanAllowance {
         Turn { allowance: self.clone(), started: Instant::now() }
     }
 
-    /// What sidecars have spent on plans that jobs waited for, since this was last asked.
+    pub(super) fn spend(&self, time: Duration) {
+        self.spent_ns.fetch_add(time.as_nanos() as u64, Relaxed);
+    }
+
+    /// What sidecars have spent on its plans, since this was last asked.
     pub fn take_spent(&self) -> Duration {
         Duration::from_nanos(self.spent_ns.swap(0, Relaxed))
     }
@@ -92,7 +96,7 @@ impl PlanAllowance {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        self.allowance.spent_ns.fetch_add(self.started.elapsed().as_nanos() as u64, Relaxed);
+        self.allowance.spend(self.started.elapsed());
         self.allowance.turns.add_permits(1);
     }
 }

@@ -106,7 +106,7 @@ impl Device {
                     }
                     self.running.store(Some(sidecar.clone()));
                     self.failure.send_replace(None);
-                    sidecar.take_replies(drop);
+                    sidecar.take_replies(|_| self.annexes.retire_idle());
                     self.running.store(None);
                     self.restarts.fetch_add(1, Relaxed);
                     // Only its exit proves that the device has stopped using what it was given.

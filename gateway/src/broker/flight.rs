@@ -9,16 +9,17 @@ use tokio::time::timeout_at;
 use wavegate_protocol::{
     Completion, DeviceId, DeviceTime, Dispatch, Report, Slot, Submission, Trace,
 };
-use wavegate_wave::{Result, TensorType, limits};
+use wavegate_wave::{Code, Result, TensorType, limits};
 
 use super::allotment::Claim;
-use super::annex::{Annex, Occupant};
+use super::annex::Annex;
 use super::health::Probation;
+use super::outing::Leave;
 use super::padding::Trim;
 use super::sidecar::{Sidecar, lost};
 use super::variant::{Plan, Variant};
 use super::watch::Watch;
-use super::{Bid, Broker, Tensor};
+use super::{Bid, Broker, Device, Tensor};
 use crate::tenants::{Meter, Reserved};
 
 pub type Tensors = SmallVec<[Arc<Tensor>; 2]>;
@@ -53,6 +54,9 @@ pub struct Pending {
     // First, so that the reservation has ended by the time that the job hears.
     reserved: Reserved,
     claim: Option<Box<Claim>>,
+    _leave: Option<Box<Leave>>,
+    /// What the sidecar last said that it had taken.
+    pub progress: DeviceTime,
     reply: oneshot::Sender<Reply>,
     seat: Seat,
     errand: Errand,
@@ -71,6 +75,12 @@ enum Outcome {
 }
 
 impl Pending {
+    /// For a wave whose sidecar has exited.
+    pub fn lose(self) {
+        self.claim.into_iter().for_each(|claim| claim.end(self.progress));
+        self.reserved.end(self.progress);
+    }
+
     pub fn complete(self, Completion { device_time, is_long_work, outcome, .. }: Completion) {
         let Seat { plan, annex, may_move } = &self.seat;
         if device_time.ns > 0 {
@@ -186,7 +196,7 @@ impl Flight {
 
     async fn follow(&self, moved: (Errand, Arc<Variant>, Arc<Meter>)) -> Result<Self> {
         let (errand, variant, meter) = moved;
-        let seat = self.broker.seat_long_work(&variant, self.plan.clone()).await;
+        let seat = self.broker.seat_long_work(&variant, self.plan.clone()).await?;
         self.broker.send(errand, seat, &meter).await
     }
 }
@@ -206,21 +216,29 @@ impl Broker {
         let plan = variant.plan(main).await?;
         let may_move = variant.spec.in_place.is_empty();
         if may_move && variant.is_long_work(&plan) {
-            return Ok(Box::pin(self.seat_long_work(variant, plan)).await);
+            return Box::pin(self.seat_long_work(variant, plan)).await;
         }
         Ok(Seat { plan, annex: None, may_move })
     }
 
     /// A wave for which the device has no room beside a second context stays where it is.
-    async fn seat_long_work(&self, variant: &Arc<Variant>, main: Arc<Plan>) -> Seat {
-        let id = main.handle.sidecar.device;
-        let device = self.devices.iter().find(|device| device.info.id == id);
+    async fn seat_long_work(&self, variant: &Arc<Variant>, main: Arc<Plan>) -> Result<Seat> {
         let seat = async {
-            let annex = device.expect("a plan is on a device").annex(Occupant::LongWork).await?;
+            let annex = self.device_of(&main).long_work_annex(main.share.tenant)?;
             let plan = variant.plan(&annex.sidecar().await?).await?;
             Result::<_>::Ok(Seat { plan, annex: Some(annex), may_move: false })
         };
-        seat.await.unwrap_or(Seat { plan: main, annex: None, may_move: false })
+        match seat.await {
+            Err(error) if error.code == Code::MemoryLimit => {
+                Ok(Seat { plan: main, annex: None, may_move: false })
+            }
+            seat => seat,
+        }
+    }
+
+    fn device_of(&self, plan: &Plan) -> &Arc<Device> {
+        let device = self.devices.iter().find(|it| it.info.id == plan.handle.sidecar.device);
+        device.expect("a plan is on a device")
     }
 
     /// Tells the sidecar of the errand's tensors, and queues it.
@@ -239,7 +257,11 @@ impl Broker {
             });
         }
         let claim = match &plan.allotment {
-            Some(allotment) => Some(Box::pin(allotment.claim(plan.reserved_bytes)).await.into()),
+            Some(allotment) => Some(Box::pin(allotment.claim()).await.into()),
+            None => None,
+        };
+        let leave = match seat.annex {
+            Some(_) => Box::pin(self.device_of(&plan).leave(&plan, plan.reserved_bytes)).await,
             None => None,
         };
         let outputs = errand.outputs.iter().map(|output| match output {
@@ -268,7 +290,9 @@ impl Broker {
             may_move: seat.may_move,
         };
         let (reserved, (sender, reply)) = (meter.reserve(plan.reserved_bytes), oneshot::channel());
-        let pending = Pending { reserved, claim, reply: sender, seat, errand, outputs };
+        let (_leave, progress) = (leave.map(Box::new), DeviceTime::default());
+        let pending =
+            Pending { reserved, claim, _leave, progress, reply: sender, seat, errand, outputs };
         let backlog = || Duration::from_nanos(sidecar.links[worker].backlog_ns());
         let watch =
             Watch::for_run(sidecar.device.kind, Duration::from_nanos(plan.run_ns()), backlog);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use wavegate_protocol::ring::{Receiver, Ring, Sender};
-use wavegate_protocol::{Completion, Doorbell, Order, PlanId, Submission, TensorId};
+use wavegate_protocol::{Completion, Doorbell, Order, PlanId, Progress, Submission, TensorId};
 
 use super::flight::Pending;
 use super::port::Port;
@@ -133,9 +133,15 @@ impl Link {
         self.0.lock().as_ref().map_or(0, |open| open.completions.gauge())
     }
 
+    pub fn note(&self, Progress { ticket, device_time, .. }: Progress) {
+        if let Some(pending) = self.0.lock().as_mut().and_then(|it| it.pending.get_mut(&ticket)) {
+            pending.progress = device_time;
+        }
+    }
+
     /// Ends every reservation, and fails its job.
     pub fn close(&self) {
         let open = self.0.lock().take();
-        drop(open);
+        open.into_iter().flat_map(|open| open.pending.into_values()).for_each(Pending::lose);
     }
 }

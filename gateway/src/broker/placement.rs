@@ -89,7 +89,10 @@ impl Broker {
         let mut devices = SmallVec::<[usize; 4]>::new();
         for (index, device) in self.devices.iter().enumerate() {
             // Of two providers for one physical device, the first is the better.
-            let is_twin = |&other: &usize| self.devices[other].info.memory == device.info.memory;
+            let is_twin = |&other: &usize| {
+                let (other, this) = (&self.devices[other].info, &device.info);
+                other.memory == this.memory && other.id.kind != this.id.kind
+            };
             let has_candidate =
                 candidate.is_none_or(|pinned| device.info.candidates.contains(pinned));
             if selected(device) && has_candidate && !devices.iter().any(is_twin) {

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -16,6 +17,7 @@ use super::estate::Estate;
 use super::fresh_id;
 use super::link::Link;
 use super::native::{Channel, distrust, private_copy};
+use super::payers::Payers;
 use super::port::Port;
 use super::pulse::Vitals;
 
@@ -32,6 +34,7 @@ pub struct Sidecar {
     pub channel: Mutex<Option<Channel>>,
     pub vitals: Vitals,
     pub estate: Estate,
+    pub payers: Payers,
     socket: UnixStream,
     outbox: mpsc::Sender<(Envelope<Request>, Option<OwnedFd>)>,
     /// `None` once the process has exited.
@@ -99,6 +102,7 @@ impl Sidecar {
                 channel,
                 vitals: Vitals::new(),
                 estate: Estate::default(),
+                payers: Payers::default(),
                 socket,
                 outbox,
                 waiters,
@@ -123,6 +127,14 @@ impl Sidecar {
             match body {
                 Ok(Answer::Wants(bytes)) => wants(bytes),
                 Ok(Answer::Pulse(pulse)) => self.vitals.feel(pulse),
+                Ok(Answer::Progress(all)) => {
+                    for progress in all {
+                        self.links.get(progress.link).inspect(|link| link.note(progress));
+                    }
+                }
+                Ok(Answer::Compiled { tenant, us }) => {
+                    self.payers.bill(tenant, Duration::from_micros(us.into()));
+                }
                 Ok(Answer::Stuck { tenant }) if self.duty == Duty::Main => {
                     self.estate.add_culprit(tenant);
                 }

@@ -6,7 +6,9 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use wavegate_protocol::{Answer, DeviceId, DeviceKind, Duty, PlanId, PlanSpec, Quote, Request};
+use wavegate_protocol::{
+    Answer, DeviceId, DeviceKind, Duty, PlanId, PlanSpec, Quote, Request, Share,
+};
 use wavegate_wave::{Code, Result, limits};
 
 use super::allotment::Allotment;
@@ -28,8 +30,6 @@ pub struct Variant {
     /// The primitives that it lowers to.
     pub nodes: usize,
     allowance: Arc<PlanAllowance>,
-    /// Whether its tenant has the grant for native kernels.
-    may_be_native: bool,
     health: Arc<Health>,
     recency: Recency,
     /// Whether a sidecar has found that its workgroups keep others waiting.
@@ -46,6 +46,7 @@ pub struct Variant {
 pub struct Plan {
     pub handle: Arc<PlanHandle>,
     pub variant: Weak<Variant>,
+    pub share: Share,
     pub health: Arc<Health>,
     pub allotment: Option<Arc<Allotment>>,
     pub reserved_bytes: u64,
@@ -94,7 +95,6 @@ impl Variant {
             constants,
             nodes,
             allowance: tenant.plans.clone(),
-            may_be_native: tenant.terms().native_kernels,
             health,
             recency,
             has_long_workgroups,
@@ -114,7 +114,7 @@ impl Variant {
     }
 
     pub fn allotment(&self, device: DeviceId) -> Option<Arc<Allotment>> {
-        self.allowance.allotments.on(device, self.spec.share, self.may_be_native)
+        self.allowance.allotments.on(device, self.spec.share)
     }
 
     pub fn set_long_work(&self, is_long: bool) {
@@ -179,7 +179,8 @@ impl Variant {
     ) -> impl Future<Output = Result<Arc<Plan>>> + use<> {
         let constants = residents.iter().map(|resident| resident.id).collect();
         let (id, sidecar) = (PlanId(fresh_id()), sidecar.clone());
-        let mut spec = self.spec.clone();
+        let (mut spec, share) = (self.spec.clone(), self.spec.share);
+        sidecar.payers.add(share.tenant, &self.allowance);
         let allotment = self.allotment(sidecar.device);
         // A native wave is billed for all of its stay, so it must not be made to wait there.
         spec.share.device_ms_per_minute.take_if(|_| sidecar.duty == Duty::Native);
@@ -190,7 +191,16 @@ impl Variant {
             let answer = handle.sidecar.ask(request, None, (handle.clone(), turn)).await?;
             let Quote { reserved_bytes, run_ns, .. } = into_quote(answer)?;
             let (run_ns, runs) = (run_ns.into(), 0.into());
-            Ok(Arc::new(Plan { handle, variant, health, allotment, reserved_bytes, run_ns, runs }))
+            Ok(Arc::new(Plan {
+                handle,
+                variant,
+                share,
+                health,
+                allotment,
+                reserved_bytes,
+                run_ns,
+                runs,
+            }))
         }
     }
 }

@@ -26,8 +26,8 @@ pub use device::{DeviceId, DeviceInfo, DeviceKind, Enqueue, NativeEnqueue};
 pub use doorbell::Doorbell;
 pub use machine::host_memory_bytes;
 pub use message::{
-    Answer, Completion, Duty, Envelope, Extension, Order, PlanId, PlanSpec, Pulse, Quote, Report,
-    Request, Setup, Share, Slot, Submission, TensorId,
+    Answer, Completion, Duty, Envelope, Extension, Order, Outing, PlanId, PlanSpec, Progress,
+    Pulse, Quote, Report, Request, Setup, Share, Slot, Submission, TensorId,
 };
 pub use ration::Ration;
 pub use region::{Frozen, Region};

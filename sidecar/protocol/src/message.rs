@@ -72,6 +72,20 @@ pub enum Request {
     ReleasePlan(PlanId),
     /// Sets how much of the budget is left to the device's other sidecars. There may be no room.
     Withhold(u64),
+    /// Asks the main sidecar to let a wave run in another one. Answered when it may.
+    BeginOuting(Outing),
+    /// Says that the wave has left that sidecar, or no longer wants to go there. Not answered.
+    EndOuting(Outing),
+}
+
+/// A wave's run in one of a device's extra sidecars. The main one counts it against its tenant's
+/// share and memory, as it does its own runs.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Outing {
+    pub id: u64,
+    pub share: Share,
+    pub reserved_bytes: u64,
+    pub run_ns: u64,
 }
 
 /// Only one for a tensor is in flight at a time.
@@ -92,10 +106,18 @@ pub enum Answer {
     Quote(Quote),
     /// The device has that much memory, but not just now.
     NoRoom,
-    /// Sent unasked, by a sidecar that borrows its memory and needs this much in all.
+    /// Sent unasked, by a sidecar that borrows its memory and needs this much in all. Or by the
+    /// main one, which has lent this much and is short of it.
     Wants(u64),
     /// Sent unasked and regularly, by the dispatch thread.
     Pulse(Pulse),
+    /// Sent with a pulse: what the runs in flight have taken so far.
+    Progress(Vec<Progress>),
+    /// Sent unasked: time spent on a tenant's plans that no job was waiting for.
+    Compiled {
+        tenant: u64,
+        us: u32,
+    },
     /// Sent unasked: a kernel of this tenant will not stop, so the sidecar is about to end.
     Stuck {
         tenant: u64,
@@ -113,6 +135,15 @@ pub struct Pulse {
     pub used_bytes: u64,
     /// Tensors that have left the device to make room.
     pub evictions: u64,
+}
+
+/// What a submission is billed for if its sidecar ends before it does.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Progress {
+    /// Links are numbered in the order in which they were attached.
+    pub link: usize,
+    pub ticket: u64,
+    pub device_time: DeviceTime,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

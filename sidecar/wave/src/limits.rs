@@ -201,6 +201,14 @@ pub const FAIR_LEAD: Duration = Duration::from_millis(2);
 /// `UNSTOPPABLE_RUN` in all, since only a sidecar's exit stops a kernel that does not poll.
 pub const LONG_WORKGROUPS: Duration = Duration::from_millis(5);
 pub const UNSTOPPABLE_RUN: Duration = Duration::from_secs(1);
+/// How long a short run may wait for a neighbour's kernel to make room for it.
+pub const HOLD_TIME: Duration = Duration::from_micros(1500);
+/// How long a GPU's driver runs one process before it turns to another. An H100's takes 2.2 ms.
+pub const DRIVER_SLICE: Duration = Duration::from_micros(2500);
+/// How long all of a tenant's kernels are long work, after one has held a neighbour up.
+pub const KERNEL_EXILE_TIME: Duration = Duration::from_secs(30);
+/// The waiting tenants that are offered a turn while no short run could begin.
+pub const OFFERED_TENANTS: usize = 32;
 /// How often a sidecar shows that it is alive. After missing some pulses it is not ready, and
 /// after more it is replaced.
 pub const PULSE_INTERVAL: Duration = Duration::from_secs(1);
@@ -228,6 +236,8 @@ pub const LONG_RUN: Duration = Duration::from_millis(20);
 /// A sidecar's threads for moving tensors, and for work that no job waits for.
 pub const CONTROL_THREADS: usize = 4;
 pub const BACKGROUND_THREADS: usize = 4;
+/// Larger tensors are moved by as many threads again, so that no small one waits behind them.
+pub const BULK_BYTES: usize = 16 * MIB;
 /// Runs of one wave in flight: one on the device, and one ready behind it.
 pub const WAVE_RUNS: usize = 2;
 pub const BATCH_ROWS: usize = 512;
@@ -275,7 +285,9 @@ pub const NATIVE_DETAIL_BYTES: usize = 4 * KIB;
 /// Built native kernels that such a sidecar keeps.
 pub const NATIVE_PROGRAMS: usize = 128;
 
-// A device's extra sidecars: the one for long work, and tenants' own.
+// A device's extra sidecars: those for long work, and tenants' own.
+/// Those for long work that one device has at once; more tenants share them.
+pub const LONG_WORK_SIDECARS: usize = 3;
 /// Those of tenants that one device has at once; more take turns.
 pub const TENANT_SIDECARS: usize = 4;
 /// How long one is kept with nothing to do.

@@ -1,4 +1,4 @@
-//! A device's extra sidecars: one for long work, and tenants' own for their native kernels. Each
+//! A device's extra sidecars: those for long work, and tenants' own for their native kernels. Each
 //! starts on demand, borrows its memory from the main sidecar's ledger, and ends when it is idle.
 
 mod keeper;
@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
-use wavegate_protocol::{Duty, Setup};
+use wavegate_protocol::{Duty, Setup, Share};
 use wavegate_wave::{Code, Error, Result, limits};
 
 use self::keeper::Keeper;
@@ -24,15 +24,20 @@ use super::sidecar::{Sidecar, lost};
 /// A tenant that waits for a place has another's sidecar retired this often.
 const RETIREMENT_INTERVAL: Duration = Duration::from_millis(250);
 
+/// One that has been idle for this long ends if its memory is wanted.
+const SPARE_TIME: Duration = Duration::from_secs(1);
+/// The contexts of the sidecars for long work, after the first, keep within one part in this many
+/// of a device's memory.
+const CONTEXT_SHARE: u64 = 4;
+
 /// `None` until the sidecar is ready or has failed.
 type Started = Option<Result<Arc<Sidecar>>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Occupant {
+enum Occupant {
     LongWork,
-    /// A tenant's number, and the most that its sidecar may borrow, its context included.
+    /// With the most that the sidecar may borrow, its context included.
     Tenant {
-        number: u64,
         memory_bytes: u64,
     },
 }
@@ -40,6 +45,8 @@ pub enum Occupant {
 /// An extra sidecar, which is kept running for as long as this is held.
 pub struct Annex {
     occupant: Occupant,
+    /// The tenant that it is for. One for long work passes on when it is idle.
+    tenant: AtomicU64,
     started: watch::Receiver<Started>,
     events: mpsc::Sender<Event>,
     used: Mutex<Instant>,
@@ -99,12 +106,35 @@ impl Annexes {
         idlest.into_iter().for_each(|at| drop(open.remove(at)));
     }
 
+    /// Ends those that only hold their loans.
+    pub fn retire_idle(&self) {
+        let is_used =
+            |it: &Arc<Annex>| Arc::strong_count(it) > 1 || it.used.lock().elapsed() < SPARE_TIME;
+        self.open.lock().retain(is_used);
+    }
+
+    /// How many a tenant's own sidecar would join, or `None` if it is there already.
+    pub fn crowding(&self, tenant: u64) -> Option<usize> {
+        let open = self.open.lock();
+        let is_own = |it: &Arc<Annex>| it.occupant != Occupant::LongWork && it.is_for(tenant);
+        (!open.iter().any(is_own)).then_some(open.len())
+    }
+
     fn retire(&self, annex: &Weak<Annex>) {
         self.open.lock().retain(|open| Arc::as_ptr(open) != annex.as_ptr());
     }
 }
 
 impl Annex {
+    fn is_for(&self, tenant: u64) -> bool {
+        self.tenant.load(Relaxed) == tenant
+    }
+
+    fn visit(self: &Arc<Self>) -> Arc<Self> {
+        *self.used.lock() = Instant::now();
+        self.clone()
+    }
+
     pub async fn sidecar(&self) -> Result<Arc<Sidecar>> {
         let mut started = self.started.clone();
         let started = started.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
@@ -140,32 +170,60 @@ impl Device {
         (if is_host { limits::HOST_CONTEXT_BYTES } else { limits::GPU_CONTEXT_BYTES }) as u64
     }
 
-    /// The occupant's sidecar, which is started if it has none.
-    pub(super) async fn annex(self: &Arc<Self>, occupant: Occupant) -> Result<Arc<Annex>> {
+    /// A tenant's sidecar for native kernels, which is started if it has none.
+    pub(super) async fn own_annex(self: &Arc<Self>, share: Share) -> Result<Arc<Annex>> {
+        let occupant = Occupant::Tenant { memory_bytes: share.memory_bytes };
         let find = |open: &[Arc<Annex>]| {
-            let annex = open
-                .iter()
-                .find(|annex| annex.occupant == occupant && !annex.is_doomed.load(Relaxed))?;
-            *annex.used.lock() = Instant::now();
-            Some(annex.clone())
+            usable(open, occupant).find(|annex| annex.is_for(share.tenant)).map(Annex::visit)
         };
         if let Some(annex) = find(&self.annexes.open.lock()) {
             return Ok(annex);
         }
-        let (setup, place) = match occupant {
-            Occupant::LongWork => (self.annex_setup(Duty::LongWork, u64::MAX)?, None),
-            Occupant::Tenant { memory_bytes, .. } => {
-                (self.annex_setup(Duty::Native, memory_bytes)?, Some(self.annexes.place().await))
-            }
-        };
+        self.annex_setup(occupant)?;
+        let place = self.annexes.place().await;
         let mut open = self.annexes.open.lock();
-        if let Some(annex) = find(&open) {
-            return Ok(annex);
+        match find(&open) {
+            Some(annex) => Ok(annex),
+            None => self.start_annex(&mut open, (occupant, share.tenant), Some(place)),
         }
+    }
+
+    /// A sidecar for a tenant's long work. One kernel can hold all of a context, so each tenant gets
+    /// its own while there are few enough. Those beyond keep to one of the others'.
+    pub(super) fn long_work_annex(self: &Arc<Self>, tenant: u64) -> Result<Arc<Annex>> {
+        let affordable = self.budget_bytes() / CONTEXT_SHARE / self.context_bytes();
+        let most = (affordable as usize).clamp(1, limits::LONG_WORK_SIDECARS);
+        let mut open = self.annexes.open.lock();
+        let all = Vec::from_iter(usable(&open, Occupant::LongWork));
+        let own = all.iter().find(|annex| annex.is_for(tenant));
+        if let Some(annex) = own.or_else(|| all.iter().find(|it| Arc::strong_count(it) == 1)) {
+            annex.tenant.store(tenant, Relaxed);
+            Ok(annex.visit())
+        } else if all.len() >= most {
+            Ok(all[tenant as usize % all.len()].visit())
+        } else {
+            self.start_annex(&mut open, (Occupant::LongWork, tenant), None)
+        }
+    }
+
+    fn start_annex(
+        self: &Arc<Self>,
+        open: &mut Vec<Arc<Annex>>,
+        (occupant, tenant): (Occupant, u64),
+        place: Option<OwnedSemaphorePermit>,
+    ) -> Result<Arc<Annex>> {
+        let setup = self.annex_setup(occupant)?;
         let ((events, inbox), (start, started)) = (mpsc::channel(), watch::channel(None));
         let (used, (is_doomed, ending)) = (Mutex::new(Instant::now()), Default::default());
-        let annex =
-            Arc::new(Annex { occupant, started, events: events.clone(), used, is_doomed, ending });
+        let annex = Arc::new(Annex {
+            occupant,
+            tenant: tenant.into(),
+            started,
+            events: events.clone(),
+            used,
+            is_doomed,
+            ending,
+        });
         let keeper = Keeper {
             device: self.clone(),
             annex: Arc::downgrade(&annex),
@@ -184,7 +242,11 @@ impl Device {
         Ok(annex)
     }
 
-    fn annex_setup(&self, duty: Duty, quota_bytes: u64) -> Result<Setup> {
+    fn annex_setup(&self, occupant: Occupant) -> Result<Setup> {
+        let (duty, quota_bytes) = match occupant {
+            Occupant::LongWork => (Duty::LongWork, u64::MAX),
+            Occupant::Tenant { memory_bytes } => (Duty::Native, memory_bytes),
+        };
         let (context_bytes, room) = (self.context_bytes(), self.budget_bytes().min(quota_bytes));
         let budget_bytes = room.checked_sub(context_bytes).ok_or_else(|| {
             let whose = match room == quota_bytes {
@@ -200,4 +262,8 @@ impl Device {
         })?;
         Ok(Setup { budget_bytes, withheld_bytes: budget_bytes, duty, ..self.setup.clone() })
     }
+}
+
+fn usable(open: &[Arc<Annex>], occupant: Occupant) -> impl Iterator<Item = &Arc<Annex>> {
+    open.iter().filter(move |annex| annex.occupant == occupant && !annex.is_doomed.load(Relaxed))
 }

@@ -106,16 +106,19 @@ impl Broker {
         Ok(Task(tokio::spawn(session.run())))
     }
 
-    /// The first of the devices that the job allows which has all that its kernels need.
+    /// Of the devices that the job allows which have all that its kernels need: the one where its
+    /// tenant has a sidecar, or else the one with the fewest.
     fn native_device(&self, order: &Order) -> Result<&Arc<Device>> {
-        let mut lacks = Vec::new();
+        let (mut able, mut lacks) = (Vec::new(), Vec::new());
         for device in self.devices.iter().filter(|device| order.target.allows(device)) {
             match order.wave.linked.native_kernels().find_map(|kernel| lack(&device.info, kernel)) {
                 Some(lack) => lacks.push(lack),
-                None => return Ok(device),
+                None => able.push(device),
             }
         }
-        Err(Error::new(Code::DeviceUnavailable, lacks.join("; ")).within("device"))
+        let tenant = order.tenant.share().tenant;
+        let best = able.into_iter().min_by_key(|device| device.annexes.crowding(tenant));
+        best.ok_or_else(|| Error::new(Code::DeviceUnavailable, lacks.join("; ")).within("device"))
     }
 }
 

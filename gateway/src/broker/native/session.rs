@@ -13,7 +13,8 @@ use wavegate_wave::{Code, Dtype, Error, Result, TensorType, limits};
 use super::Channel;
 use crate::blocking;
 use crate::broker::allotment::Claim;
-use crate::broker::annex::{Annex, Occupant};
+use crate::broker::annex::Annex;
+use crate::broker::outing::Leave;
 use crate::broker::sidecar::{Sidecar, lost};
 use crate::broker::variant::Variant;
 use crate::broker::{Device, Finished, Tensor};
@@ -44,6 +45,7 @@ impl Drop for Visit {
 struct Stake {
     reserved: Reserved,
     claim: Option<Claim>,
+    _leave: Option<Leave>,
     /// The next wave must see what this one has used.
     _turn: Arc<OwnedMutexGuard<()>>,
 }
@@ -66,13 +68,11 @@ impl Session {
         let turn = Arc::new(self.turns.clone().lock_owned().await);
         // While it waits for its quota, it must not hold one of the device's few places.
         if let Some(allotment) = self.variant.allotment(self.device.info.id) {
-            allotment.claim(0).await;
+            allotment.claim().await;
         }
-        let share = self.variant.spec.share;
-        let occupant = Occupant::Tenant { number: share.tenant, memory_bytes: share.memory_bytes };
         let mut may_retry = true;
         loop {
-            let annex = self.device.annex(occupant).await?;
+            let annex = self.device.own_annex(self.variant.spec.share).await?;
             let (is_used, sidecar) = (annex.is_started(), annex.sidecar().await?);
             let mut visit = Visit(Some(annex.clone()));
             let outcome = self.run_in(&annex, &sidecar, turn.clone()).await;
@@ -135,8 +135,9 @@ impl Session {
             outputs.push(output);
         }
         let bytes = self.device.context_bytes() + plan.reserved_bytes.min(sidecar.budget_bytes);
-        let claim = OptionFuture::from(plan.allotment.as_ref().map(|it| it.claim(bytes))).await;
-        let stake = Stake { reserved: self.meter.reserve(bytes), claim, _turn: turn };
+        let claim = OptionFuture::from(plan.allotment.as_ref().map(|it| it.claim())).await;
+        let _leave = self.device.leave(&plan, bytes).await;
+        let stake = Stake { reserved: self.meter.reserve(bytes), claim, _leave, _turn: turn };
         let (device_time, trace) = Self::dispatch(annex, sidecar, submission, stake).await?;
         let mut copies = SmallVec::new();
         for (ty, output) in self.outputs.iter().zip(outputs) {
