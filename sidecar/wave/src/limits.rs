@@ -110,6 +110,30 @@ pub const FEED_BYTES: usize = MIB;
 pub const ASYNC_LOSSES: usize = 8;
 /// A guest's own part of a checkpoint.
 pub const CHECKPOINT_STATE_BYTES: usize = 64 * MIB;
+/// A descriptor or an outcome up to this size is kept in its job's record, and so in memory.
+pub const JOB_RECORD_BYTES: usize = 2 * KIB;
+
+// A cluster's jobs.
+/// A job goes to another node when its own has not spoken for it for so long.
+pub const TICKET_LEASE: Duration = Duration::from_secs(5);
+/// How many nodes may take up a job that saves no checkpoint, before it fails.
+pub const ASYNC_DELIVERIES: u64 = 32;
+/// The nodes that can wait at one tenant's queue.
+pub const PULLING_NODES: usize = 4096;
+/// A node that is silent for so long is given no work. After the second of these the jobs that
+/// were forwarded to it fail, and after the third its devices are forgotten.
+pub const NODE_SILENCE: Duration = Duration::from_secs(3);
+pub const FORWARD_SILENCE: Duration = Duration::from_secs(15);
+pub const NODE_MEMORY: Duration = Duration::from_secs(60 * 60);
+/// How long a node goes on serving after it has said that it is not ready.
+pub const NODE_DRAIN_NOTICE: Duration = Duration::from_secs(5);
+/// The running jobs that a node names to the others, to whom any more seem queued.
+pub const TOLD_JOBS: usize = 8192;
+/// A job with so many bytes of stored tensors prefers a node that has used them, even one that
+/// runs so many more jobs. A node remembers so many such tensors.
+pub const WARM_BYTES: usize = MIB;
+pub const WARM_SURPLUS_JOBS: usize = 4;
+pub const WARM_TENSORS: usize = 256;
 
 // Guests.
 pub const GUEST_MEMORY_BYTES: usize = 256 * MIB;
