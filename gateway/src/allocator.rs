@@ -1,92 +1,135 @@
-//! A job makes about a hundred small allocations, and the system's allocator spends a tenth of a
-//! worker's time on them. So workers take theirs from mimalloc.
+//! A job makes about a hundred small allocations. So each worker keeps the blocks that it frees,
+//! and takes the latest first, which is still in its core's cache.
 //!
-//! Nothing else does. Large blocks then go back to the kernel as they are freed, as the memory
-//! quotas assume, and no capped child has mimalloc's reserve counted against its limit.
+//! glibc does that for only seven blocks of a size, and none over a KiB. mimalloc goes through a
+//! whole page before it reuses a block, and the cache misses cost a worker 6% of its time.
 #![expect(unsafe_code, reason = "an allocator has no safe interface")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::ptr::null_mut;
 
-use libmimalloc_sys::{
-    mi_any_heap_contains, mi_free, mi_malloc, mi_malloc_aligned, mi_zalloc_aligned,
-};
-use wavegate_wave::limits;
+/// What the system aligns every block to, and the step between the smallest sizes.
+const GRAIN: usize = 16;
+/// Larger sizes have this many steps to each doubling.
+const STEPS: usize = 8;
+const LARGEST_BYTES: usize = 16 << 10;
+const SIZES: usize = Size::of(LARGEST_BYTES).index + 1;
+/// The most that a worker keeps of each size.
+const KEPT_BYTES: usize = 64 << 10;
 
 thread_local! {
-    static IS_WORKER: Cell<bool> = const { Cell::new(false) };
+    static STACKS: [Stack; SIZES] =
+        const { [const { Stack { top: Cell::new(null_mut()), room_bytes: Cell::new(0) } }; SIZES] };
 }
 
-/// For the binary's `#[global_allocator]`.
+/// Free blocks of one size. Each begins with the address of the next.
+struct Stack {
+    top: Cell<*mut u8>,
+    /// Always 0, except on a worker.
+    room_bytes: Cell<usize>,
+}
+
+/// Small blocks are rounded up to one of these on every thread, since a worker may free them.
+#[derive(Clone, Copy, PartialEq)]
+struct Size {
+    index: usize,
+    bytes: usize,
+}
+
+impl Size {
+    const fn of(bytes: usize) -> Self {
+        let last = bytes - 1;
+        let shift = ((last | (GRAIN * STEPS)) / STEPS).ilog2();
+        let steps = last >> shift;
+        Self {
+            index: (shift - GRAIN.ilog2()) as usize * STEPS + steps,
+            bytes: (steps + 1) << shift,
+        }
+    }
+
+    fn for_layout(layout: Layout) -> Option<Self> {
+        (layout.size() <= LARGEST_BYTES && layout.align() <= GRAIN).then(|| Self::of(layout.size()))
+    }
+
+    fn layout(self) -> Layout {
+        // SAFETY: the alignment is a power of two, and the size is small.
+        unsafe { Layout::from_size_align_unchecked(self.bytes, GRAIN) }
+    }
+}
+
+/// For the binary's `#[global_allocator]`. All of its memory is the system's.
 pub struct Allocator;
 
 impl Allocator {
-    /// Marks this thread as one that serves connections.
+    /// Has this thread keep blocks. They are not given back when it ends.
     pub(crate) fn enter_worker() {
-        IS_WORKER.set(true);
+        STACKS.with(|stacks| stacks.iter().for_each(|stack| stack.room_bytes.set(KEPT_BYTES)));
     }
 }
 
-fn is_for_mimalloc(layout: Layout) -> bool {
-    layout.size() <= limits::INLINE_WORK_BYTES && IS_WORKER.get()
-}
-
-fn is_from_mimalloc(block: *mut u8, layout: Layout) -> bool {
-    // SAFETY: this takes any address, and only looks it up.
-    layout.size() <= limits::INLINE_WORK_BYTES && unsafe { mi_any_heap_contains(block.cast()) }
-}
-
-// SAFETY: both allocators keep the contract, and each block goes back to the one that it is from.
+// SAFETY: a layout always has the same `Size` or none, so the system gets each block back with the
+// layout that it was made with. A block is on a stack only between its `dealloc` and an `alloc`.
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promises are those that each of them needs.
-        unsafe {
-            match is_for_mimalloc(layout) {
-                true if layout.align() <= align_of::<usize>() => mi_malloc(layout.size()).cast(),
-                true => mi_malloc_aligned(layout.size(), layout.align()).cast(),
-                false => System.alloc(layout),
-            }
-        }
+        let size = Size::for_layout(layout);
+        let kept = size.and_then(|size| {
+            STACKS.with(|stacks| {
+                let Stack { top, room_bytes } = &stacks[size.index];
+                let block = Some(top.get()).filter(|block| !block.is_null())?;
+                // SAFETY: `dealloc` wrote an address there.
+                top.set(unsafe { block.cast::<*mut u8>().read() });
+                room_bytes.set(room_bytes.get() + size.bytes);
+                Some(block)
+            })
+        });
+        // SAFETY: the caller promises that the size is not zero.
+        kept.unwrap_or_else(|| unsafe { System.alloc(size.map_or(layout, Size::layout)) })
     }
 
-    /// The system's large blocks are zero already, and stay untouched.
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: as above.
-        unsafe {
-            match is_for_mimalloc(layout) {
-                true => mi_zalloc_aligned(layout.size(), layout.align()).cast(),
-                false => System.alloc_zeroed(layout),
-            }
-        }
+        unsafe { System.alloc_zeroed(Size::for_layout(layout).map_or(layout, Size::layout)) }
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: as above. Either can free on any thread.
-        unsafe {
-            match is_from_mimalloc(block, layout) {
-                true => mi_free(block.cast()),
-                false => System.dealloc(block, layout),
-            }
+        let size = Size::for_layout(layout);
+        let kept = size.and_then(|size| {
+            STACKS.with(|stacks| {
+                let Stack { top, room_bytes } = &stacks[size.index];
+                room_bytes.set(room_bytes.get().checked_sub(size.bytes)?);
+                // SAFETY: the block is nobody's now, and has the size and alignment for this.
+                unsafe { block.cast::<*mut u8>().write(top.replace(block)) };
+                Some(())
+            })
+        });
+        if kept.is_none() {
+            // SAFETY: it came from there, with this layout.
+            unsafe { System.dealloc(block, size.map_or(layout, Size::layout)) };
         }
     }
 
     #[inline]
-    unsafe fn realloc(&self, block: *mut u8, layout: Layout, bytes: usize) -> *mut u8 {
+    unsafe fn realloc(&self, block: *mut u8, old: Layout, bytes: usize) -> *mut u8 {
         // SAFETY: the caller promises that the new layout is valid. A new block is apart from the
         // old one, and both have the bytes that are copied.
         unsafe {
-            if !is_from_mimalloc(block, layout) {
-                return System.realloc(block, layout, bytes);
+            let new = Layout::from_size_align_unchecked(bytes, old.align());
+            match (Size::for_layout(old), Size::for_layout(new)) {
+                (None, None) => System.realloc(block, old, bytes),
+                (from, to) if from == to => block,
+                _ => {
+                    let moved = self.alloc(new);
+                    if !moved.is_null() {
+                        moved.copy_from_nonoverlapping(block, old.size().min(bytes));
+                        self.dealloc(block, old);
+                    }
+                    moved
+                }
             }
-            let moved = self.alloc(Layout::from_size_align_unchecked(bytes, layout.align()));
-            if !moved.is_null() {
-                moved.copy_from_nonoverlapping(block, layout.size().min(bytes));
-                mi_free(block.cast());
-            }
-            moved
         }
     }
 }
@@ -96,32 +139,52 @@ mod tests {
     use super::*;
 
     #[test]
-    fn blocks_keep_their_bytes_across_sizes_and_threads() {
-        const SMALL: usize = limits::INLINE_WORK_BYTES;
-        let layout = |bytes| Layout::from_size_align(bytes, 128).unwrap();
-        for (first, second) in [(8, 64), (64, 8), (SMALL, SMALL + 1), (4 * SMALL, 8)] {
-            let on_worker = move || {
-                Allocator::enter_worker();
-                // SAFETY: the block is used within its size, and given back with its layout.
-                unsafe {
-                    let block = Allocator.alloc_zeroed(layout(first));
-                    assert_eq!(is_from_mimalloc(block, layout(first)), first <= SMALL);
-                    assert_eq!(block.add(first - 1).read(), 0);
-                    block.write_bytes(7, first);
-                    Allocator.realloc(block, layout(first), second).expose_provenance()
-                }
-            };
-            let address = std::thread::spawn(on_worker).join().unwrap();
-            let block = std::ptr::with_exposed_provenance_mut::<u8>(address);
-            assert_eq!(address % 128, 0);
-            // SAFETY: as above.
+    fn each_size_has_one_stack_and_wastes_little() {
+        let mut last = Size::of(1);
+        assert_eq!((last.index, last.bytes), (0, GRAIN));
+        for bytes in 2..=LARGEST_BYTES {
+            let size = Size::of(bytes);
+            assert!(size == last || size.index == last.index + 1 && bytes == last.bytes + 1);
+            assert!((bytes..bytes + GRAIN.max(bytes / STEPS)).contains(&size.bytes), "{bytes}");
+            last = size;
+        }
+    }
+
+    #[test]
+    fn blocks_in_use_keep_their_bytes_and_few_are_kept() {
+        Allocator::enter_worker();
+        let (mut random, mut blocks) = (fastrand::Rng::with_seed(1), Vec::new());
+        for _ in 0..20_000 {
+            let bytes = 1 + (random.usize(..2 * LARGEST_BYTES) >> random.u32(..12));
+            let (mut layout, mark) =
+                (Layout::from_size_align(bytes, 1 << random.u32(..7)), random.u8(..));
+            // SAFETY: each block is used within its size, and given back with its layout.
             unsafe {
-                assert_eq!(block.add(first.min(second) - 1).read(), 7);
-                Allocator.dealloc(block, layout(second));
-                let own = Allocator.alloc(layout(8));
-                assert!(!is_from_mimalloc(own, layout(8)));
-                Allocator.dealloc(own, layout(8));
+                let holds = |block: *mut u8, bytes, mark| {
+                    std::slice::from_raw_parts(block, bytes) == vec![mark; bytes]
+                };
+                let block = if blocks.len() < random.usize(1..400) {
+                    Allocator.alloc(layout.clone().unwrap())
+                } else {
+                    let (block, old, mark): (_, Layout, _) =
+                        blocks.swap_remove(random.usize(..blocks.len()));
+                    assert!(holds(block, old.size(), mark));
+                    if random.bool() {
+                        Allocator.dealloc(block, old);
+                        continue;
+                    }
+                    layout = Layout::from_size_align(bytes, old.align());
+                    let block = Allocator.realloc(block, old, bytes);
+                    assert!(holds(block, old.size().min(bytes), mark));
+                    block
+                };
+                let layout = layout.unwrap();
+                assert_eq!(block.addr() % layout.align(), 0);
+                block.write_bytes(mark, bytes);
+                blocks.push((block, layout, mark));
             }
         }
+        let rooms = STACKS.with(|stacks| stacks.each_ref().map(|stack| stack.room_bytes.get()));
+        assert!(rooms.iter().all(|&room| room <= KEPT_BYTES) && rooms[0] < KEPT_BYTES);
     }
 }
