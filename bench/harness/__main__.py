@@ -33,6 +33,7 @@ from harness.workloads import (
     operators,
     overload,
     price,
+    python_client,
     refine,
     score,
     search,
@@ -60,6 +61,7 @@ WORKLOADS: dict[str, Callable[[Bench], Measurement]] = {
     "shares": shares.prepare,
     "overload": overload.prepare,
     "memory": memory.prepare,
+    "python": python_client.prepare,
     "growth": growth.prepare,
     "guests": guests.prepare,
 }

@@ -3,7 +3,7 @@
 
 use smallvec::SmallVec;
 use wavegate_wave::kernel::Dispatch;
-use wavegate_wave::program::{Combine, Op, Window};
+use wavegate_wave::program::{Combine, Op, Value, Window};
 use wavegate_wave::{Dtype, HostTensor, Scalar, Shape, TensorType};
 
 #[derive(Clone, Debug)]
@@ -24,6 +24,8 @@ pub struct Buffer {
     pub role: Role,
     pub dtype: Dtype,
     pub elements: usize,
+    /// The program's value that it holds, if it holds one.
+    pub value: Option<Value>,
 }
 
 #[derive(Clone, Debug)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use wavegate_device::{Frame, Result, Route, Staging};
 use wavegate_protocol::{Candidate, Candidates};
 use wavegate_wave::TensorType;
-use wavegate_wave::program::{Prim, Program};
+use wavegate_wave::program::{Prim, Program, Value};
 
 use crate::frame::CpuFrame;
 use crate::lanes::Lanes;
@@ -32,6 +32,9 @@ pub trait Executable: Send + Sync {
     }
 
     fn run(&self, run: &Run) -> Outcome;
+
+    /// The values that each of its timed steps stores.
+    fn products(&self) -> Vec<Vec<Value>>;
 }
 
 /// A candidate's way to run a program.
@@ -164,6 +167,10 @@ impl CpuRoute {
 impl Route for CpuRoute {
     fn candidates(&self) -> Candidates {
         Candidates::default().with(self.candidate)
+    }
+
+    fn kernels(&self) -> Vec<(Candidate, Vec<Value>)> {
+        self.prepared.executable.products().into_iter().map(|it| (self.candidate, it)).collect()
     }
 
     fn estimate(&self) -> Duration {

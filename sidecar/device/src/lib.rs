@@ -16,7 +16,7 @@ use wavegate_protocol::{
     Candidate, Candidates, DeviceInfo, DeviceTime, GraphUpdate, KernelTime, Region,
 };
 use wavegate_wave::limits;
-use wavegate_wave::program::Program;
+use wavegate_wave::program::{Program, Value};
 
 pub type Result<T, E = DeviceError> = std::result::Result<T, E>;
 
@@ -91,6 +91,9 @@ pub struct Offer {
 /// One way to run one program.
 pub trait Route: Send + Sync {
     fn candidates(&self) -> Candidates;
+
+    /// For each kernel that a profile times, whose it is and the values that it stores.
+    fn kernels(&self) -> Vec<(Candidate, Vec<Value>)>;
 
     /// A guess at the time from `bind` to completion. The planner replaces it by measuring.
     fn estimate(&self) -> Duration;

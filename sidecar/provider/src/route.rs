@@ -6,6 +6,7 @@ use std::time::Duration;
 use wavegate_compiler::schedule::{Command, Launch, Schedule};
 use wavegate_device::{Frame, Result, Route};
 use wavegate_protocol::{Candidate, Candidates};
+use wavegate_wave::program::Value;
 
 use crate::frame::SegmentedFrame;
 use crate::kernels::KernelCache;
@@ -103,6 +104,15 @@ impl<B: Backend> Route for ScheduleRoute<B> {
         let library = (self.admitted.calls > 0).then_some(Candidate::ProviderLibrary);
         let graph = self.graph.then_some(Candidate::ProviderGraph);
         [self.admitted.tier].into_iter().chain(library).chain(graph).collect()
+    }
+
+    fn kernels(&self) -> Vec<(Candidate, Vec<Value>)> {
+        let Admitted { tier, schedule, .. } = &*self.admitted;
+        let candidates = segment::leaves(&schedule.commands).into_iter().map(|it| match it {
+            Command::MatMul(_) | Command::Conv(_) => Candidate::ProviderLibrary,
+            _ => *tier,
+        });
+        candidates.zip(schedule.products.iter().cloned()).collect()
     }
 
     fn estimate(&self) -> Duration {

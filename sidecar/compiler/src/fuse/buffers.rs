@@ -66,7 +66,12 @@ impl<'a> Buffers<'a> {
     /// Adds a buffer that can hold `like`.
     pub fn add(&mut self, role: Role, like: Value) -> BufferId {
         let ty = self.graph.ty(like);
-        self.list.push(Buffer { role, dtype: ty.dtype(), elements: ty.elements() });
+        self.list.push(Buffer {
+            role,
+            dtype: ty.dtype(),
+            elements: ty.elements(),
+            value: Some(like),
+        });
         BufferId(self.list.len() - 1)
     }
 

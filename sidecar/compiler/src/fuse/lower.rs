@@ -146,7 +146,7 @@ impl Lowering<'_> {
     }
 
     fn temporary(&mut self, dtype: Dtype, elements: usize) -> BufferId {
-        self.buffers.list.push(Buffer { role: Role::Temporary, dtype, elements });
+        self.buffers.list.push(Buffer { role: Role::Temporary, dtype, elements, value: None });
         BufferId(self.buffers.list.len() - 1)
     }
 

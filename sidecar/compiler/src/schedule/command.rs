@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use wavegate_wave::kernel::{Native, Translation};
-use wavegate_wave::program::Window;
+use wavegate_wave::program::{Value, Window};
 use wavegate_wave::{Dtype, Scalar, Shape};
 
 use crate::ir::Kernel;
@@ -19,6 +19,8 @@ pub struct Schedule {
     /// The contents of [`Base::Literals`], which no command writes.
     pub literals: Vec<u8>,
     pub work: Work,
+    /// The values that each launch and call stores, with loops opened up.
+    pub products: Vec<Vec<Value>>,
 }
 
 /// What a cost estimate is made from. A loop's body counts once.

@@ -11,6 +11,7 @@ mod matmul;
 mod merge_sort;
 mod nest;
 mod place;
+pub mod products;
 mod ready;
 mod rounds;
 mod scan;

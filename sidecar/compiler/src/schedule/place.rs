@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use wavegate_wave::Scalar;
 
+use super::products::Products;
 use super::{Base, Command, Launch, Place, Repeat, Schedule, Work};
 use crate::ir::Kernel;
 use crate::memory::{ALIGNMENT, Placer};
@@ -33,10 +34,11 @@ pub fn place(
     work: Work,
 ) -> Schedule {
     let mut placer = Placer::default();
-    for Buffer { role, dtype, elements } in buffers {
+    for Buffer { role, dtype, elements, .. } in buffers {
         placer.add(if matches!(role, Role::Temporary) { elements * dtype.bytes() } else { 0 });
     }
-    trace(&mut placer, &drafts);
+    let mut products = Products::new(buffers);
+    trace(&mut placer, &mut products, &drafts);
     let placement = placer.place();
 
     let mut literals = Vec::new();
@@ -53,19 +55,21 @@ pub fn place(
     };
     let places: Vec<_> = buffers.iter().zip(placement.offsets).map(place).collect();
     let commands = commands(drafts, &places);
-    Schedule { kernels, commands, scratch_bytes: placement.peak_bytes, literals, work }
+    let products = products.finish();
+    Schedule { kernels, commands, scratch_bytes: placement.peak_bytes, literals, work, products }
 }
 
-fn trace(placer: &mut Placer, drafts: &[Draft]) {
+fn trace(placer: &mut Placer, products: &mut Products, drafts: &[Draft]) {
     for draft in drafts {
         match draft {
             Draft::Launch(DraftLaunch { buffers, .. }) | Draft::Call { buffers, .. } => {
                 placer.step(buffers.iter().map(|buffer| buffer.0));
+                products.kernel(buffers);
             }
             Draft::Repeat { running, body, .. } => {
                 placer.begin_loop();
                 placer.step([running.0]);
-                trace(placer, body);
+                trace(placer, products, body);
                 placer.end_loop();
             }
         }

@@ -119,7 +119,7 @@ impl<'p> Scheduler<'p> {
     }
 
     pub fn add_buffer(&mut self, role: Role, dtype: Dtype, elements: usize) -> BufferId {
-        self.buffers.push(Buffer { role, dtype, elements });
+        self.buffers.push(Buffer { role, dtype, elements, value: None });
         BufferId(self.buffers.len() - 1)
     }
 

@@ -31,6 +31,17 @@ struct Interpreter {
 }
 
 impl Executable for Interpreter {
+    fn products(&self) -> Vec<Vec<Value>> {
+        fn stored(action: &Action) -> Vec<Value> {
+            match action {
+                Action::Evaluate { value, .. } => vec![*value],
+                Action::Copy { .. } => Vec::new(),
+                Action::Repeat { body, .. } => body.iter().flat_map(stored).collect(),
+            }
+        }
+        self.actions.iter().map(stored).collect()
+    }
+
     fn run(&self, run: &Run) -> Outcome {
         self.actions
             .iter()

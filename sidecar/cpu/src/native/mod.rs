@@ -18,7 +18,7 @@ use wavegate_compiler::schedule::{self, Command, Launch, Schedule, Tier};
 use wavegate_compiler::target::Target;
 use wavegate_device::Result;
 use wavegate_wave::limits::COMPILED_STEPS;
-use wavegate_wave::program::Op;
+use wavegate_wave::program::{Op, Value};
 
 use self::items::Frames;
 use self::kernels::{Compiled, Source};
@@ -192,6 +192,15 @@ impl Native {
 }
 
 impl Executable for Native {
+    fn products(&self) -> Vec<Vec<Value>> {
+        fn launches(command: &Command) -> usize {
+            if let Command::Repeat(it) = command { it.body.iter().map(launches).sum() } else { 1 }
+        }
+        let mut rest = self.schedule.products.iter();
+        let stored = |command| rest.by_ref().take(launches(command)).flatten().copied().collect();
+        self.schedule.commands.iter().map(stored).collect()
+    }
+
     fn preparation(&self) -> Duration {
         let mut sources = HashSet::new();
         if self.calls.get().is_none() {

@@ -13,7 +13,8 @@ use std::time::Duration;
 
 use wavegate_compiler::fuse;
 use wavegate_compiler::plan::{self, Buffer, BufferId, Plan, Role};
-use wavegate_compiler::schedule::{Base, Place};
+use wavegate_compiler::schedule::{Base, Place, products};
+use wavegate_wave::program::Value;
 
 use self::kernel::CompiledKernel;
 use self::nest::{TiledNest, Walk};
@@ -37,7 +38,7 @@ pub fn draft(
     crew: Crew,
 ) -> Result<Draft, String> {
     let mut layout = Layout::default();
-    for Buffer { role, dtype, elements } in &plan.buffers {
+    for Buffer { role, dtype, elements, .. } in &plan.buffers {
         match role {
             Role::Operand(position) => layout.whole(Base::Operand(*position)),
             Role::Output(position) => layout.whole(Base::Output(*position)),
@@ -55,6 +56,7 @@ pub fn draft(
         layout,
         cost: Cost::default(),
         compiled: Vec::new(),
+        stored: products::Products::new(&plan.buffers),
     };
     let mut steps = drafter.steps(&plan.steps)?;
     drafter.share(&mut steps, crew.workers(drafter.cost));
@@ -64,6 +66,7 @@ pub fn draft(
         buffers: plan.buffers.clone(),
         places: laid.places,
         compiled: drafter.compiled,
+        stored: drafter.stored.finish(),
     });
     Ok(Draft {
         executable,
@@ -127,6 +130,7 @@ struct Drafter<'a> {
     plan: &'a Plan,
     kernels: &'a Arc<Kernels>,
     compiled: Vec<CompiledKernel>,
+    stored: products::Products,
     buffers: &'a [Buffer],
     reads: Vec<usize>,
     products: Products,
@@ -228,7 +232,9 @@ impl Drafter<'_> {
             }
             plan::Step::Repeat(plan::Repeat { running, body }) => {
                 self.layout.placer.begin_loop();
+                let first = self.stored.count();
                 let body = self.steps(body)?;
+                self.stored.join(first);
                 self.layout.placer.step([running.0]);
                 self.layout.placer.end_loop();
                 return Ok(Step::Repeat { running: *running, body });
@@ -239,7 +245,9 @@ impl Drafter<'_> {
 
     /// Counts the memory and the time that a step needs.
     fn account(&mut self, step: Step, used: impl Iterator<Item = BufferId>) -> Step {
-        self.layout.placer.step(used.map(|buffer| buffer.0));
+        let used = Vec::from_iter(used);
+        self.stored.kernel(&used);
+        self.layout.placer.step(used.iter().map(|buffer| buffer.0));
         let (cost_ns, tasks) = self.cost(&step);
         self.cost.add(cost_ns, tasks.min(self.cores).min((cost_ns / LEAST_TASK_NS) as usize));
         step
@@ -295,9 +303,14 @@ struct Vectorized {
     buffers: Vec<Buffer>,
     places: Vec<Place>,
     compiled: Vec<CompiledKernel>,
+    stored: Vec<Vec<Value>>,
 }
 
 impl Executable for Vectorized {
+    fn products(&self) -> Vec<Vec<Value>> {
+        self.stored.clone()
+    }
+
     fn preparation(&self) -> Duration {
         self.compiled.iter().map(|kernel| kernel.executable.preparation()).sum()
     }
