@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
+use crate::cluster::Flags;
 use crate::output::{Output, cell};
 use crate::progress;
+use crate::settings::Settings;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -19,7 +21,39 @@ pub struct Arguments {
     data: PathBuf,
 }
 
-pub fn back_up(Arguments { file, data }: Arguments, output: Output) -> anyhow::Result<()> {
+#[derive(clap::Args)]
+pub struct Source {
+    #[command(flatten)]
+    arguments: Arguments,
+    #[command(flatten)]
+    settings: Settings,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+/// A cluster's archive is a data folder's, which is made beside it first.
+pub fn back_up(
+    Source { arguments, settings, flags }: Source,
+    output: Output,
+) -> anyhow::Result<()> {
+    let cluster = flags.load(&settings)?.cluster;
+    if cluster.servers.is_empty() {
+        return write_archive(arguments, output);
+    }
+    let file = arguments.file;
+    let beside = if file == Path::new("-") {
+        std::env::temp_dir()
+    } else {
+        std::path::absolute(&file)?.with_file_name("")
+    };
+    let copy = tempfile::tempdir_in(beside).context("cannot make a temporary folder")?;
+    let (data, spinner) = (copy.path().join("data"), progress::spinner("reading the cluster"));
+    wavegate_gateway::copy_from_cluster(&cluster, &data).context("cannot back up the cluster")?;
+    drop(spinner);
+    write_archive(Arguments { file, data }, output)
+}
+
+fn write_archive(Arguments { file, data }: Arguments, output: Output) -> anyhow::Result<()> {
     let failed = || format!("cannot back up {}", data.display());
     let spinner = progress::spinner("backing up");
     if file == Path::new("-") {

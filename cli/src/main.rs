@@ -3,6 +3,7 @@
 
 mod backup;
 mod client;
+mod cluster;
 mod devices;
 mod events;
 mod guests;
@@ -70,10 +71,12 @@ enum Command {
     Tokens(tokens::Arguments),
     /// Show a tenant's use and quota.
     Usage(Place),
-    /// Write a data folder to an archive, whether or not a service is using it.
-    Backup(backup::Arguments),
+    /// Write a data folder or a cluster to an archive, whether or not it is in use.
+    Backup(backup::Source),
     /// Make a data folder from a backup.
     Restore(backup::Arguments),
+    /// Move a data folder's tenants, and all that they have, into an empty cluster.
+    Migrate(cluster::Migration),
     /// Print the schema of a job file, or of the HTTP API.
     Schema { subject: schema::Subject },
     /// Print a shell's completion script.
@@ -103,6 +106,7 @@ fn main() -> ExitCode {
         Command::Usage(place) => tenants::usage(place, output),
         Command::Backup(arguments) => backup::back_up(arguments, output),
         Command::Restore(arguments) => backup::restore(arguments, output),
+        Command::Migrate(arguments) => cluster::migrate(arguments, output),
         Command::Schema { subject } => schema::print(subject),
         Command::Completions { shell } => print_completions(shell),
         Command::Role(role) => role.play(),

@@ -95,6 +95,7 @@ impl Place {
     fn enter_private(self, work: impl Work) -> anyhow::Result<()> {
         let mut config = self.settings.load()?;
         config.workers = NonZero::new(1);
+        config.cluster.servers.clear();
         let (scratch, token) =
             (tempfile::tempdir().context("cannot make a temporary folder")?, new_token()?);
         let data = self.data.unwrap_or_else(|| scratch.path().to_owned());
@@ -103,7 +104,7 @@ impl Place {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let outcome = runtime.block_on(async {
             let mut interrupt = signal(SignalKind::interrupt())?;
-            let service = Service::open(&config, &data, &cache, || Ok(token.clone()))?;
+            let service = Service::open(&config, &data, &cache, Some(&token))?;
             let server = Server::bind(Arc::new(service), (Ipv4Addr::LOCALHOST, 0).into(), None)?;
             let client = Client::new(
                 &format!("http://{}", server.address()?),

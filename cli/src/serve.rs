@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use wavegate_gateway::{Server, Service, Tls, admin_token};
+use wavegate_gateway::{Server, Service, Tls};
 
+use crate::cluster::Flags;
 use crate::settings::Settings;
 
 #[derive(clap::Args)]
@@ -29,15 +30,17 @@ pub struct Arguments {
     workers: Option<NonZero<usize>>,
     #[command(flatten)]
     settings: Settings,
+    #[command(flatten)]
+    cluster: Flags,
 }
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn serve(
-    Arguments { listen, data, cache, workers, settings }: Arguments,
+    Arguments { listen, data, cache, workers, settings, cluster }: Arguments,
 ) -> anyhow::Result<()> {
     // With this handled, a write past a limit on files' size fails instead of ending the process.
     drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
-    let mut config = settings.load()?;
+    let mut config = cluster.load(&settings)?;
     config.workers = workers.or(config.workers);
     let unusable = || format!("cannot listen on {listen:?}: an address is like 127.0.0.1:8470");
     let address = listen.to_socket_addrs().with_context(unusable)?.next().with_context(unusable)?;
@@ -48,7 +51,7 @@ pub async fn serve(
         tracing::warn!(%address, "there is no [tls] in the configuration, so tokens travel in the clear");
     }
     let cache = cache.unwrap_or_else(|| data.join("cache"));
-    let service = Arc::new(Service::open(&config, &data, &cache, || admin_token(given, &data))?);
+    let service = Arc::new(Service::open(&config, &data, &cache, given.as_deref())?);
     let ((), server) = tokio::join!(service.start_devices(), async {
         Server::bind(service.clone(), address, tls.clone())
     });

@@ -19,6 +19,7 @@ impl Settings {
         if let (Some(tls), Some(folder)) = (&mut config.tls, path.parent()) {
             (tls.certificate, tls.key) = (folder.join(&tls.certificate), folder.join(&tls.key));
         }
+        path.parent().into_iter().for_each(|folder| config.cluster.place_in(folder));
         Ok(config)
     }
 }

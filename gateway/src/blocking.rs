@@ -18,7 +18,7 @@ pub fn joined<T>(outcome: Result<T, JoinError>) -> T {
 }
 
 pub async fn read(blob: Arc<Blob>) -> Result<Vec<u8>> {
-    run(move || std::fs::read(blob.path())).await.map_err(failed)
+    run(move || blob.read()).await.map_err(failed)
 }
 
 pub async fn save(store: &Arc<Store>, bytes: Bytes) -> Result<Arc<Blob>> {

@@ -21,6 +21,7 @@ pub struct Config {
     pub(crate) device_memory_bytes: Option<u64>,
     pub(crate) log_requests: bool,
     pub tls: Option<TlsFiles>,
+    pub cluster: wavegate_store::Settings,
     pub(crate) limits: Limits,
     pub(crate) quota: QuotaFields,
 }
@@ -33,6 +34,7 @@ impl Default for Config {
             device_memory_bytes: None,
             log_requests: false,
             tls: None,
+            cluster: Default::default(),
             limits: Limits::default(),
             quota: QuotaFields::default(),
         }

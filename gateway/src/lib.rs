@@ -34,6 +34,6 @@ pub use config::Config;
 pub use http::{job_schema, openapi};
 pub use server::{Server, Tls};
 pub use service::Service;
-pub use tenants::{admin_token, new_token};
+pub use tenants::{copy_from_cluster, move_into_cluster, new_token};
 pub use text::decode_text;
 pub use translator::serve_translator;

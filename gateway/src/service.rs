@@ -17,7 +17,7 @@ use crate::tenants::Tenants;
 /// What all workers share.
 pub struct Service {
     pub(crate) broker: Arc<Broker>,
-    pub(crate) tenants: Tenants,
+    pub(crate) tenants: Arc<Tenants>,
     pub(crate) workers: usize,
     pub(crate) limits: Limits,
     pub(crate) logs_requests: bool,
@@ -29,22 +29,24 @@ pub struct Service {
 }
 
 impl Service {
-    /// Opens a data folder and finds the devices. `token` is asked for the operator's token once
-    /// the folder is this process's own.
+    /// Opens a data folder, or joins a cluster, and finds the devices. `token` is the operator's, if
+    /// it is not to be a generated one.
     pub fn open(
         config: &Config,
         data: &Path,
         cache: &Path,
-        token: impl FnOnce() -> anyhow::Result<String>,
+        token: Option<&str>,
     ) -> anyhow::Result<Self> {
         // Each connection is a descriptor, and the usual soft limit is only 1,024.
         let files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
-        let store = Store::open(data)
-            .with_context(|| format!("cannot open the data folder {}", data.display()))?;
-        let store = Arc::new(store);
+        let store = Arc::new(match config.cluster.servers.is_empty() {
+            true => Store::open(data)
+                .with_context(|| format!("cannot open the data folder {}", data.display()))?,
+            false => Store::join(data, &config.cluster).context("cannot join the cluster")?,
+        });
         let compiler = Compiler::new(store.clone(), cache, config.limits.concurrent_compiles);
-        let tenants = Tenants::load(store, compiler, config, &token()?)?;
+        let tenants = Tenants::load(store, compiler, config, token, data)?;
         Ok(Self {
             broker: Arc::new(Broker::new(config, data, cache)?),
             tenants,

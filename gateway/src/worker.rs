@@ -1,4 +1,5 @@
 use std::num::NonZero;
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -61,7 +62,10 @@ impl Worker {
         }
         let worker = self.clone();
         blocking::run(move || {
-            let guest = worker.sandbox.load(code.path())?;
+            // wasmtime takes only a path, and a cached file can lose its name at any time.
+            let file = code.open().map_err(blocking::failed)?;
+            let guest =
+                worker.sandbox.load(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())?;
             worker.guests.lock().insert(code.digest().to_owned(), guest.clone());
             Ok(guest)
         })

@@ -100,18 +100,20 @@ impl Tensor {
         Self::loadable(ty, Source::Stored(pieces))
     }
 
-    /// The next version of a stored tensor, with the stored `rows` at its end. Only one such may
-    /// ever be used, since it shares this one's copies. This blocks.
+    /// The next version of a stored tensor, with the stored `rows` at its end. This blocks.
     pub fn followed_by(&self, store: &Store, rows: &Self, ty: TensorType) -> Result<Self> {
-        let (Home::Loadable { source: Source::Stored(pieces), copies, uses }, Some(rows)) =
-            (&self.home, rows.pieces())
-        else {
-            unreachable!("both are stored")
-        };
+        let (pieces, rows) = self.pieces().zip(rows.pieces()).expect("both are stored");
         let longer = rows.joined(store).and_then(|blob| pieces.append(store, blob, rows.bytes()));
-        let source = Source::Stored(longer.map_err(blocking::failed)?);
-        let (copies, uses) = (copies.clone(), uses.load(Relaxed).into());
-        Ok(Self { ty, home: Home::Loadable { source, copies, uses } })
+        Ok(self.grown_to(ty, longer.map_err(blocking::failed)?))
+    }
+
+    /// `pieces` begin with this stored tensor's bytes. Only one such may ever be used, since it
+    /// shares this one's copies.
+    pub fn grown_to(&self, ty: TensorType, pieces: Pieces) -> Self {
+        let Home::Loadable { copies, uses, .. } = &self.home else { unreachable!("it is stored") };
+        let (source, copies, uses) =
+            (Source::Stored(pieces), copies.clone(), uses.load(Relaxed).into());
+        Self { ty, home: Home::Loadable { source, copies, uses } }
     }
 
     /// A stored tensor with the same elements, which grows apart from this one.

@@ -70,7 +70,11 @@ impl FromRequestParts<Arc<Worker>> for Caller {
         let missing = "the request needs the header `Authorization: Bearer TOKEN`";
         let secret = request.headers.get(AUTHORIZATION).and_then(bearer_token);
         let secret = secret.ok_or_else(|| Error::new(Code::Unauthorized, missing))?;
-        let (tenant, scope, token) = worker.service.tenants.authenticate(secret)?;
+        let tenants = &worker.service.tenants;
+        let (tenant, scope, token) = match tenants.authenticate(secret) {
+            Ok(bearer) => bearer,
+            Err(_) => Box::pin(tenants.authenticate_anew(secret)).await?,
+        };
         let place = Place::take(worker, &tenant)?;
         if !scope.is_whole() {
             action(request).map_or(Ok(()), |action| scope.check_action(action))?;
@@ -78,8 +82,17 @@ impl FromRequestParts<Arc<Worker>> for Caller {
         if worker.service.is_closed() && request.uri.path() != "/metrics" {
             return Err(super::status::shutting_down().into());
         }
+        if tenants.store.cluster().is_some() && !is_run(request) {
+            // What this node has is good for as long as the token is.
+            _ = Box::pin(tenants.catch_up()).await;
+        }
         Ok(Self { worker: worker.clone(), tenant, scope, token, _place: place })
     }
+}
+
+/// Jobs ask the cluster nothing unless a name is missing. Other requests see all earlier changes.
+fn is_run(request: &Parts) -> bool {
+    request.method == Method::POST && matches!(super::route(request.uri.path()), "/v1/jobs" | "/v2")
 }
 
 pub fn bearer_token(authorization: &HeaderValue) -> Option<&[u8]> {

@@ -49,6 +49,7 @@ pub fn check_ready(worker: &Worker) -> Result<(), Error> {
     if worker.service.is_draining() {
         return Err(shutting_down());
     }
+    worker.service.tenants.check_ready()?;
     match worker.service.broker.devices().iter().find(|device| !device.is_ready()) {
         Some(device) => Err(Error::new(
             Code::DeviceFailed,

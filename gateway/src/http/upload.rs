@@ -162,7 +162,8 @@ impl Upload {
     fn module(self, body: Bytes) -> Result<Arc<Thing>> {
         let component = self.save(&body)?;
         let code = blocking::wait(self.compiler.compile(self.tenant.clone(), component.clone()))?;
-        let code_bytes = code.path().metadata().map_err(blocking::failed)?.len();
+        let code_bytes =
+            code.open().and_then(|file| file.metadata()).map_err(blocking::failed)?.len();
         let module = Module { component, code: code.into(), code_bytes };
         Ok(Thing::new(Content::Module(module), body.len()))
     }

@@ -81,6 +81,7 @@ impl Server {
         };
         tokio::select! {
             failure = self.accept() => return Err(failure),
+            never = self.service.tenants.share_load() => match never {},
             never = self.service.keep_house() => match never {},
             () = drained => drop(self.listener),
         }

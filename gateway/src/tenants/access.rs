@@ -1,12 +1,16 @@
 //! From a token to what its bearer may do, for as long as that lasts.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use wavegate_wave::{Code, Error, Result};
 
 use super::{Scope, Tenant, Tenants, token};
+
+/// Unknown tokens wait for the next multiple of this, so that a flood of them asks little of NATS.
+const DOUBT_INTERVAL_US: i64 = 20_000;
 
 /// What a token stands for.
 pub(super) struct Credential {
@@ -33,10 +37,22 @@ impl Credential {
 
 impl Tenants {
     pub fn authenticate(&self, token: &[u8]) -> Result<(Arc<Tenant>, Scope, TokenKey)> {
+        self.check_current()?;
         let key = TokenKey(token::digest(token));
         self.with_credential(key, |it| {
             it.tenant.check_active().map(|()| (it.tenant.clone(), it.scope.clone(), key))
         })
+    }
+
+    /// The same for a token that was refused, but that another node may just have issued.
+    pub async fn authenticate_anew(&self, token: &[u8]) -> Result<(Arc<Tenant>, Scope, TokenKey)> {
+        if self.store.cluster().is_some() && self.check_current().is_ok() {
+            let wait_us = DOUBT_INTERVAL_US - Timestamp::now().as_microsecond() % DOUBT_INTERVAL_US;
+            tokio::time::sleep(Duration::from_micros(wait_us as u64)).await;
+            let caught_up = self.catch_up().await;
+            return self.authenticate(token).map_err(|refusal| caught_up.err().unwrap_or(refusal));
+        }
+        self.authenticate(token)
     }
 
     /// The names of a token's tenant and of the token, for the log.
@@ -45,14 +61,17 @@ impl Tenants {
         by_token.get(&token::digest(token)).map(|it| (it.tenant.name.clone(), it.id.clone()))
     }
 
-    /// Ready once the token has expired or been revoked, or its tenant suspended or deleted.
+    /// Ready once the token has expired or been revoked, its tenant suspended or deleted, or this
+    /// node cut off.
     pub fn dismissal(
         &self,
         tenant: &Tenant,
         key: TokenKey,
         worker: usize,
     ) -> impl Future<Output = Error> {
-        self.watch(tenant, key, worker, Tenant::check_active)
+        self.watch(tenant, key, worker, |tenant| {
+            self.check_current().and_then(|()| tenant.check_active())
+        })
     }
 
     /// The same, but it outlasts a suspension.

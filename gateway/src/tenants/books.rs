@@ -2,12 +2,15 @@
 //! counts nothing twice, and a reader adds up the records that it finds:
 //!
 //! - `usage/TENANT/MINUTE/WRITER`: one process's count for one minute. It is never deleted.
-//! - `used/TENANT/CREATED/NODE`: one node's count since that tenant of the name was created.
+//! - `used/TENANT/CREATED/NODE`: one node's count since that tenant of the name was created. In a
+//!   cluster each start of a process is a new node.
 
 use std::collections::{BTreeMap, HashMap};
 use std::mem::{replace, take};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use jiff::Timestamp;
@@ -15,18 +18,22 @@ use wavegate_store::{Record, Store};
 use wavegate_wave::{Result, limits};
 
 use super::meter::Used;
+use super::tenant::Surroundings;
 use super::{Tenant, Tenants, record};
 use crate::blocking;
 
-/// A data folder has one node.
-const NODE: &str = "local";
-const TOTALS: &str = "used/";
+pub(super) const TOTALS: &str = "used/";
 const MINUTE: i64 = 60;
 const HOUR: i64 = 60 * MINUTE;
 
 /// One tenant's use, as far as it has been gathered from the workers.
 pub(super) struct Account {
+    /// The start of the keys of its totals.
+    totals_key: String,
     total_key: String,
+    /// Other nodes' totals, by their keys.
+    elsewhere: HashMap<String, Used>,
+    counts_storage: Arc<AtomicBool>,
     writer: u32,
     sampled_at: Instant,
     total: Used,
@@ -40,13 +47,11 @@ pub(super) struct Books {
     minute: i64,
     /// What the disk has yet to accept.
     unwritten: BTreeMap<String, Option<Record>>,
-    /// Deleted tenants, until their last waves have stopped and been counted.
-    pub departed: Vec<Arc<Tenant>>,
 }
 
 impl Default for Books {
     fn default() -> Self {
-        Self { minute: this_minute(), unwritten: BTreeMap::new(), departed: Vec::new() }
+        Self { minute: this_minute(), unwritten: BTreeMap::new() }
     }
 }
 
@@ -54,24 +59,18 @@ fn this_minute() -> i64 {
     Timestamp::now().as_second() / MINUTE * MINUTE
 }
 
-/// What earlier runs have counted, by key.
-#[derive(Default)]
-pub(super) struct Totals(HashMap<String, Used>);
-
-impl Totals {
-    pub fn load(store: &Store) -> anyhow::Result<Self> {
-        let total =
-            |(key, record): (String, Record)| Ok((key, serde_json::from_str(&record.value)?));
-        store.list(TOTALS)?.into_iter().map(total).collect::<anyhow::Result<_>>().map(Self)
-    }
-
-    pub fn account(&mut self, tenant: &str, created: Option<Timestamp>) -> Account {
-        let key = format!("{tenant}/{}/{NODE}", created.map_or(0, Timestamp::as_microsecond));
-        Account {
-            total: self.0.remove(&key).unwrap_or_default(),
-            total_key: format!("{TOTALS}{key}"),
+impl Account {
+    pub fn new(tenant: &str, created: Option<Timestamp>, surroundings: &Surroundings) -> Self {
+        let totals_key =
+            format!("{TOTALS}{tenant}/{}/", created.map_or(0, Timestamp::as_microsecond));
+        Self {
+            total_key: format!("{totals_key}{}", surroundings.node),
+            totals_key,
+            elsewhere: HashMap::new(),
+            counts_storage: surroundings.counts_storage.clone(),
             writer: fastrand::u32(..),
             sampled_at: Instant::now(),
+            total: Used::default(),
             minute: Default::default(),
             unsaved: Used::default(),
         }
@@ -79,10 +78,32 @@ impl Totals {
 }
 
 impl Tenant {
-    /// Its use since it was created, up to this moment.
+    /// Reads what earlier runs and other nodes have counted.
+    pub(super) fn load_totals(&self, store: &Store) -> anyhow::Result<()> {
+        let account = &mut *self.account.lock();
+        for (node, record) in store.list(&account.totals_key)? {
+            let key = format!("{}{node}", account.totals_key);
+            account.elsewhere.insert(key, serde_json::from_str(&record.value)?);
+        }
+        account.total = account.elsewhere.remove(&account.total_key).unwrap_or_default();
+        Ok(())
+    }
+
+    pub(super) fn reload_total(&self, store: &Store, key: &str) -> anyhow::Result<()> {
+        let account = &mut *self.account.lock();
+        if key.starts_with(&account.totals_key)
+            && key != account.total_key
+            && let Some(record) = store.get(key)?
+        {
+            account.elsewhere.insert(key.to_owned(), serde_json::from_str(&record.value)?);
+        }
+        Ok(())
+    }
+
+    /// Its use since it was created: up to this moment here, and as other nodes last saved it.
     pub(super) fn used(&self) -> Used {
         let account = self.gather();
-        account.total + account.unsaved
+        account.elsewhere.values().fold(account.total + account.unsaved, |sum, &used| sum + used)
     }
 
     fn gather(&self) -> parking_lot::MutexGuard<'_, Account> {
@@ -90,7 +111,9 @@ impl Tenant {
         let mut account = self.account.lock();
         let now = Instant::now();
         let elapsed = now - replace(&mut account.sampled_at, now);
-        let stored_byte_seconds = self.catalog.load().stored_bytes as f64 * elapsed.as_secs_f64();
+        let stored_bytes =
+            if account.counts_storage.load(Relaxed) { self.stored_bytes() } else { 0 };
+        let stored_byte_seconds = stored_bytes as f64 * elapsed.as_secs_f64();
         let stored = Used { stored_byte_seconds, ..Used::default() };
         let counted = self.shards().map(|shard| shard.meter.take());
         account.unsaved = counted.fold(account.unsaved + stored, |sum, used| sum + used);
@@ -124,13 +147,13 @@ impl Tenants {
     /// Saves what has been used since the last call. An idle tenant's storage is saved at the turn
     /// of each hour, or if `is_wanted`.
     pub fn save_usage(&self, is_wanted: impl Fn(&Tenant) -> bool) -> Result<()> {
-        let Books { minute: latest, unwritten, departed } = &mut *self.books.lock();
+        let Books { minute: latest, unwritten } = &mut *self.books.lock();
         let minute = replace(latest, this_minute());
         for tenant in self.all() {
             let is_due = minute / HOUR != *latest / HOUR || is_wanted(&tenant);
             unwritten.extend(tenant.close(minute, is_due).into_iter().flatten());
         }
-        departed.retain(|tenant| {
+        self.departed.lock().retain(|tenant| {
             let is_in_use = Arc::strong_count(tenant) > 1
                 || tenant.shards().any(|shard| Arc::strong_count(&shard.meter) > 1);
             unwritten.extend(tenant.close(minute, true).into_iter().flatten());
@@ -142,10 +165,19 @@ impl Tenants {
         });
         if !unwritten.is_empty() {
             let records: Vec<_> = unwritten.clone().into_iter().collect();
-            self.store.commit(&records).map_err(blocking::failed)?;
+            self.store.write(&records).map_err(blocking::failed)?;
             unwritten.clear();
         }
         Ok(())
+    }
+
+    /// Says whether this is the node that meters storage from now on. This does not block.
+    pub(super) fn count_storage(&self, is_counted: bool) {
+        let counts_storage = &self.surroundings.counts_storage;
+        if counts_storage.load(Relaxed) != is_counted {
+            self.all().iter().for_each(|tenant| drop(tenant.gather()));
+            counts_storage.store(is_counted, Relaxed);
+        }
     }
 
     /// The first name after this one that has ever been metered, deleted tenants' included.

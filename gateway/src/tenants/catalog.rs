@@ -1,11 +1,9 @@
 //! Snapshots of what tenants have stored. A job reads one from start to end, and takes no lock.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use anyhow::Context;
 use imbl::OrdMap;
 use strum::VariantArray;
 use wavegate_store::Store;
@@ -30,23 +28,9 @@ pub struct Catalog {
 impl Catalog {
     pub fn load(store: &Store, tenant: &str) -> anyhow::Result<Self> {
         let mut catalog = Self::default();
-        let mut codes: HashMap<_, _> =
-            store.list(&thing::code_key(tenant, ""))?.into_iter().collect();
-        let mut pieces = HashMap::<_, Vec<_>>::new();
-        for (key, record) in store.list(&thing::pieces_key(tenant))? {
-            let damaged = || format!("the record of {tenant}'s piece {key} is damaged");
-            let (thing, start) = key.rsplit_once('#').with_context(damaged)?;
-            let piece = usize::from_str_radix(start, 16).ok().zip(record.blob);
-            pieces.entry(thing.to_owned()).or_default().push(piece.with_context(damaged)?);
-        }
         for &kind in Kind::VARIANTS {
             for (name, record) in store.list(&thing::key(tenant, kind, ""))? {
-                let code = (kind == Kind::Module).then(|| codes.remove(&name)).flatten();
-                let pieces = pieces.remove(&format!("{kind}/{name}")).unwrap_or_default();
-                let thing = Thing::from_records(kind, record, code, pieces);
-                let thing = thing.with_context(|| {
-                    format!("the record of {tenant}'s {kind} {name} is damaged")
-                })?;
+                let thing = Thing::complete(store, tenant, kind, &name, record, None)?;
                 catalog.set(kind, &name, Some(Arc::new(thing)));
             }
         }
@@ -81,10 +65,8 @@ impl Catalog {
         }
     }
 
-    pub fn all(&self) -> impl Iterator<Item = (Kind, &String, &Arc<Thing>)> {
-        let kinds = Kind::VARIANTS.iter().zip(&self.things);
-        kinds
-            .flat_map(|(&kind, things)| things.iter().map(move |(name, thing)| (kind, name, thing)))
+    pub fn get(&self, kind: Kind, name: &str) -> Option<&Arc<Thing>> {
+        self.things[kind as usize].get(name)
     }
 
     pub fn len(&self) -> usize {

@@ -1,61 +1,26 @@
-//! Changes to what a tenant has stored: all of them or none, and on disk before anyone sees them.
+//! Changes to what a tenant has stored: all of them or none, and saved before anyone sees them.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
 
-use serde_json::json;
-use wavegate_store::{Blob, Piece, Record, Store};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::sleep;
+use wavegate_store::{Blob, Commit};
 use wavegate_wave::{Code, Error, Result, limits};
 
-use super::audit::Deed;
-use super::catalog::{Catalog, not_found};
-use super::thing::{self, Content, Kind, Thing};
-use super::{Action, SHARED, Scope, Tenant, Tenants, View, check_name};
+use super::catalog::Catalog;
+use super::thing::{self, Content, Kind};
+use super::{
+    Action, Change, Held, Precondition, SHARED, Scope, Tenant, Tenants, View, check_name, registry,
+};
 use crate::blocking;
 
-#[derive(Clone)]
-pub struct Change {
-    pub kind: Kind,
-    pub name: String,
-    /// `None` deletes.
-    pub thing: Option<Arc<Thing>>,
-    pub precondition: Precondition,
-}
-
-/// The values of `If-Match` and `If-None-Match`.
-#[derive(Clone, Default)]
-pub struct Precondition {
-    pub matches: Option<String>,
-    pub matches_none: Option<String>,
-}
-
-impl Precondition {
-    /// That nothing has replaced a thing.
-    pub fn still(thing: &Thing) -> Self {
-        Self { matches: Some(thing.etag()), matches_none: None }
-    }
-
-    pub fn check(&self, current: Option<&Arc<Thing>>) -> Result<()> {
-        // A weak tag counts only against `If-None-Match` (RFC 9110, 13.1).
-        let names = |tags: &String, weak: &str| {
-            current.is_some_and(|thing| {
-                tags.split(',')
-                    .map(|tag| tag.trim().trim_start_matches(weak))
-                    .any(|tag| tag == "*" || tag == thing.etag())
-            })
-        };
-        let header = if !self.matches.as_ref().is_none_or(|tags| names(tags, "")) {
-            "If-Match"
-        } else if self.matches_none.as_ref().is_some_and(|tags| names(tags, "W/")) {
-            "If-None-Match"
-        } else {
-            return Ok(());
-        };
-        let state = current.map_or("nothing has this name".into(), |thing| {
-            format!("the ETag is {}", thing.etag())
-        });
-        Err(Error::new(Code::PreconditionFailed, format!("{header} does not hold: {state}")))
-    }
-}
+/// A tenant's commits under way on one node. Each has a thread.
+pub(super) const COMMITS: u32 = 64;
+const CONFLICTS: u64 = 1000;
+/// A node's commits that do not see other nodes' can add one such part of the room that is left.
+const ROOM_PARTS: u64 = 64;
 
 impl Tenant {
     pub fn check_writable(&self, scope: &Scope, action: Action, name: &str) -> Result<()> {
@@ -90,64 +55,109 @@ impl Tenants {
     /// Says whether anything was replaced or deleted. Once it has begun to write, it finishes even
     /// if the future is dropped.
     pub async fn commit(&self, tenant: &Arc<Tenant>, changes: Vec<Change>) -> Result<bool> {
-        self.commit_with(tenant, |_| async { Ok(changes) }).await
+        let is_kept = |change: &Change| change.thing.as_ref().is_some_and(|it| !it.is_saved());
+        let is_alone = changes.iter().any(is_kept);
+        self.commit_in_turn(tenant, is_alone, |_| async { Ok(changes) }).await
     }
 
-    /// Commits what `decide` makes of the tenant's things, which nothing else changes meanwhile.
+    /// Commits what `decide` makes of the tenant's things. It is asked again if another commit, on
+    /// any node, gets to one of the same names first.
     pub async fn commit_with<F: Future<Output = Result<Vec<Change>>>>(
         &self,
         tenant: &Arc<Tenant>,
-        decide: impl FnOnce(View) -> F,
+        decide: impl FnOnce(View) -> F + Clone,
     ) -> Result<bool> {
-        let alone = tenant.committing.clone().lock_owned().await;
-        if *alone {
-            return Err(Error::new(Code::Unauthorized, "the operator has deleted this tenant"));
-        }
-        let changes = decide(self.view(tenant)).await?;
-        let before = tenant.catalog.load_full();
-        let (mut after, mut records, mut replaced) = (Catalog::clone(&before), Vec::new(), false);
-        for change in &changes {
-            after.check_key(&change.name, change.thing.as_deref())?;
-            let old = after.set(change.kind, &change.name, change.thing.clone());
-            change.check(old.as_ref())?;
-            records.extend(change.records(&tenant.name, old.as_deref()));
-            records.extend(change.deed(old.as_ref()).into_iter().flat_map(|it| it.records(None)));
-            replaced |= old.is_some();
-        }
-        tenant.check_room(before.stored_bytes, after.stored_bytes, before.stored_bytes)?;
-        if after.len() > limits::STORED_NAMES {
-            return Err(Error::new(
-                Code::QuotaExceeded,
-                format!("a tenant stores at most {} things", limits::STORED_NAMES),
-            ));
-        }
+        self.commit_in_turn(tenant, false, decide).await
+    }
 
-        let readers = match changes.iter().any(|change| change.name.starts_with(SHARED)) {
-            true => self.all(),
-            false => vec![tenant.clone()],
-        };
-        let (store, writer, operator) = (self.store.clone(), tenant.clone(), self.operator.clone());
-        let (is_saved, frees_room) =
-            (!records.is_empty(), after.stored_bytes < before.stored_bytes);
-        let publish = move || {
-            let _alone = alone;
-            if is_saved {
-                let commit = if frees_room { Store::commit_urgently } else { Store::commit };
-                commit(&store, &records).map_err(blocking::failed)?;
+    /// A tenant's commits go side by side, but for one that `is_alone` or keeps losing.
+    pub(super) async fn commit_in_turn<F: Future<Output = Result<Vec<Change>>>>(
+        &self,
+        tenant: &Arc<Tenant>,
+        mut is_alone: bool,
+        decide: impl FnOnce(View) -> F + Clone,
+    ) -> Result<bool> {
+        for conflicts in 0..CONFLICTS {
+            let turns = tenant.committing.clone();
+            let turn = turns.acquire_many_owned(if is_alone { COMMITS } else { 1 }).await;
+            let (turn, since) = (turn.expect("it is never closed"), self.store.position());
+            if tenant.is_deleted.load(Relaxed) {
+                return Err(Error::new(Code::Unauthorized, "the operator has deleted this tenant"));
             }
-            writer.catalog.store(Arc::new(after));
-            for reader in readers.iter().filter(|_| replaced) {
-                reader.waves.forget_stale(&View::new(
-                    reader.catalog.load_full(),
-                    operator.catalog.load_full(),
-                ));
+            let changes = decide.clone()(self.view(tenant)).await?;
+            match self.attempt(tenant, changes, since, turn).await? {
+                Attempt::Done(replaced) => return Ok(replaced),
+                Attempt::Crowded => is_alone = true,
+                // Only another node's commit can have come between.
+                Attempt::Conflict if is_alone => {
+                    sleep(Duration::from_millis(fastrand::u64(..=conflicts.min(20)))).await;
+                }
+                Attempt::Conflict => is_alone = conflicts > 0,
             }
-            Ok(replaced)
-        };
-        if is_saved { blocking::run(publish).await } else { publish() }
+        }
+        Err(Error::new(Code::Overloaded, "too many others are writing to the same names"))
+    }
+
+    async fn attempt(
+        &self,
+        tenant: &Arc<Tenant>,
+        changes: Vec<Change>,
+        since: u64,
+        turn: OwnedSemaphorePermit,
+    ) -> Result<Attempt> {
+        let is_alone = turn.num_permits() == COMMITS as usize;
+        let readers = self.readers(tenant, changes.iter().map(|change| &change.name));
+        let before = tenant.catalog.load_full();
+        let Plan { mut commit, after, replaced } = Plan::new(tenant, &before, &changes)?;
+        let growth = after.stored_bytes.saturating_sub(before.stored_bytes);
+        if commit.changes.is_empty() {
+            // Kept tensors are this node's alone, and the store cannot see their conflicts.
+            if !is_alone {
+                return Ok(Attempt::Crowded);
+            } else if !tenant.publish(&before, after) {
+                return Ok(Attempt::Conflict);
+            }
+            replaced.then(|| readers.forget_stale());
+            return Ok(Attempt::Done(replaced));
+        }
+        drop((before, after));
+
+        // Small growth need not wait for others', since much of it would fit. What could fill the
+        // quota conflicts with all other growth.
+        let room = || tenant.terms().quota.stored_bytes.saturating_sub(tenant.stored_bytes());
+        let growing = Held::take(&tenant.growing_bytes, growth, u64::MAX);
+        let room_key = format!("room/{}", tenant.name);
+        match growth {
+            0 => {}
+            _ if tenant.growing_bytes.load(SeqCst) <= room() / ROOM_PARTS => {
+                commit.reads.push(room_key)
+            }
+            _ if is_alone => commit.changes.push((room_key, None)),
+            _ => return Ok(Attempt::Crowded),
+        }
+        let (store, writer) = (self.store.clone(), tenant.clone());
+        let then = move || writer.apply(changes, &readers);
+        let commit = Commit { since, then: Some(Box::new(then)), ..commit };
+        match blocking::run(move || (store.commit(commit), turn, growing).0).await {
+            Ok(()) => Ok(Attempt::Done(replaced)),
+            Err(wavegate_store::Error::Conflict) => Ok(Attempt::Conflict),
+            Err(error) => Err(blocking::failed(error)),
+        }
+    }
+
+    /// The tenants that can read things of these names.
+    pub(super) fn readers<'a>(
+        &self,
+        owner: &Arc<Tenant>,
+        mut names: impl Iterator<Item = &'a String>,
+    ) -> Readers {
+        let is_shared = names.any(|name| name.starts_with(SHARED));
+        let tenants = if is_shared { self.all() } else { vec![owner.clone()] };
+        Readers { tenants, operator: self.operator.clone() }
     }
 
     /// A module's native code. After an upgrade of the engine it is compiled and saved again.
+    /// So it is on a node whose engine or processor differs, but for that node alone.
     pub async fn code(&self, tenant: &Arc<Tenant>, view: &View, name: &str) -> Result<Arc<Blob>> {
         let thing = view.get(Kind::Module, name)?;
         let Content::Module(module) = &thing.content else {
@@ -159,6 +169,9 @@ impl Tenants {
         let owner = if name.starts_with(SHARED) { &self.operator } else { tenant };
         let compile = || self.compiler.clone().compile(owner.clone(), module.component.clone());
         let code = module.code.get_or_try_init(compile).await?;
+        if self.store.cluster().is_some() {
+            return Ok(code.clone());
+        }
         let precondition = Precondition::still(thing);
         let change = Change {
             kind: Kind::Module,
@@ -172,64 +185,100 @@ impl Tenants {
     }
 }
 
-impl Change {
-    pub fn new(kind: Kind, name: String, thing: Option<Arc<Thing>>) -> Self {
-        Self { kind, name, thing, precondition: Precondition::default() }
-    }
+enum Attempt {
+    /// Whether anything was replaced or deleted.
+    Done(bool),
+    /// It must be made while no other of the tenant's is.
+    Crowded,
+    Conflict,
+}
 
-    fn check(&self, old: Option<&Arc<Thing>>) -> Result<()> {
-        match &self.thing {
-            Some(new) => check_keep(&self.name, new.is_saved(), old)?,
-            None if old.is_none() => return Err(not_found(self.kind, &self.name)),
-            None => {}
-        }
-        self.precondition.check(old)
-    }
+/// What changes come to, once they have been checked against a catalog.
+struct Plan {
+    commit: Commit,
+    after: Catalog,
+    replaced: bool,
+}
 
-    /// What the audit log is to say, if this changes what the operator publishes.
-    fn deed(&self, old: Option<&Arc<Thing>>) -> Option<Deed> {
-        let etag = |thing: Option<&Arc<Thing>>| thing.map(|thing| thing.etag());
-        let new = self.thing.as_ref();
-        (self.name.starts_with(SHARED) && etag(new) != etag(old)).then(|| {
-            let action = if new.is_some() { "publish" } else { "withdraw" };
-            let details = json!({"name": self.name, "etag": etag(new)});
-            Deed::new(format!("{action}-{}", self.kind), details)
-        })
-    }
-
-    /// None where only kept tensors are involved.
-    pub(super) fn records(
-        &self,
-        tenant: &str,
-        old: Option<&Thing>,
-    ) -> Vec<(String, Option<Record>)> {
-        let new = self.thing.as_deref();
-        let mut records = Vec::new();
-        if new.or(old).is_some_and(Thing::is_saved) {
-            records.push((thing::key(tenant, self.kind, &self.name), new.and_then(Thing::record)));
+impl Plan {
+    fn new(tenant: &Tenant, before: &Catalog, changes: &[Change]) -> Result<Self> {
+        let (mut after, mut commit, mut replaced) = (before.clone(), Commit::default(), false);
+        let mut keys = Vec::new();
+        for change in changes {
+            after.check_key(&change.name, change.thing.as_deref())?;
+            let old = after.set(change.kind, &change.name, change.thing.clone());
+            change.check(old.as_ref())?;
+            let deed = change.deed(old.as_ref()).into_iter().flat_map(|it| it.records(None));
+            let records = change.records(&tenant.name, old.as_deref());
+            if records.is_empty() {
+                commit.reads.push(thing::key(&tenant.name, change.kind, &change.name));
+            }
+            commit.changes.extend(records.into_iter().chain(deed));
+            keys.extend(
+                change.thing.as_ref().filter(|_| old.is_none()).and_then(|it| it.idempotency_key()),
+            );
+            replaced |= old.is_some();
         }
-        if self.kind == Kind::Module {
-            records.push((thing::code_key(tenant, &self.name), new.and_then(Thing::code_record)));
+        tenant.check_room(before.stored_bytes, after.stored_bytes, before.stored_bytes)?;
+        if after.len() > limits::STORED_NAMES.max(before.len()) {
+            let detail = format!("a tenant stores at most {} things", limits::STORED_NAMES);
+            return Err(Error::new(Code::QuotaExceeded, detail));
         }
-        let pieces = |thing| Vec::from_iter(Option::into_iter(thing).flat_map(Thing::later_pieces));
-        let (old, new) = (pieces(old), pieces(new));
-        let is_same =
-            |(a, b): &(&&Piece, &&Piece)| a.start == b.start && Arc::ptr_eq(&a.blob, &b.blob);
-        let same = old.iter().zip(&new).take_while(is_same).count();
-        let key = |piece: &Piece| thing::piece_key(tenant, self.kind, &self.name, piece.start);
-        let record =
-            |piece: &Piece| Record { value: String::new(), blob: Some(piece.blob.clone()) };
-        records.extend(old[same..].iter().map(|piece| (key(piece), None)));
-        records.extend(new[same..].iter().map(|piece| (key(piece), Some(record(piece)))));
-        records
+        commit.is_urgent = after.stored_bytes < before.stored_bytes
+            || commit.changes.iter().any(|(_, record)| record.is_none());
+        // These have no records. They make two jobs with one idempotency key conflict.
+        commit
+            .changes
+            .extend(keys.iter().map(|key| (format!("job-key/{}/{key}", tenant.name), None)));
+        commit.reads.push(registry::key(&tenant.name));
+        Ok(Self { commit, after, replaced })
     }
 }
 
-/// An unsaved tensor never takes the place of a saved one, since a crash would then lose both.
-pub fn check_keep(name: &str, is_saved: bool, old: Option<&Arc<Thing>>) -> Result<()> {
-    if is_saved || old.is_none_or(|old| !old.is_saved()) {
-        return Ok(());
+pub(super) struct Readers {
+    tenants: Vec<Arc<Tenant>>,
+    operator: Arc<Tenant>,
+}
+
+impl Readers {
+    fn forget_stale(&self) {
+        for reader in &self.tenants {
+            let view = View::new(reader.catalog.load_full(), self.operator.catalog.load_full());
+            reader.waves.forget_stale(&view);
+        }
     }
-    let detail = format!("{name:?} is stored, and `keep` would put an unsaved tensor in its place");
-    Err(Error::new(Code::Conflict, detail).within("keep"))
+}
+
+impl Tenant {
+    /// Shows changes that have been saved.
+    pub(super) fn apply(&self, changes: Vec<Change>, readers: &Readers) {
+        let mut is_stale = false;
+        self.revise(|catalog| {
+            for Change { kind, name, thing, .. } in &changes {
+                is_stale |= catalog.set(*kind, name, thing.clone()).is_some() && *kind != Kind::Job;
+            }
+        });
+        is_stale.then(|| readers.forget_stale());
+    }
+
+    pub(super) fn revise(&self, mut edit: impl FnMut(&mut Catalog)) {
+        loop {
+            let before = self.catalog.load_full();
+            let mut after = Catalog::clone(&before);
+            edit(&mut after);
+            if self.publish(&before, after) {
+                return;
+            }
+        }
+    }
+
+    /// The one place where a catalog is replaced. False if `before` is not what it has now.
+    fn publish(&self, before: &Arc<Catalog>, after: Catalog) -> bool {
+        let _alone = self.publishing.lock();
+        let is_current = Arc::ptr_eq(&self.catalog.load(), before);
+        if is_current {
+            self.catalog.store(Arc::new(after));
+        }
+        is_current
+    }
 }

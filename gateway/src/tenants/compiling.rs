@@ -1,5 +1,6 @@
 //! The time that a tenant has the service spend on its components, shaders, waves and plans.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -9,14 +10,22 @@ use super::Tenant;
 
 const HOUR: Duration = Duration::from_secs(60 * 60);
 
-/// What has been spent and not yet earned back, and when that was so.
 #[derive(Default)]
-pub(super) struct Debt(Mutex<Option<(Duration, Instant)>>);
+pub(super) struct Debt {
+    /// What has been spent and not yet earned back, and when that was so.
+    owed: Mutex<Option<(Duration, Instant)>>,
+    /// What has been spent on this node, since the others were last told.
+    own_ns: AtomicU64,
+}
 
 impl Debt {
+    pub fn take_own(&self) -> Duration {
+        Duration::from_nanos(self.own_ns.swap(0, Relaxed))
+    }
+
     /// Gives what is owed, where `allowance` is earned back each hour.
     fn add(&self, spent: Duration, allowance: Duration) -> Duration {
-        let mut debt = self.0.lock();
+        let mut debt = self.owed.lock();
         let earned = |since: Instant| allowance.mul_f64(since.elapsed().div_duration_f64(HOUR));
         let owed = debt.map_or(spent, |(owed, at)| owed.saturating_sub(earned(at)) + spent);
         debt.insert((owed, Instant::now())).0
@@ -35,8 +44,14 @@ impl Tenant {
 
     /// Gives how far the quota is then overdrawn.
     fn spend_compiling(&self, time: Duration) -> Option<Duration> {
-        let allowance = Duration::from_millis(self.terms().quota.compile_ms_per_hour);
         self.meter(0).count_compiling(time);
+        self.compile_debt.own_ns.fetch_add(time.as_nanos() as u64, Relaxed);
+        self.owe_compiling(time)
+    }
+
+    /// The same for time that is metered elsewhere.
+    pub(super) fn owe_compiling(&self, time: Duration) -> Option<Duration> {
+        let allowance = Duration::from_millis(self.terms().quota.compile_ms_per_hour);
         self.compile_debt.add(time, allowance).checked_sub(allowance)
     }
 

@@ -4,12 +4,17 @@ mod access;
 mod audit;
 mod books;
 mod catalog;
+mod change;
 mod commit;
 mod compiling;
 mod held;
+mod load;
 mod meter;
+mod mirror;
 mod model;
+mod moving;
 mod name;
+mod operator;
 mod pins;
 mod quota;
 mod registry;
@@ -22,7 +27,10 @@ mod token;
 mod tokens;
 mod waves;
 
+use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -32,14 +40,14 @@ use wavegate_store::{Record, Store};
 use self::access::Credential;
 pub use self::access::TokenKey;
 pub use self::audit::AuditEntry;
+use self::books::Books;
 pub use self::books::minutes_around;
-use self::books::{Books, Totals};
-use self::catalog::Catalog;
 pub use self::catalog::View;
-pub use self::commit::{Change, Precondition, check_keep};
+pub use self::change::{Change, Precondition, check_keep};
 pub use self::held::{Held, HostMemory};
 pub use self::meter::{Meter, Reserved, Used};
 pub use self::model::Model;
+pub use self::moving::{copy_from_cluster, move_into_cluster};
 pub use self::name::{SHARED, check_name};
 pub use self::quota::QuotaFields;
 pub use self::registry::Amendment;
@@ -50,8 +58,7 @@ pub use self::shard::{Shard, has_room};
 use self::tenant::{Surroundings, Terms};
 pub use self::tenant::{Tenant, Usage};
 pub use self::thing::{Content, Kind, Module, Thing};
-pub use self::token::{admin_token, new_token};
-use self::tokens::Token;
+pub use self::token::new_token;
 pub use self::tokens::{About, Issued, NewToken};
 use crate::Config;
 use crate::compiler::Compiler;
@@ -66,9 +73,14 @@ pub struct Tenants {
     /// Looked up by the digest of a token, so that the time taken says nothing of any token.
     by_token: ArcSwap<imbl::HashMap<[u8; 32], Arc<Credential>>>,
     by_name: ArcSwap<imbl::OrdMap<String, Arc<Tenant>>>,
-    /// Held while those two are changed.
+    /// Only the store's watcher changes this and those two.
     registry: Mutex<Registry>,
     books: Mutex<Books>,
+    /// Deleted tenants, until their last waves have stopped and been counted.
+    departed: Mutex<Vec<Arc<Tenant>>>,
+    has_missed_a_change: AtomicBool,
+    /// How long a node that is out of touch honours tokens.
+    cut_off: Duration,
     default_quota: QuotaFields,
     surroundings: Surroundings,
 }
@@ -78,29 +90,42 @@ impl Tenants {
         store: Arc<Store>,
         compiler: Arc<Compiler>,
         config: &Config,
-        admin_token: &str,
-    ) -> anyhow::Result<Self> {
-        let host_memory = Arc::new(HostMemory::new(config.limits.host_memory_bytes as u64));
-        let surroundings = Surroundings { workers: config.workers(), host_memory };
+        given_token: Option<&str>,
+        data: &Path,
+    ) -> anyhow::Result<Arc<Self>> {
+        let surroundings = Surroundings {
+            workers: config.workers(),
+            host_memory: Arc::new(HostMemory::new(config.limits.host_memory_bytes as u64)),
+            node: store.cluster().map_or("local", |cluster| cluster.node()).to_owned(),
+            counts_storage: Arc::new(store.cluster().is_none().into()),
+        };
         let terms = Terms { quota: quota::UNLIMITED, is_suspended: false, native_kernels: true };
-        let (catalog, mut totals) = (Catalog::load(&store, OPERATOR)?, Totals::load(&store)?);
-        let account = totals.account(OPERATOR, None);
-        let operator = Tenant::new(OPERATOR, terms, catalog, account, &surroundings);
-        let token = Token::main(token::digest(admin_token.as_bytes()), None);
-        let by_token = imbl::HashMap::unit(token.blake3, token.credential(operator.clone()).into());
-        let tenants = Self {
+        let tenants = Arc::new(Self {
             store,
             compiler,
-            operator,
-            by_token: ArcSwap::from_pointee(by_token),
+            operator: Tenant::new(OPERATOR, terms, None, &surroundings),
+            by_token: ArcSwap::default(),
             by_name: ArcSwap::default(),
             registry: Mutex::default(),
             books: Mutex::default(),
+            departed: Mutex::default(),
+            has_missed_a_change: false.into(),
+            cut_off: Duration::from_millis(config.cluster.cut_off_ms.into()),
             default_quota: config.quota,
             surroundings,
-        };
-        tenants.load_registry(&mut totals)?;
+        });
+        tenants.admit_operator(operator::settle(&tenants.store, given_token, data)?);
+        tenants.store.watch(|| tenants.mirror())?;
         Ok(tenants)
+    }
+
+    /// The operator too.
+    fn find(&self, name: &str) -> Option<Arc<Tenant>> {
+        if name == OPERATOR {
+            Some(self.operator.clone())
+        } else {
+            self.by_name.load().get(name).cloned()
+        }
     }
 
     /// The operator too.

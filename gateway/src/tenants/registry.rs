@@ -3,22 +3,23 @@
 use std::collections::HashMap;
 use std::ops::Bound;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use wavegate_store::Commit;
 use wavegate_wave::json::parse_object;
 use wavegate_wave::{Code, Error, Result};
 
 use super::audit::Deed;
-use super::books::Totals;
 use super::catalog::Catalog;
 use super::tenant::Terms;
 use super::tokens::Token;
-use super::{Change, QuotaFields, Tenant, Tenants, name, record};
+use super::{QuotaFields, Tenant, Tenants, name, record, thing};
 use crate::blocking;
 
-const KEYS: &str = "tenant/";
+pub(super) const KEYS: &str = "tenant/";
 
 /// By name. The operator is not among them.
 pub(super) type Registry = HashMap<String, (Saved, Arc<Tenant>)>;
@@ -36,6 +37,16 @@ pub(super) struct Saved {
     quota: QuotaFields,
     suspended: bool,
     native_kernels: bool,
+}
+
+impl Saved {
+    fn parse(json: &str) -> anyhow::Result<Self> {
+        let mut saved: Self = serde_json::from_str(json)?;
+        if let Some(digest) = saved.token_blake3.take() {
+            saved.tokens.push(Token::main(hex::FromHex::from_hex(digest)?, None));
+        }
+        Ok(saved)
+    }
 }
 
 /// What it leaves out stays as it is. A null in `quota` gives that field its default again.
@@ -61,17 +72,41 @@ impl Amendment {
 }
 
 impl Tenants {
-    pub(super) fn load_registry(&self, totals: &mut Totals) -> anyhow::Result<()> {
-        let mut registry = self.registry.lock();
-        for (name, record) in self.store.list(KEYS)? {
-            let mut saved: Saved = serde_json::from_str(&record.value)?;
-            if let Some(digest) = saved.token_blake3.take() {
-                saved.tokens.push(Token::main(hex::FromHex::from_hex(digest)?, None));
+    /// Shows the workers a tenant as the store has it, the requests in progress too.
+    pub(super) fn reload_tenant(&self, name: &str) -> anyhow::Result<()> {
+        let saved = self.store.get(&key(name))?.map(|it| Saved::parse(&it.value)).transpose()?;
+        let known = self.registry.lock().get(name).cloned();
+        let tenant = match known {
+            // A node that was behind may hear of a deletion and of a new namesake at once.
+            Some((old, tenant)) if saved.as_ref().is_none_or(|it| it.created != old.created) => {
+                self.retire(&tenant);
+                None
             }
-            let tenant = self.new_tenant(&name, &saved, Catalog::load(&self.store, &name)?, totals);
-            self.enter(&mut registry, &tenant, Some(saved));
-        }
+            known => known.map(|(_, tenant)| tenant),
+        };
+        let Some(saved) = saved else { return Ok(()) };
+        let (terms, tenant) =
+            (self.terms(&saved), tenant.map_or_else(|| self.load_tenant(name, &saved), Ok)?);
+        self.enter(&tenant, Some(saved));
+        tenant.set_terms(terms);
         Ok(())
+    }
+
+    fn load_tenant(&self, name: &str, saved: &Saved) -> anyhow::Result<Arc<Tenant>> {
+        let tenant = Tenant::new(name, self.terms(saved), saved.created, &self.surroundings);
+        let catalog = Catalog::load(&self.store, name)?;
+        tenant.revise(|empty| *empty = catalog.clone());
+        tenant.load_totals(&self.store).map(|()| tenant)
+    }
+
+    fn retire(&self, tenant: &Arc<Tenant>) {
+        tenant.is_deleted.store(true, Relaxed);
+        self.departed.lock().push(tenant.clone());
+        self.enter(tenant, None);
+        tenant.set_terms(Terms { is_suspended: true, ..tenant.terms() });
+        tenant.revise(|catalog| *catalog = Catalog::default());
+        tenant.queue.abort_all(tenant.meter(0));
+        self.compiler.forget(&tenant.name);
     }
 
     /// Up to `limit` of those with the prefix, in order of name.
@@ -89,18 +124,17 @@ impl Tenants {
     /// Gives the new tenant's token, which is stored only as its digest.
     pub fn create(&self, name: &str, quota: QuotaFields, native_kernels: bool) -> Result<String> {
         name::check_tenant_name(name).map_err(|error| error.within("name"))?;
-        let mut registry = self.registry.lock();
-        if registry.contains_key(name) {
-            return Err(Error::new(Code::Conflict, format!("there is already a tenant {name:?}"))
-                .within("name"));
-        }
         let ((token, secret), created) = (Token::new_main()?, Some(Timestamp::now()));
         let saved =
             Saved { tokens: vec![token], created, quota, native_kernels, ..Saved::default() };
-        let tenant = self.new_tenant(name, &saved, Catalog::default(), &mut Totals::default());
         let deed =
             Deed::new("create-tenant", json!({"quota": quota, "native_kernels": native_kernels}));
-        self.save(&mut registry, &tenant, saved, deed).map(|()| secret)
+        let taken = || Error::new(Code::Conflict, format!("there is already a tenant {name:?}"));
+        self.save(name, deed, |old| match old {
+            Some(_) => Err(taken().within("name")),
+            None => Ok(Some(saved.clone())),
+        })?;
+        Ok(secret)
     }
 
     pub fn amend(&self, name: &str, amendment: Amendment) -> Result<Arc<Tenant>> {
@@ -113,42 +147,24 @@ impl Tenants {
         })
     }
 
-    /// The change holds at once, for the requests in progress too.
     pub(super) fn change(
         &self,
         name: &str,
         deed: Deed,
-        edit: impl FnOnce(&mut Saved) -> Result<()>,
+        edit: impl FnOnce(&mut Saved) -> Result<()> + Clone,
     ) -> Result<Arc<Tenant>> {
-        let mut registry = self.registry.lock();
-        let (mut saved, tenant) = find(&registry, name)?;
-        edit(&mut saved)?;
-        let terms = self.terms(&saved);
-        self.save(&mut registry, &tenant, saved, deed)?;
-        tenant.set_terms(terms);
-        Ok(tenant)
+        self.save(name, deed, |old| {
+            let mut saved = old.ok_or_else(|| missing(name))?;
+            edit.clone()(&mut saved).map(|()| Some(saved))
+        })?;
+        self.named(name)
     }
 
     /// Stops a tenant's jobs, and deletes all that it has stored. Its metered use stays.
     pub fn delete(&self, name: &str) -> Result<()> {
-        let mut registry = self.registry.lock();
-        let (saved, tenant) = find(&registry, name)?;
-        let mut is_deleted = tenant.committing.blocking_lock();
-        let deed = Deed::new("delete-tenant", json!({"stored_bytes": tenant.usage().stored_bytes}));
-        let mut records = deed.records(Some(name));
-        records.push((format!("{KEYS}{name}"), None));
-        for (kind, thing_name, thing) in tenant.catalog.load_full().all() {
-            records.extend(Change::new(kind, thing_name.clone(), None).records(name, Some(thing)));
-        }
-        self.store.commit(&records).map_err(blocking::failed)?;
-        *is_deleted = true;
-        self.books.lock().departed.push(tenant.clone());
-        self.enter(&mut registry, &tenant, None);
-        tenant.set_terms(Terms { is_suspended: true, ..self.terms(&saved) });
-        tenant.catalog.store(Arc::default());
-        tenant.queue.abort_all(tenant.meter(0));
-        self.compiler.forget(name);
-        Ok(())
+        let deed =
+            Deed::new("delete-tenant", json!({"stored_bytes": self.named(name)?.stored_bytes()}));
+        self.save(name, deed, |old| old.map(|_| None).ok_or_else(|| missing(name)))
     }
 
     fn terms(&self, saved: &Saved) -> Terms {
@@ -159,34 +175,37 @@ impl Tenants {
         }
     }
 
-    fn new_tenant(
-        &self,
-        name: &str,
-        saved: &Saved,
-        catalog: Catalog,
-        totals: &mut Totals,
-    ) -> Arc<Tenant> {
-        let account = totals.account(name, saved.created);
-        Tenant::new(name, self.terms(saved), catalog, account, &self.surroundings)
-    }
-
+    /// Replaces a tenant's record by what `next` makes of it, where `None` is no tenant.
     fn save(
         &self,
-        registry: &mut Registry,
-        tenant: &Arc<Tenant>,
-        saved: Saved,
+        name: &str,
         deed: Deed,
+        next: impl Fn(Option<Saved>) -> Result<Option<Saved>>,
     ) -> Result<()> {
-        let mut records = deed.records(Some(&tenant.name));
-        records.push((format!("{KEYS}{}", tenant.name), record(&saved)));
-        // A full disk must not keep the operator from shutting someone out.
-        self.store.commit_urgently(&records).map_err(blocking::failed)?;
-        self.enter(registry, tenant, Some(saved));
-        Ok(())
+        let deed = deed.records(Some(name));
+        loop {
+            let since = self.store.position();
+            let old = self.registry.lock().get(name).map(|(saved, _)| saved.clone());
+            let saved = next(old)?;
+            let clears = if saved.is_none() { thing::prefixes(name) } else { Vec::new() };
+            let changes = [&deed[..], &[(key(name), saved.as_ref().and_then(record))]].concat();
+            // A full disk must not keep the operator from shutting someone out.
+            match self.store.commit(Commit {
+                since,
+                clears,
+                changes,
+                is_urgent: true,
+                ..Commit::default()
+            }) {
+                Err(wavegate_store::Error::Conflict) => {}
+                outcome => return outcome.map_err(blocking::failed),
+            }
+        }
     }
 
-    /// Shows the workers a tenant as it is saved, or that it is gone.
-    fn enter(&self, registry: &mut Registry, tenant: &Arc<Tenant>, saved: Option<Saved>) {
+    /// Makes a tenant's name and tokens known, or unknown.
+    fn enter(&self, tenant: &Arc<Tenant>, saved: Option<Saved>) {
+        let mut registry = self.registry.lock();
         let mut by_token = imbl::HashMap::clone(&self.by_token.load());
         let mut by_name = self.by_name.load().without(&tenant.name);
         for token in registry.remove(&tenant.name).into_iter().flat_map(|(old, _)| old.tokens) {
@@ -201,6 +220,10 @@ impl Tenants {
         self.by_token.store(Arc::new(by_token));
         self.by_name.store(Arc::new(by_name));
     }
+}
+
+pub(super) fn key(name: &str) -> String {
+    format!("{KEYS}{name}")
 }
 
 pub(super) fn find(registry: &Registry, name: &str) -> Result<(Saved, Arc<Tenant>)> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use wavegate_wave::{Code, Error, Result, TensorType};
 
 use super::{Change, Kind, Precondition, Tenant, Tenants, Thing, View};
@@ -17,24 +18,23 @@ impl Tenants {
         precondition: Precondition,
         rows: Arc<Tensor>,
     ) -> Result<Arc<Thing>> {
-        let mut longer = None;
-        let made = &mut longer;
+        let longer = &Mutex::new(None);
         let decide = |view: View| async move {
             let (old, tensor) = (view.get(Kind::Tensor, &name)?, view.tensor(&name)?);
             precondition.check(Some(old))?;
             let ty = joined_type(&name, &tensor, rows.ty())?;
             if rows.ty().shape()[0] == 0 {
-                *made = Some(old.clone());
+                *longer.lock() = Some(old.clone());
                 return Ok(Vec::new());
             }
             let store = self.store.clone();
             let tensor = blocking::run(move || tensor.followed_by(&store, &rows, ty)).await?;
-            let thing = made.insert(Thing::of_tensor(Arc::new(tensor))).clone();
+            let thing = longer.lock().insert(old.grown(tensor)).clone();
             let precondition = Precondition::still(old);
             Ok(vec![Change { kind: Kind::Tensor, name, thing: Some(thing), precondition }])
         };
-        self.commit_with(tenant, decide).await?;
-        Ok(longer.expect("a commit has decided"))
+        self.commit_in_turn(tenant, true, decide).await?;
+        Ok(longer.lock().take().expect("a commit has decided"))
     }
 }
 

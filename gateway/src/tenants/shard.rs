@@ -38,16 +38,40 @@ impl Default for Shard {
 pub(super) struct Rate {
     pub per_second: NonZero<u32>,
     limiter: DefaultDirectRateLimiter,
+    /// Requests allowed here since other nodes were last told, and theirs that have not fitted yet.
+    drawn: AtomicU64,
+    owed: AtomicU64,
 }
 
 impl Rate {
     pub fn new(per_second: NonZero<u32>) -> Self {
-        Self { per_second, limiter: RateLimiter::direct(Quota::per_second(per_second)) }
+        let limiter = RateLimiter::direct(Quota::per_second(per_second));
+        Self { per_second, limiter, drawn: 0.into(), owed: 0.into() }
+    }
+
+    pub fn take_drawn(&self) -> u64 {
+        self.drawn.swap(0, Relaxed)
+    }
+
+    /// Counts more of other nodes' requests, and as many of the earlier ones as now fit.
+    pub fn repay(&self, more: u64) {
+        let mut owed = self.owed.load(Relaxed).saturating_add(more);
+        let mut step = owed.min(self.per_second.get().into()) as u32;
+        while let Some(count) = NonZero::new(owed.min(step.into()) as u32) {
+            match self.limiter.check_n(count) {
+                Ok(Ok(())) => owed -= u64::from(count.get()),
+                _ => step /= 2,
+            }
+        }
+        self.owed.store(owed, Relaxed);
     }
 
     fn draw(&self) -> Result<u32> {
         let count = NonZero::new(self.per_second.get() / 1000).unwrap_or(NonZero::<u32>::MIN);
-        if let Ok(Ok(())) = self.limiter.check_n(count) {
+        if self.owed.load(Relaxed) == 0
+            && let Ok(Ok(())) = self.limiter.check_n(count)
+        {
+            self.drawn.fetch_add(count.get().into(), Relaxed);
             return Ok(count.get());
         }
         let detail = format!("the `requests_per_second` quota of {} is used up", self.per_second);

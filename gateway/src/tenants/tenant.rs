@@ -1,7 +1,8 @@
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -10,6 +11,7 @@ use wavegate_wave::{Code, Error, Result, limits};
 
 use super::books::Account;
 use super::catalog::Catalog;
+use super::commit::COMMITS;
 use super::compiling::Debt;
 use super::pins::Pins;
 use super::quota::Quota;
@@ -26,8 +28,12 @@ pub struct Tenant {
     pub queue: Queue,
     number: u64,
     pub(super) catalog: ArcSwap<Catalog>,
-    /// Held from reading the catalog to replacing it. Says whether the tenant has been deleted.
-    pub(super) committing: Arc<tokio::sync::Mutex<bool>>,
+    /// Held while that is replaced.
+    pub(super) publishing: Mutex<()>,
+    pub(super) committing: Arc<Semaphore>,
+    /// What the commits that are under way will add to `stored_bytes`.
+    pub(super) growing_bytes: Arc<AtomicU64>,
+    pub(super) is_deleted: AtomicBool,
     pub(super) waves: WaveCache,
     pub plans: Arc<PlanAllowance>,
     uploads: Arc<Semaphore>,
@@ -39,7 +45,9 @@ pub struct Tenant {
     pub(super) host_bytes: Arc<AtomicU64>,
     pub(super) host_memory: Arc<HostMemory>,
     pub(super) pins: Pins,
-    running_jobs: Arc<AtomicU64>,
+    pub(super) running_jobs: Arc<AtomicU64>,
+    /// Those that other nodes last said they were running.
+    pub(super) jobs_elsewhere: AtomicU64,
     /// The tensors that its guests hold.
     guest_bytes: Arc<AtomicU64>,
     pub(super) account: Mutex<Account>,
@@ -51,6 +59,10 @@ pub struct Tenant {
 pub(super) struct Surroundings {
     pub workers: usize,
     pub host_memory: Arc<HostMemory>,
+    /// Its name in the books.
+    pub node: String,
+    /// Only one node of a cluster meters what is stored.
+    pub counts_storage: Arc<AtomicBool>,
 }
 
 /// What the operator allows a tenant.
@@ -76,8 +88,7 @@ impl Tenant {
     pub(super) fn new(
         name: &str,
         terms: Terms,
-        catalog: Catalog,
-        account: Account,
+        created: Option<Timestamp>,
         surroundings: &Surroundings,
     ) -> Arc<Self> {
         static NEXT_NUMBER: AtomicU64 = AtomicU64::new(0);
@@ -86,8 +97,11 @@ impl Tenant {
             terms: ArcSwap::from_pointee(terms),
             queue: Queue::default(),
             number: NEXT_NUMBER.fetch_add(1, Relaxed),
-            catalog: ArcSwap::from_pointee(catalog),
-            committing: Arc::default(),
+            catalog: ArcSwap::default(),
+            publishing: Mutex::default(),
+            committing: Arc::new(Semaphore::new(COMMITS as usize)),
+            growing_bytes: Arc::default(),
+            is_deleted: false.into(),
             waves: WaveCache::default(),
             uploads: Arc::new(Semaphore::new(limits::CONCURRENT_UPLOADS)),
             plans: Arc::default(),
@@ -99,8 +113,9 @@ impl Tenant {
             host_memory: surroundings.host_memory.clone(),
             pins: Pins::default(),
             running_jobs: Arc::default(),
+            jobs_elsewhere: 0.into(),
             guest_bytes: Arc::default(),
-            account: account.into(),
+            account: Account::new(name, created, surroundings).into(),
             shards: (0..surroundings.workers).map(|_| OnceLock::new()).collect(),
         })
     }
@@ -119,7 +134,15 @@ impl Tenant {
             self.rate.store(Arc::new(Rate::new(terms.quota.requests_per_second)));
             self.shards().for_each(|shard| shard.permits.store(0, Relaxed));
         }
+        self.review_requests();
+    }
+
+    pub(super) fn review_requests(&self) {
         self.shards().for_each(|shard| shard.changed.notify_waiters());
+    }
+
+    pub(super) fn stored_bytes(&self) -> u64 {
+        self.catalog.load().stored_bytes
     }
 
     pub fn shard(&self, worker: usize) -> &Arc<Shard> {
@@ -156,7 +179,8 @@ impl Tenant {
 
     pub fn admit_job(&self) -> Result<Held> {
         let limit = self.terms().quota.concurrent_jobs;
-        Held::take(&self.running_jobs, 1, limit).ok_or_else(|| {
+        let left = limit.saturating_sub(self.jobs_elsewhere.load(Relaxed));
+        Held::take(&self.running_jobs, 1, left).ok_or_else(|| {
             Error::new(
                 Code::QuotaExceeded,
                 format!("the `concurrent_jobs` quota of {limit} is in use"),
@@ -201,8 +225,8 @@ impl Tenant {
             used: self.used(),
             reserved_bytes: self.shards().map(|shard| shard.meter.reserved_bytes()).sum(),
             host_memory_bytes: self.host_bytes.load(Relaxed),
-            running_jobs: self.running_jobs.load(Relaxed),
-            stored_bytes: self.catalog.load().stored_bytes,
+            running_jobs: self.running_jobs.load(Relaxed) + self.jobs_elsewhere.load(Relaxed),
+            stored_bytes: self.stored_bytes(),
             quota: self.terms().quota,
         }
     }

@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 use tokio::sync::OnceCell;
-use wavegate_store::{Blob, Piece, Pieces, Record};
+use wavegate_store::{Blob, Piece, Pieces, Record, Store};
 use wavegate_wave::{Dtype, Error, Shape, TensorType};
 
 use super::{Held, Model, Tenant};
 use crate::broker::Tensor;
 use crate::queue::JobState;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantArray,
+)]
 #[strum(serialize_all = "lowercase")]
 pub enum Kind {
     Tensor,
@@ -28,6 +31,8 @@ pub struct Thing {
     pub version: u128,
     pub bytes: u64,
     pub content: Content,
+    /// The version that this one adds rows to.
+    grown_from: Option<u128>,
     /// A kept tensor's part of `host_memory_bytes`, if it is in the gateway's memory.
     _held: Option<Held>,
 }
@@ -65,11 +70,30 @@ struct Saved {
     onnx: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     code_bytes: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    grown_from: Option<String>,
 }
 
 impl Thing {
     pub fn new(content: Content, bytes: usize) -> Arc<Self> {
-        Arc::new(Self { version: fastrand::u128(..), bytes: bytes as u64, content, _held: None })
+        Arc::new(Self::fresh(content, bytes))
+    }
+
+    fn fresh(content: Content, bytes: usize) -> Self {
+        Self {
+            version: fastrand::u128(..),
+            bytes: bytes as u64,
+            content,
+            grown_from: None,
+            _held: None,
+        }
+    }
+
+    /// The next version of a tensor, which has more rows.
+    pub(super) fn grown(&self, tensor: Tensor) -> Arc<Self> {
+        let bytes = tensor.ty().bytes();
+        let fresh = Self::fresh(Content::Tensor(Arc::new(tensor)), bytes);
+        Arc::new(Self { grown_from: Some(self.version), ..fresh })
     }
 
     pub fn of_tensor(tensor: Arc<Tensor>) -> Arc<Self> {
@@ -83,8 +107,7 @@ impl Thing {
         if tensor.birthplace().is_none() {
             tenant.hold_lasting(&mut held, bytes, "keeping a tensor that is on no device")?;
         }
-        let (bytes, content) = (bytes as u64, Content::Tensor(tensor));
-        Ok(Arc::new(Self { version: fastrand::u128(..), bytes, content, _held: held }))
+        Ok(Arc::new(Self { _held: held, ..Self::fresh(Content::Tensor(tensor), bytes) }))
     }
 
     /// What it counts for against `stored_bytes`.
@@ -150,12 +173,13 @@ impl Thing {
         };
         let onnx = matches!(self.content, Content::Model(_));
         let saved = Saved {
-            version: format!("{:032x}", self.version),
+            version: version_text(self.version),
             bytes: self.bytes,
             tensor,
             job,
             onnx,
             code_bytes: self.code_bytes(),
+            grown_from: self.grown_from.map(version_text),
         };
         let value = serde_json::to_string(&saved).expect("it is plain data");
         self.is_saved().then(|| Record { value, blob: self.blob().cloned() })
@@ -170,22 +194,65 @@ impl Thing {
         })
     }
 
-    pub(super) fn from_records(
+    /// What the store has under a name. If that is `old` with more rows, devices need only those.
+    pub(super) fn load(
+        store: &Store,
+        tenant: &str,
+        kind: Kind,
+        name: &str,
+        old: Option<&Self>,
+    ) -> anyhow::Result<Option<Self>> {
+        let record = store.get(&key(tenant, kind, name))?;
+        record.map(|record| Self::complete(store, tenant, kind, name, record, old)).transpose()
+    }
+
+    /// From its first record, and any others that it has.
+    pub(super) fn complete(
+        store: &Store,
+        tenant: &str,
+        kind: Kind,
+        name: &str,
+        record: Record,
+        old: Option<&Self>,
+    ) -> anyhow::Result<Self> {
+        let (code, pieces) = match kind {
+            Kind::Module => (store.get(&code_key(tenant, name))?, Vec::new()),
+            Kind::Tensor | Kind::Checkpoint => (None, store.list(&pieces_key(tenant, kind, name))?),
+            Kind::Wave | Kind::Job => (None, Vec::new()),
+        };
+        Self::from_records(kind, record, code, pieces, old)
+            .with_context(|| format!("the record of {tenant}'s {kind} {name} is damaged"))
+    }
+
+    fn from_records(
         kind: Kind,
         record: Record,
         code: Option<Record>,
-        later_pieces: Vec<(usize, Arc<Blob>)>,
+        later_pieces: Vec<(String, Record)>,
+        old: Option<&Self>,
     ) -> anyhow::Result<Self> {
-        let Saved { version, bytes, tensor, job, onnx, code_bytes } =
+        let Saved { version, bytes, tensor, job, onnx, code_bytes, grown_from } =
             serde_json::from_str(&record.value)?;
+        let grown_from = grown_from.map(|text| u128::from_str_radix(&text, 16)).transpose()?;
         let blob = record.blob.context("it has no blob");
         let content = match kind {
             Kind::Tensor | Kind::Checkpoint => {
                 let ty = TensorType::try_from(tensor.context("it has no type")?)?;
-                let starts = [(0, blob?)].into_iter().chain(later_pieces).collect();
-                let pieces =
-                    Pieces::from_starts(starts, ty.bytes()).context("it has stray rows")?;
-                Content::Tensor(Arc::new(Tensor::of_pieces(ty, pieces)))
+                let start = |(at, piece): (String, Record)| {
+                    usize::from_str_radix(&at, 16).ok().zip(piece.blob)
+                };
+                let starts =
+                    [Some((0, blob?))].into_iter().chain(later_pieces.into_iter().map(start));
+                let pieces = starts
+                    .collect::<Option<_>>()
+                    .and_then(|it| Pieces::from_starts(it, ty.bytes()));
+                let pieces = pieces.context("it has stray rows")?;
+                let shorter =
+                    old.filter(|old| grown_from == Some(old.version)).and_then(Self::tensor);
+                Content::Tensor(Arc::new(match shorter {
+                    Some(shorter) => shorter.grown_to(ty, pieces),
+                    None => Tensor::of_pieces(ty, pieces),
+                }))
             }
             Kind::Wave if onnx => Content::Model(Model::new(blob?)),
             Kind::Wave => Content::Wave(blob?),
@@ -199,8 +266,18 @@ impl Thing {
                 })
             }
         };
-        Ok(Self { version: u128::from_str_radix(&version, 16)?, bytes, content, _held: None })
+        Ok(Self {
+            version: u128::from_str_radix(&version, 16)?,
+            bytes,
+            content,
+            grown_from,
+            _held: None,
+        })
     }
+}
+
+fn version_text(version: u128) -> String {
+    format!("{version:032x}")
 }
 
 pub fn key(tenant: &str, kind: Kind, name: &str) -> String {
@@ -211,12 +288,17 @@ pub fn code_key(tenant: &str, name: &str) -> String {
     format!("code/{tenant}/{name}")
 }
 
-/// The start of the keys of all of a tenant's pieces.
-pub fn pieces_key(tenant: &str) -> String {
-    format!("piece/{tenant}/")
+fn pieces_key(tenant: &str, kind: Kind, name: &str) -> String {
+    format!("piece/{tenant}/{kind}/{name}#")
 }
 
 /// A thing's pieces sort by their starts.
 pub fn piece_key(tenant: &str, kind: Kind, name: &str, start: usize) -> String {
-    format!("{}{kind}/{name}#{start:016x}", pieces_key(tenant))
+    format!("{}{start:016x}", pieces_key(tenant, kind, name))
+}
+
+/// The starts of the keys of all that a tenant stores.
+pub fn prefixes(tenant: &str) -> Vec<String> {
+    let things = Kind::VARIANTS.iter().map(|&kind| key(tenant, kind, ""));
+    things.chain([code_key(tenant, ""), format!("piece/{tenant}/")]).collect()
 }

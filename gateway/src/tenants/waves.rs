@@ -263,7 +263,7 @@ impl Library for Stored<'_> {
             return self.import(model.open()?);
         }
         let blob = thing.blob().expect("a wave is always saved");
-        let json = std::fs::read(blob.path()).map_err(blocking::failed)?;
+        let json = blob.read().map_err(blocking::failed)?;
         self.parse(&crate::decode_text(&json)?)
     }
 }

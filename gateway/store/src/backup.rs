@@ -1,12 +1,11 @@
 //! A data folder as a tar archive: the records as they stood at one moment, and their blobs.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use crate::records::Snapshot;
-use crate::{BLOBS, DATABASE, Error, Result, lock};
+use crate::{BLOBS, DATABASE, Error, Result, check_data, lock};
 
 /// The folder's own files that are worth keeping. The rest can be made again.
 const FILES: [&str; 2] = ["admin.token", DATABASE];
@@ -15,9 +14,7 @@ const CHECKSUM: &str = "checksum";
 
 /// Writes an archive of a folder, which a server may be using. `scratch` takes a copy of the records.
 pub fn back_up(folder: &Path, scratch: &Path, into: impl Write) -> Result<()> {
-    if !folder.join(DATABASE).is_file() {
-        return Err(Error::NoData(folder.to_owned()));
-    }
+    check_data(folder)?;
     // No blob is deleted while this is held.
     let blobs = File::open(folder.join(BLOBS))?;
     blobs.lock_shared()?;
@@ -51,7 +48,6 @@ pub fn back_up(folder: &Path, scratch: &Path, into: impl Write) -> Result<()> {
 
 /// Makes a data folder from an archive, once all of that has been checked.
 pub fn restore(archive: impl Read, folder: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let _lock = lock(folder)?;
     let names = [BLOBS].into_iter().chain(FILES);
     if names.clone().any(|name| folder.join(name).exists()) {

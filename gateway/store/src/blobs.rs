@@ -3,14 +3,15 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
 use std::sync::{Arc, Weak, mpsc};
 
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
 use crate::Result;
+use crate::cluster::{Cache, Upload};
 use crate::digest::Digest;
 use crate::records::Records;
 
@@ -20,21 +21,20 @@ pub struct Blobs {
     /// Held while a file is deleted, so that it cannot gain a handle meanwhile.
     handles: Mutex<HashMap<String, Weak<Blob>>>,
     released: mpsc::Sender<String>,
+    /// In a cluster, where the files are only copies.
+    cache: Option<Arc<Cache>>,
 }
 
 impl Blobs {
-    pub fn open(folder: PathBuf, records: Arc<Records>) -> Result<Arc<Self>> {
+    pub fn open(
+        folder: PathBuf,
+        records: Arc<Records>,
+        cache: Option<Arc<Cache>>,
+    ) -> Result<Arc<Self>> {
         fs::create_dir_all(&folder)?;
         let (released, digests) = mpsc::channel::<String>();
-        let blobs = Arc::new(Self { folder, records, handles: Mutex::default(), released });
-        // A backup shares this lock. Rather than wait for one, leave the sweep to the next start.
+        let blobs = Arc::new(Self { folder, records, handles: Mutex::default(), released, cache });
         let lock = File::open(&blobs.folder)?;
-        if lock.try_lock().is_ok() {
-            for entry in fs::read_dir(&blobs.folder)? {
-                blobs.collect(&entry?.file_name().to_string_lossy())?;
-            }
-            lock.unlock()?;
-        }
         // Handles are dropped on threads that must not wait for a disk.
         let collector = Arc::downgrade(&blobs);
         std::thread::Builder::new().name("blob-collector".into()).spawn(move || {
@@ -54,6 +54,27 @@ impl Blobs {
         Ok(blobs)
     }
 
+    /// Clears away what an earlier run left. Call it before any blob is written.
+    pub fn sweep(&self) -> Result<()> {
+        // A backup shares this lock. Rather than wait for one, leave the sweep to the next start.
+        let lock = File::open(&self.folder)?;
+        if lock.try_lock().is_ok() {
+            for entry in fs::read_dir(&self.folder)? {
+                self.collect(&entry?.file_name().to_string_lossy())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A file with no name, on the same disk.
+    pub fn scratch(&self) -> io::Result<File> {
+        tempfile::tempfile_in(&self.folder)
+    }
+
+    pub fn is_held(&self, digest: &str) -> bool {
+        self.handles.lock().get(digest).is_some_and(|handle| handle.strong_count() > 0)
+    }
+
     pub fn create(self: &Arc<Self>) -> Result<BlobWriter> {
         let file = NamedTempFile::new_in(&self.folder)?;
         Ok(BlobWriter { blobs: self.clone(), file, digest: Digest::default() })
@@ -62,9 +83,14 @@ impl Blobs {
     pub fn handle(&self, digest: String) -> Arc<Blob> {
         let mut handles = self.handles.lock();
         handles.get(&digest).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let path = self.folder.join(&digest);
-            let blob =
-                Arc::new(Blob { digest: digest.clone(), path, released: self.released.clone() });
+            let blob = Arc::new(Blob {
+                digest: digest.clone(),
+                path: self.folder.join(&digest),
+                released: self.released.clone(),
+                cache: self.cache.clone(),
+                fetching: Mutex::default(),
+                unused_upload: Mutex::default(),
+            });
             handles.insert(digest, Arc::downgrade(&blob));
             blob
         })
@@ -79,6 +105,7 @@ impl Blobs {
         if self.records.refer_to(digest)? {
             return Ok(());
         }
+        self.cache.iter().for_each(|cache| cache.remove(digest));
         match fs::remove_file(self.folder.join(digest)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
             _ => drop(handles),
@@ -92,6 +119,11 @@ pub struct Blob {
     digest: String,
     path: PathBuf,
     released: mpsc::Sender<String>,
+    cache: Option<Arc<Cache>>,
+    /// So that those who want it together fetch it once.
+    fetching: Mutex<()>,
+    /// Left by a commit that met a conflict, for the next try.
+    pub(crate) unused_upload: Mutex<Option<Upload>>,
 }
 
 impl Blob {
@@ -99,13 +131,24 @@ impl Blob {
         &self.digest
     }
 
-    /// The file is there, unchanged, for as long as this handle lives.
-    pub fn path(&self) -> &Path {
-        &self.path
+    /// Whether opening it would fetch nothing. This does not block.
+    pub fn is_cached(&self) -> bool {
+        self.cache.as_ref().is_none_or(|cache| cache.has(&self.digest))
     }
 
+    /// It can be opened, and is unchanged, for as long as this handle lives.
     pub fn open(&self) -> io::Result<File> {
-        File::open(&self.path)
+        let Some(cache) = &self.cache else { return File::open(&self.path) };
+        let _alone = self.fetching.lock();
+        cache.open_file(&self.digest).map_err(|error| match error {
+            crate::Error::Io(error) => error,
+            other => io::Error::other(other),
+        })
+    }
+
+    pub fn read(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.open()?.read_to_end(&mut bytes).map(|_| bytes)
     }
 }
 
@@ -125,11 +168,17 @@ pub struct BlobWriter {
 
 impl BlobWriter {
     pub fn finish(self) -> Result<Arc<Blob>> {
-        self.file.as_file().sync_all()?;
+        // In a cluster it is the commit that makes a blob last.
+        if self.blobs.cache.is_none() {
+            self.file.as_file().sync_all()?;
+        }
         // With the handle taken first, the collector leaves the name alone.
         let blob = self.blobs.handle(self.digest.finish()?.to_string());
-        self.file.persist(&blob.path).map_err(|failure| failure.error)?;
-        File::open(&self.blobs.folder)?.sync_all()?;
+        let file = self.file.persist(&blob.path).map_err(|failure| failure.error)?;
+        match &self.blobs.cache {
+            Some(cache) => cache.add(&blob.digest, file.metadata()?.len())?,
+            None => File::open(&self.blobs.folder)?.sync_all()?,
+        }
         Ok(blob)
     }
 }

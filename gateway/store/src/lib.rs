@@ -1,12 +1,16 @@
-//! The data folder: records in SQLite, and content-addressed blobs in files. Whatever a call
-//! here has acknowledged is synced. Every call blocks.
+//! Records and content-addressed blobs, on one of two back ends: a data folder with SQLite, or a
+//! cluster on NATS JetStream. Whatever a call here has acknowledged is synced. Every call blocks.
 #![forbid(unsafe_code)]
 
 mod backup;
 mod blobs;
+mod cluster;
+mod commit;
 mod digest;
+mod folder;
 mod pieces;
 mod records;
+mod single;
 mod spare;
 #[cfg(test)]
 mod tests;
@@ -20,8 +24,13 @@ use std::sync::Arc;
 pub use backup::{back_up, restore};
 use blobs::Blobs;
 pub use blobs::{Blob, BlobWriter};
+pub use cluster::{Cluster, Secret, Settings};
+pub use commit::{Commit, Watcher};
+use folder::Folder;
 pub use pieces::{Piece, Pieces};
 use records::Records;
+use records::Row;
+use single::Single;
 
 const DATABASE: &str = "wavegate.sqlite";
 const BLOBS: &str = "blobs";
@@ -44,6 +53,15 @@ pub enum Error {
     HasData(PathBuf),
     #[error("the backup is damaged: {0}")]
     DamagedBackup(String),
+    #[error("another commit has changed what this one was decided on")]
+    Conflict,
+    /// A commit that ends so may take effect all the same.
+    #[error("NATS is unavailable: {0}")]
+    Unavailable(String),
+    #[error("{0}")]
+    Settings(String),
+    #[error("the cluster's data cannot be read: {0}")]
+    Damaged(String),
 }
 
 /// Whether an error from here, or from a blob's writer, comes of a lack of room on the disk.
@@ -60,7 +78,12 @@ pub fn lacks_room(error: &(dyn std::error::Error + 'static)) -> bool {
     }
 }
 
+fn check_data(folder: &Path) -> Result<()> {
+    if folder.join(DATABASE).is_file() { Ok(()) } else { Err(Error::NoData(folder.to_owned())) }
+}
+
 fn lock(folder: &Path) -> Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let lock = File::create(folder.join("lock"))?;
     lock.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => Error::InUse(folder.to_owned()),
@@ -77,20 +100,61 @@ pub struct Record {
 }
 
 pub struct Store {
-    records: Arc<Records>,
-    blobs: Arc<Blobs>,
-    _lock: File,
+    folder: Arc<Folder>,
+    back_end: BackEnd,
+}
+
+enum BackEnd {
+    Single(Single),
+    Cluster(Cluster),
 }
 
 impl Store {
     /// Opens a data folder, making it if need be, and clears away what a crash left half done.
-    pub fn open(folder: &Path) -> Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let lock = lock(folder)?;
-        let records = Arc::new(Records::open(&folder.join(DATABASE))?);
-        let blobs = Blobs::open(folder.join(BLOBS), records.clone())?;
-        File::open(folder)?.sync_all()?;
-        Ok(Self { records, blobs, _lock: lock })
+    pub fn open(data: &Path) -> Result<Self> {
+        let lock = lock(data)?;
+        let records = Arc::new(Records::open(&data.join(DATABASE))?);
+        let blobs = Blobs::open(data.join(BLOBS), records.clone(), None)?;
+        blobs.sweep()?;
+        File::open(data)?.sync_all()?;
+        let folder = Folder::new(records, blobs, lock);
+        Ok(Self { folder, back_end: BackEnd::Single(Single::default()) })
+    }
+
+    pub fn open_existing(data: &Path) -> Result<Self> {
+        check_data(data).and_then(|()| Self::open(data))
+    }
+
+    /// Joins a cluster, making it if need be. The data folder takes this node's copies.
+    pub fn join(data: &Path, settings: &Settings) -> Result<Self> {
+        let cluster = Cluster::join(data, lock(data)?, settings)?;
+        Ok(Self { folder: cluster.folder(), back_end: BackEnd::Cluster(cluster) })
+    }
+
+    pub fn cluster(&self) -> Option<&Cluster> {
+        let BackEnd::Cluster(cluster) = &self.back_end else { return None };
+        Some(cluster)
+    }
+
+    /// Every commit up to this one can be read here, and has been shown. This does not block.
+    pub fn position(&self) -> u64 {
+        self.folder.position()
+    }
+
+    /// Runs `load`, and has the watcher that it gives told of every commit that it did not see.
+    pub fn watch<E>(&self, load: impl FnOnce() -> Result<Watcher, E>) -> Result<(), E> {
+        let mut turn = self.folder.turn.lock();
+        turn.watcher = Some(load()?);
+        Ok(())
+    }
+
+    /// Reads are of this node's copy. [`Cluster::catch_up`] brings that up to date.
+    pub fn get(&self, key: &str) -> Result<Option<Record>> {
+        Ok(self.folder.records.get(key)?.map(|row| self.record(row)))
+    }
+
+    fn record(&self, Row { value, blob }: Row) -> Record {
+        Record { value, blob: blob.map(|digest| self.folder.blobs.handle(digest)) }
     }
 
     /// The records whose keys start with `prefix`, in order, by the rest of their keys.
@@ -100,21 +164,29 @@ impl Store {
 
     /// The first `limit` of those, from the one whose key goes on with `from` or follows that.
     pub fn page(&self, prefix: &str, from: &str, limit: u32) -> Result<Vec<(String, Record)>> {
-        let rows = self.records.list(prefix, from, limit)?.into_iter().map(|row| {
-            let blob = row.blob.map(|digest| self.blobs.handle(digest));
-            (row.key[prefix.len()..].to_owned(), Record { value: row.value, blob })
-        });
-        Ok(rows.collect())
+        let rows = self.folder.records.list(prefix, from, limit)?.into_iter();
+        let rows = rows.filter(|(key, _)| !key.starts_with(cluster::PLACES));
+        Ok(rows.map(|(key, row)| (key[prefix.len()..].to_owned(), self.record(row))).collect())
     }
 
-    /// Writes records in order, or deletes those given as `None`: all of them or none.
-    pub fn commit(&self, changes: &[(String, Option<Record>)]) -> Result<()> {
-        self.records.commit(changes, changes.iter().any(|(_, record)| record.is_none()))
+    /// Compare-and-swap over any number of keys. Whether it succeeds or meets a
+    /// [conflict](Error::Conflict), this node has by then been shown all that came before it.
+    pub fn commit(&self, commit: Commit) -> Result<()> {
+        match &self.back_end {
+            BackEnd::Single(single) => single.commit(&self.folder, commit),
+            BackEnd::Cluster(cluster) => cluster.commit(commit),
+        }
     }
 
-    /// The same, and like a deletion it may use the room that is kept for a full disk.
-    pub fn commit_urgently(&self, changes: &[(String, Option<Record>)]) -> Result<()> {
-        self.records.commit(changes, true)
+    /// Writes records, or deletes those given as `None`, whatever was there: all of them or none.
+    pub fn write(&self, changes: &[(String, Option<Record>)]) -> Result<()> {
+        loop {
+            let (since, changes) = (self.position(), changes.to_vec());
+            match self.commit(Commit { since, changes, ..Commit::default() }) {
+                Err(Error::Conflict) => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     pub fn save_blob(&self, bytes: &[u8]) -> Result<Arc<Blob>> {
@@ -124,6 +196,6 @@ impl Store {
     }
 
     pub fn create_blob(&self) -> Result<BlobWriter> {
-        self.blobs.create()
+        self.folder.blobs.create()
     }
 }

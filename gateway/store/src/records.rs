@@ -1,12 +1,14 @@
-use std::fs::OpenOptions;
+use std::fs::{self, OpenOptions};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, OpenFlags, params};
+use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
+use serde::{Deserialize, Serialize};
 
+use crate::commit::Edit;
 use crate::spare::Spare;
-use crate::{Error, Record, Result, lacks_room};
+use crate::{Error, Result, lacks_room};
 
 /// The step from each format of the data folder to the next. SQLite's `user_version` is how many
 /// have been applied. A released step never changes.
@@ -19,13 +21,14 @@ const MIGRATIONS: &[&str] = &[
 "",
 ];
 
+#[derive(Serialize, Deserialize)]
 pub struct Row {
-    pub key: String,
     pub value: String,
     pub blob: Option<String>,
 }
 
 pub struct Records {
+    path: PathBuf,
     connection: Mutex<Connection>,
     spare: Mutex<Spare>,
 }
@@ -39,7 +42,18 @@ impl Records {
             Self::connect(path)
         })?;
         spare.renew();
-        Ok(Self { connection: Mutex::new(connection), spare: Mutex::new(spare) })
+        Ok(Self { path: path.to_owned(), connection: connection.into(), spare: spare.into() })
+    }
+
+    /// Empty records in a folder of their own, which need not outlast the process.
+    pub fn scratch(folder: &Path) -> Result<Self> {
+        if folder.try_exists()? {
+            fs::remove_dir_all(folder)?;
+        }
+        fs::create_dir(folder)?;
+        let records = Self::open(&folder.join(crate::DATABASE))?;
+        records.connection.lock().pragma_update(None, "synchronous", "OFF")?;
+        Ok(records)
     }
 
     pub fn renew_spare(&self) {
@@ -62,41 +76,114 @@ impl Records {
         Ok(connection)
     }
 
-    pub fn list(&self, prefix: &str, from: &str, limit: u32) -> Result<Vec<Row>> {
+    pub fn get(&self, key: &str) -> Result<Option<Row>> {
         let connection = self.connection.lock();
-        let mut query = connection.prepare_cached(
-            "SELECT key, value, blob FROM records WHERE key >= ?1 || ?2 AND key < ?1 || char(0x10ffff) ORDER BY key LIMIT ?3",
-        )?;
-        let rows = query.query_map(params![prefix, from, limit], |row| {
-            Ok(Row { key: row.get(0)?, value: row.get(1)?, blob: row.get(2)? })
-        })?;
-        Ok(rows.collect::<Result<_, _>>()?)
+        let mut query = connection.prepare_cached("SELECT * FROM records WHERE key = ?")?;
+        Ok(query.query_row([key], keyed).optional()?.map(|(_, row)| row))
     }
 
-    pub fn commit(&self, changes: &[(String, Option<Record>)], is_urgent: bool) -> Result<()> {
-        match self.write(changes) {
+    pub fn list(&self, prefix: &str, from: &str, limit: u32) -> Result<Vec<(String, Row)>> {
+        let connection = self.connection.lock();
+        let mut query = connection.prepare_cached(
+            "SELECT * FROM records WHERE key >= ?1 || ?2 AND key < ?1 || char(0x10ffff) ORDER BY key LIMIT ?3",
+        )?;
+        Ok(query.query_map(params![prefix, from, limit], keyed)?.collect::<Result<_, _>>()?)
+    }
+
+    pub fn commit(&self, edits: &[&Edit], is_urgent: bool) -> Result<()> {
+        match self.write(edits) {
             Err(error) if lacks_room(&error) && is_urgent => {
                 let mut spare = self.spare.lock();
                 spare.give_up();
-                self.write(changes)
+                self.write(edits)
             }
             outcome => outcome,
         }
     }
 
-    fn write(&self, changes: &[(String, Option<Record>)]) -> Result<()> {
+    fn write(&self, edits: &[&Edit]) -> Result<()> {
         let mut connection = self.connection.lock();
         let transaction = connection.transaction()?;
-        for (key, record) in changes {
-            match record {
-                Some(Record { value, blob }) => transaction.execute(
-                    "INSERT OR REPLACE INTO records VALUES (?, ?, ?)",
-                    params![key, value, blob.as_ref().map(|blob| blob.digest())],
-                )?,
-                None => transaction.execute("DELETE FROM records WHERE key = ?", [key])?,
-            };
+        for Edit { clears, rows, .. } in edits {
+            for prefix in clears {
+                let clear = "DELETE FROM records WHERE key >= ?1 AND key < ?1 || char(0x10ffff)";
+                transaction.execute(clear, [prefix])?;
+            }
+            for (key, row) in rows {
+                match row {
+                    Some(Row { value, blob }) => transaction
+                        .prepare_cached("INSERT OR REPLACE INTO records VALUES (?, ?, ?)")?
+                        .execute(params![key, value, blob])?,
+                    None => transaction
+                        .prepare_cached("DELETE FROM records WHERE key = ?")?
+                        .execute([key])?,
+                };
+            }
         }
         Ok(transaction.commit()?)
+    }
+
+    /// Makes these the only records, and gives the keys at which that is a change.
+    pub fn replace(
+        &self,
+        rows: impl Iterator<Item = Result<(String, Row)>>,
+    ) -> Result<Vec<String>> {
+        let mut connection = self.connection.lock();
+        let transaction = connection.transaction()?;
+        transaction.execute_batch(
+            "CREATE TABLE next (key TEXT PRIMARY KEY, value TEXT, blob TEXT) WITHOUT ROWID",
+        )?;
+        for row in rows {
+            let (key, Row { value, blob }) = row?;
+            transaction
+                .prepare_cached("INSERT INTO next VALUES (?, ?, ?)")?
+                .execute(params![key, value, blob])?;
+        }
+        let differences = "
+            SELECT key FROM (SELECT * FROM next EXCEPT SELECT * FROM records)
+            UNION ALL SELECT key FROM records WHERE key NOT IN (SELECT key FROM next)";
+        let keys = transaction
+            .prepare(differences)?
+            .query_map([], |row| row.get(0))?
+            .collect::<Result<_, _>>()?;
+        transaction.execute_batch(
+            "DELETE FROM records; INSERT INTO records SELECT * FROM next; DROP TABLE next",
+        )?;
+        transaction.commit()?;
+        Ok(keys)
+    }
+
+    /// The records as they are now, to be read while they go on changing.
+    pub fn freeze(&self) -> Result<Frozen> {
+        let connection = Connection::open(&self.path)?;
+        // A transaction sees what there was at its first read.
+        connection.execute_batch("BEGIN")?;
+        connection.prepare("SELECT 1 FROM records")?.exists([])?;
+        Ok(Frozen(connection))
+    }
+
+    /// The blobs of the records that an edit would replace or delete.
+    pub fn blobs_under(&self, edit: &Edit) -> Result<Vec<String>> {
+        let mut digests = Vec::new();
+        for prefix in &edit.clears {
+            digests.extend(
+                self.list(prefix, "", u32::MAX)?.into_iter().filter_map(|(_, row)| row.blob),
+            );
+        }
+        for key in edit.keys() {
+            digests.extend(self.get(key)?.and_then(|row| row.blob));
+        }
+        Ok(digests)
+    }
+
+    /// Of the digests that follow `prefix` in keys, those that no record refers to.
+    pub fn unused_under(&self, prefix: &str) -> Result<Vec<String>> {
+        let connection = self.connection.lock();
+        let mut query = connection.prepare(
+            "SELECT substr(key, length(?1) + 1) FROM records WHERE key >= ?1 AND key < ?1 || char(0x10ffff)
+             EXCEPT SELECT blob FROM records",
+        )?;
+        Ok(query.query_map([prefix], |row| row.get(0))?.collect::<Result<_, _>>()?)
     }
 
     pub fn refer_to(&self, digest: &str) -> Result<bool> {
@@ -105,6 +192,19 @@ impl Records {
             .lock()
             .prepare_cached("SELECT 1 FROM records WHERE blob = ?")?
             .exists([digest])?)
+    }
+}
+
+fn keyed(row: &rusqlite::Row) -> rusqlite::Result<(String, Row)> {
+    Ok((row.get(0)?, Row { value: row.get(1)?, blob: row.get(2)? }))
+}
+
+pub struct Frozen(Connection);
+
+impl Frozen {
+    pub fn each(&self, mut visit: impl FnMut(String, Row) -> Result<()>) -> Result<()> {
+        let mut query = self.0.prepare("SELECT * FROM records")?;
+        query.query_map([], keyed)?.try_for_each(|row| row.map(|(key, row)| visit(key, row))?)
     }
 }
 

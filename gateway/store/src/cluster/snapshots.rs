@@ -1,0 +1,68 @@
+//! Keeps the log short. It always starts at its very first entry or at a mark that has a snapshot.
+
+use std::io::{self, BufReader, BufWriter, Seek, Write};
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::entry::{Entry, PLACES, Step, damaged};
+use super::link::{LOG, PATIENCE, persist, unavailable, wait};
+use super::replica::Replica;
+use super::uploads::Name;
+use crate::Result;
+use crate::records::Frozen;
+
+fn subject(mark: u64) -> String {
+    format!("{LOG}.snapshot.{mark}")
+}
+
+/// These calls block.
+impl Replica {
+    pub fn save_snapshot(self: &Arc<Self>, mark: u64, records: &Frozen) -> Result<()> {
+        let mut file = self.folder.blobs.scratch()?;
+        let mut into = BufWriter::new(&mut file);
+        records.each(|key, row| {
+            Ok(serde_json::to_writer(&mut into, &(key, row)).map_err(io::Error::from)?)
+        })?;
+        into.flush()?;
+        drop(into);
+        file.rewind()?;
+        let step = Step::Snapshot(self.link.upload(Name::Snapshot { mark }, file)?);
+        let (link, entry) = (self.link.clone(), Entry { id: 0, step }.encode());
+        wait(&self.link.runtime, async move {
+            persist(PATIENCE, || link.publish(subject(mark), entry.clone())).await.map(drop)
+        })
+    }
+
+    /// Deletes the entries before a mark whose snapshot has been saved.
+    pub fn cut_log(&self, mark: u64) -> Result<()> {
+        let purge = self.link.log.purge().sequence(mark);
+        wait(&self.link.runtime, async { purge.await.map(drop).map_err(unavailable) })
+    }
+
+    /// If the entry that this node needs next has been cut off, goes on to where the log starts.
+    pub fn skip_to_snapshot(&self) -> Result<bool> {
+        let (mark, _) = wait(&self.link.runtime, self.extent())?;
+        if mark <= self.folder.position() + 1 {
+            return Ok(false);
+        }
+        let link = self.link.clone();
+        let message = wait(&self.link.runtime, async move {
+            link.log.get_last_raw_message_by_subject(&subject(mark)).await.map_err(unavailable)
+        })?;
+        let Step::Snapshot(upload) = Entry::decode(&message.payload)?.step else {
+            return Err(damaged("the log does not start at a snapshot"));
+        };
+        let mut file = self.folder.blobs.scratch()?;
+        self.link.download(&upload, &mut file)?;
+        file.rewind()?;
+        let rows = serde_json::Deserializer::from_reader(BufReader::new(file)).into_iter();
+
+        let turn = self.folder.turn.lock();
+        let changed = self.folder.records.replace(rows.map(|row| row.map_err(damaged)))?;
+        turn.watcher.iter().for_each(|watcher| watcher(&changed));
+        self.reach(mark - 1);
+        let unused = self.folder.records.unused_under(PLACES)?;
+        self.loose.lock().extend(unused.into_iter().map(|digest| (digest, Instant::now())));
+        Ok(true)
+    }
+}
