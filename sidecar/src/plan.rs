@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use wavegate_device::{Staging, Urgency};
-use wavegate_protocol::{Duty, PlanSpec, Quote};
+use wavegate_protocol::{Duty, KernelTime, PlanSpec, Quote, TracedKernel};
 use wavegate_wave::program::{InPlace, Prim};
 use wavegate_wave::{Code, Contract, Error, Refusal, Result, TensorType, limits};
 
@@ -24,6 +24,16 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Leads a route's timed kernels back to the wave's nodes.
+    pub fn explain_kernels(&self, route: usize, times: &[KernelTime]) -> Vec<TracedKernel> {
+        let kernels = self.planner.route(route).kernels();
+        let nodes = self.contract.nodes_of(&Vec::from_iter(kernels.iter().map(|it| &it.1[..])));
+        let traced = times.iter().cloned().zip(kernels).zip(nodes).take(limits::TRACED_KERNELS);
+        traced
+            .map(|((time, (candidate, _)), nodes)| TracedKernel { time, candidate, nodes })
+            .collect()
+    }
+
     pub fn new(state: &State, spec: PlanSpec, constants: Vec<Arc<Resident>>) -> Result<Self> {
         if spec.wave.native_kernels().next().is_some() && state.duty != Duty::Native {
             return Err(mismatch("a native kernel cannot run beside other tenants"));

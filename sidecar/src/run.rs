@@ -400,7 +400,7 @@ impl Run {
             host_ns,
             queued_ns,
             device_time: finished.device_time,
-            kernels: finished.kernels.iter().take(limits::TRACED_KERNELS).cloned().collect(),
+            kernels: self.plan.explain_kernels(self.route, &finished.kernels),
             reserved_bytes: self.reserved_bytes(),
             batch_size: self.jobs.len(),
             unbatchable: job.prepared.rows.as_ref().err().cloned(),

@@ -24,7 +24,7 @@ use super::trace::WaveTrace;
 use crate::blocking;
 use crate::broker::{Finished, Launched, Order, ReadyWave, Tensor};
 use crate::queue::Journal;
-use crate::tenants::Held;
+use crate::tenants::{Action, Held};
 
 pub struct JobHost {
     pub(super) job: Arc<Job>,
@@ -57,6 +57,8 @@ pub(super) struct Completion {
     pub in_flight: Launched,
     /// One for each output, in a tenant's guest.
     held: Vec<Arc<Held>>,
+    /// The wave, if the job's trace is to show its graph.
+    shown: Option<Arc<wavegate_wave::LinkedWave>>,
 }
 
 impl JobHost {
@@ -203,13 +205,14 @@ impl JobHost {
             explain: job.explain && self.traces.len() < limits::TRACED_WAVES,
         };
         let in_flight = job.worker.service.broker.launch(order).await?;
-        Ok(Completion { in_flight, held })
+        let is_shown = job.explain && job.view.scope.check_action(Action::Read).is_ok();
+        Ok(Completion { in_flight, held, shown: is_shown.then(|| wave.linked.clone()) })
     }
 
     /// The wave's outputs, in their declared order.
     pub(super) async fn complete(
         &mut self,
-        Completion { in_flight, held }: Completion,
+        Completion { in_flight, held, shown }: Completion,
     ) -> Result<impl Iterator<Item = Handle> + use<>> {
         if let Program::Module { .. } = self.job.program {
             in_flight.poll_briefly().await;
@@ -219,7 +222,7 @@ impl JobHost {
         self.job.worker.metrics().count_wave(*device, *device_time, dispatch.as_ref());
         self.device_time.ns += finished.device_time.ns;
         if self.traces.len() < limits::TRACED_WAVES {
-            self.traces.extend(WaveTrace::take(&mut finished));
+            self.traces.extend(WaveTrace::take(&mut finished, shown, &self.traces));
         }
         let mut held = held.into_iter();
         Ok(finished.outputs.into_iter().map(move |tensor| Handle { tensor, held: held.next() }))

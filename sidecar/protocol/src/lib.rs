@@ -31,5 +31,7 @@ pub use message::{
 };
 pub use ration::Ration;
 pub use region::{Frozen, Region};
-pub use trace::{Considered, DeviceTime, Dispatch, GraphUpdate, HostStages, KernelTime, Trace};
+pub use trace::{
+    Considered, DeviceTime, Dispatch, GraphUpdate, HostStages, KernelTime, Trace, TracedKernel,
+};
 pub use wavegate_jail::{Jail, Strict};

@@ -30,6 +30,14 @@ pub struct KernelTime {
     pub device_ns: DeviceTime,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TracedKernel {
+    pub time: KernelTime,
+    pub candidate: Candidate,
+    /// The positions of the wave's nodes that it computes.
+    pub nodes: Vec<usize>,
+}
+
 /// The outcome of updating a recorded graph in place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum GraphUpdate {
@@ -92,7 +100,7 @@ pub struct Trace {
     pub queued_ns: u64,
     /// The whole batch's.
     pub device_time: DeviceTime,
-    pub kernels: Vec<KernelTime>,
+    pub kernels: Vec<TracedKernel>,
     pub reserved_bytes: u64,
     /// The jobs that ran together.
     pub batch_size: usize,

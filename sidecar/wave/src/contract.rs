@@ -9,9 +9,9 @@ use crate::program::{InPlace, Program, Value};
 use crate::updates;
 use crate::{Code, Error, HostTensor, LinkedWave, Result, TensorType, lower};
 
-/// What symbols start from when a wave is tried with no job. Extent 1 broadcasts, and a slice
+/// What symbols start from when a wave is tried with no job, besides 1, which broadcasts. A slice
 /// clamps differently at small and large extents.
-const PROBE_EXTENTS: [usize; 4] = [0, 1, 6, 1200];
+const PROBE_EXTENTS: [usize; 3] = [0, 6, 1200];
 
 /// What validation knows of one input.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -118,15 +118,20 @@ impl LinkedWave {
             let detail = format!("a stored wave declares its `inputs`, and this one uses {name:?}");
             return Err(Error::new(Code::MissingField, detail).within("inputs"));
         }
-        let mut shared: Option<Error> = None;
+        // What is too large for the host at the least extents is so at all that have elements.
+        let least = self.probe(1);
+        if let Some(error) = least.clone().filter(|error| error.code == Code::NotKnownOnHost) {
+            return Err(error);
+        }
+        let Some(mut shared) = least else { return Ok(()) };
         for extent in PROBE_EXTENTS {
             let Some(error) = self.probe(extent) else { return Ok(()) };
-            if shared.is_some_and(|earlier| !lower::have_one_cause(&earlier, &error)) {
+            if !lower::have_one_cause(&shared, &error) {
                 return Ok(());
             }
-            shared = Some(error);
+            shared = error;
         }
-        shared.map_or(Ok(()), Err)
+        Err(shared)
     }
 
     /// How the wave fails with its symbols at multiples of `extent`, where that tells anything.

@@ -156,6 +156,8 @@ pub const PROGRESS_INTERVAL: Duration = Duration::from_millis(50);
 pub const CACHED_CODE_BYTES: usize = 1024 * MIB;
 /// Waves that one job's trace describes.
 pub const TRACED_WAVES: usize = 256;
+/// Nodes of the graphs in one job's trace.
+pub const TRACED_NODES: usize = 8192;
 /// Instances that one worker runs at once; more jobs wait.
 pub const WORKER_SANDBOXES: usize = 256;
 /// Those of them that one tenant can have.
