@@ -35,6 +35,7 @@ from harness.workloads import (
     price,
     python_client,
     refine,
+    scale,
     score,
     search,
     shares,
@@ -63,6 +64,7 @@ WORKLOADS: dict[str, Callable[[Bench], Measurement]] = {
     "memory": memory.prepare,
     "python": python_client.prepare,
     "growth": growth.prepare,
+    "scale": scale.prepare,
     "guests": guests.prepare,
 }
 # The workloads `cpu` and `opencl` are these, on that device.

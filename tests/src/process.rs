@@ -41,6 +41,18 @@ impl Process {
         self.children().into_iter().filter(is_sidecar).collect()
     }
 
+    /// Those of them that have this duty: `main`, `long-work` or `native`.
+    pub fn sidecars_for(self, duty: &str) -> Vec<Self> {
+        let arguments = |child: &Self| fs::read_to_string(format!("/proc/{}/cmdline", child.0));
+        let has_duty =
+            |it: &Self| arguments(it).is_ok_and(|all| all.ends_with(&format!("\0{duty}\0")));
+        self.sidecars().into_iter().filter(has_duty).collect()
+    }
+
+    pub fn threads(self) -> usize {
+        fs::read_dir(format!("/proc/{}/task", self.0)).unwrap().count()
+    }
+
     pub fn is_running(self) -> bool {
         self.parent().is_some()
     }

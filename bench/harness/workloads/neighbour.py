@@ -4,17 +4,20 @@ import dataclasses
 import itertools
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from harness import hogs, serving
 from harness.bench import Bench, Measurement
 from harness.report import bounded
+from harness.service import Tenant
 from harness.workloads import score
 
 LIMIT_US = 5000
 FLOOD_CONNECTIONS = 64
 ENDLESS_MS = 700
+SHORT_ENDLESS_MS = 300
 # More than fill any device.
 ENDLESS_GROUPS = 4096
 
@@ -36,6 +39,9 @@ def prepare(bench: Bench) -> Measurement:
         other.draw("large", [bench.size(1 << 29, 1 << 22) + 1024 * next(seeds)], "f32", 0, 1)
         other.client.send("DELETE", "/v1/tensors/large")
 
+    def spin(tenant: Tenant, timeout_ms: int, seed: int) -> None:
+        hogs.outlast(tenant, hogs.grid(device, ENDLESS_GROUPS, 0, seed), timeout_ms)
+
     habits: dict[str, list[Callable[[], object]]] = {
         "floods": [lambda: bench.wrk.run(theirs, FLOOD_CONNECTIONS, 1)],
         "20 ms grids": [lambda: other.run(grid)] * 2,
@@ -43,11 +49,14 @@ def prepare(bench: Bench) -> Measurement:
         "allocates": [allocate],
         "loops": [lambda: hogs.outlast(other, hogs.endless_loop(device), ENDLESS_MS)],
     }
-    # A kernel that never ends takes the sidecar for long work, which changes all that follows.
-    spin = [lambda: hogs.outlast(other, hogs.grid(device, ENDLESS_GROUPS, 0), ENDLESS_MS)]
     everything = list(itertools.chain.from_iterable(habits.values()))
     ours.warm()
-    cases = {"absent": [], **habits, "all": everything, "all and spins": [*everything, *spin]}
+    cases = {"absent": [], **habits, "all": everything}
+    # A kernel that never ends takes a sidecar for long work, which changes all that follows.
+    cases["all and spins"] = [*everything, partial(spin, other, ENDLESS_MS, 0)]
+    # This one's sender is still trusted, and never sends the same kernel twice.
+    stranger = bench.service.tenant(f"{bench.folder.name}-stranger", device)
+    cases["spins anew"] = [lambda: spin(stranger, SHORT_ENDLESS_MS, next(seeds))] * 2
     for name, calls in cases.items():
         with hogs.meanwhile(*calls):
             time.sleep(0.1)

@@ -119,6 +119,11 @@ fn a_full_disk_loses_nothing_and_can_be_cleared() {
     assert!(client.get("/v1/tensors/log").json() == ints(&expected));
     assert_eq!(y(&client, &unary("Neg", ints(&[1]))), ints(&[-1]));
 
+    for _ in 0..2 {
+        let billed = client.get("/v1/admin/usage").expect(200).json();
+        assert_eq!(billed["usage"][0]["jobs"], client.usage("jobs"), "{billed}");
+    }
+
     let change = |is: bool| client.request("PATCH", ACME).json(&json!({"suspended": is}));
     (0..10).for_each(|turn| _ = change(turn % 2 == 1).expect(200));
     client.delete(&format!("{ACME}/tokens/main")).expect(204);

@@ -7,16 +7,14 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use wavegate_tests::{Client, Device, Server, Setup, devices, eventually, skip};
 
-use crate::descriptor::{
-    assert_unharmed, endless, explained, ints, stored, tensor, unary, with, y,
-};
+use crate::descriptor::{assert_unharmed, endless, explained, ints, tensor, unary, with, y};
 use crate::kernels::{job, shader, vector};
 use crate::settings::configured;
 use crate::wire::{LONG_MS, Posted};
 
 /// A kernel that counts its workgroups in `y[0]` and adds up their numbers in `y[1]`. Each spins
 /// for `turns` first, or for ever.
-fn spin(groups: u32, turns: u32) -> Value {
+pub fn spin(groups: u32, turns: u32) -> Value {
     let body = "var h = item;
         for (var i = 0u; i < x[0] || x[0] == 0; i++) { h = h * h + i; }
         if item == 0 { atomicAdd(&y[0], 1u); atomicAdd(&y[1], group.x); }
@@ -25,19 +23,23 @@ fn spin(groups: u32, turns: u32) -> Value {
     job(&source, &[turns], 2, json!({"workgroups": [groups]}))
 }
 
-fn spun(groups: u32) -> Value {
+pub fn spun(groups: u32) -> Value {
     vector(&[groups, (0..groups).fold(0, u32::wrapping_add)])
 }
 
 /// The least `size` whose job takes the device at least so long, by doubling.
-fn size_for(tenant: &Client, time: Duration, job: impl Fn(u32) -> Value) -> u32 {
+pub fn size_for(tenant: &Client, time: Duration, job: impl Fn(u32) -> Value) -> u32 {
     let taken = |size| tenant.run(&job(size))["usage"]["device_ns"].as_u64().unwrap();
     let is_long = |&size: &u32| (0..3).all(|_| Duration::from_nanos(taken(size)) >= time);
     (1..31).map(|power| 1 << power).find(is_long).unwrap()
 }
 
 /// Runs `test` while each client sends its job on so many connections.
-fn under_load<T>(loads: &[(&Client, &Value)], connections: usize, test: impl FnOnce() -> T) -> T {
+pub fn under_load<T>(
+    loads: &[(&Client, &Value)],
+    connections: usize,
+    test: impl FnOnce() -> T,
+) -> T {
     struct Finish<'a>(&'a AtomicBool);
     impl Drop for Finish<'_> {
         fn drop(&mut self) {
@@ -175,46 +177,6 @@ fn many_tenants_endless_loops_leave_room_for_one_more() {
 }
 
 #[test]
-fn long_workgroups_move_to_a_sidecar_whose_end_harms_no_kept_tensor() {
-    for device in devices().iter().filter(|device| device.kind() != "cpu") {
-        let server = Server::start(Setup::default());
-        let (tenant, neighbour, mains) =
-            (server.tenant(), server.tenant(), server.process().sidecars());
-        let group = |turns| device.pin(&spin(2, turns));
-        let turns = size_for(&tenant, Duration::from_millis(150), group);
-        let others = || server.process().sidecars().into_iter().filter(|it| !mains.contains(it));
-        under_load(&[(&neighbour, &device.pin(&unary("Neg", ints(&[1]))))], 1, || {
-            eventually("another sidecar starts", || {
-                assert_eq!(y(&tenant, &group(turns)), spun(2));
-                others().count() == 1
-            });
-            tenant.run(&with(&group(turns), json!({"keep": {"y": "kept"}})));
-            others().for_each(|sidecar| sidecar.kill());
-            assert_eq!(y(&tenant, &device.pin(&unary("Identity", stored("kept")))), spun(2));
-            assert_eq!(y(&tenant, &group(turns)), spun(2));
-        });
-        assert!(mains.iter().all(|sidecar| sidecar.is_running()));
-    }
-}
-
-#[test]
-fn a_kernel_that_never_ends_does_not_hold_up_a_neighbour() {
-    let server = Server::start(Setup::default());
-    for device in devices() {
-        let (tenant, neighbour) = (server.tenant(), server.tenant());
-        let job = with(&device.pin(&spin(100_000, 0)), json!({"limits": {"timeout_ms": LONG_MS}}));
-        let posted = Posted::new(&server, &tenant, &job);
-        posted.wait_until_running(&tenant);
-        (1..4).for_each(|groups| {
-            assert_eq!(y(&neighbour, &device.pin(&spin(groups, 9))), spun(groups))
-        });
-        posted.wait_until_running(&tenant);
-        drop(posted);
-        assert_unharmed(&tenant, device);
-    }
-}
-
-#[test]
 fn jobs_that_would_wait_past_their_deadlines_are_turned_away() {
     let server = Server::start(Setup::default());
     for device in devices() {
@@ -245,28 +207,4 @@ fn a_busy_device_passes_waves_on_to_another() {
     let is_on = |device: &str| explained(&tenant, &modest).1["device"] == device;
     eventually("it settles on the GPU", || is_on(gpu["id"].as_str().unwrap()));
     under_load(&[(&tenant, &long)], 16, || eventually("it goes to the CPU", || is_on("cpu:0")));
-}
-
-#[test]
-fn long_work_stays_in_debt_when_its_sidecar_has_gone() {
-    for device in devices().iter().filter(|device| device.kind() != "cpu") {
-        let server = Server::start(Setup::default());
-        let (neighbour, mains) = (server.tenant(), server.process().sidecars());
-        let tenant = server.tenant_with(json!({"device_ms_per_minute": 1000}));
-        let others = || server.process().sidecars().into_iter().filter(|it| !mains.contains(it));
-        let timed = |ms| with(&device.pin(&spin(2, 0)), json!({"limits": {"timeout_ms": ms}}));
-        under_load(&[(&neighbour, &device.pin(&unary("Neg", ints(&[1]))))], 1, || {
-            eventually("the quota is overdrawn by a minute", || {
-                tenant.job(&timed(5000)).refused(422, "deadline-exceeded");
-                eventually("it stops", || tenant.usage("reserved_bytes") == 0);
-                tenant.usage("device_ns") > 2_000_000_000
-            });
-        });
-        assert_eq!(others().inspect(|sidecar| sidecar.kill()).count(), 1);
-        eventually("the sidecar has ended", || others().count() == 0);
-        let used_ns = tenant.usage("device_ns");
-        tenant.job(&timed(3000)).refused(422, "deadline-exceeded");
-        eventually("nothing is reserved", || tenant.usage("reserved_bytes") == 0);
-        assert_eq!(tenant.usage("device_ns"), used_ns);
-    }
 }

@@ -8,6 +8,8 @@ use tempfile::tempdir;
 use wavegate_tests::{Device, Server, Setup, devices, eventually, skip};
 
 use crate::descriptor::{explained, ints, node, with, y};
+use crate::modules::{component, upload};
+use crate::shares::{spin, spun};
 
 fn providers() -> Vec<&'static Device> {
     let providers: Vec<_> = devices().iter().filter(|device| device.kind() != "cpu").collect();
@@ -33,6 +35,12 @@ fn chain(links: i32, elements: usize) -> (Value, Value) {
 pub fn cached_kernels(cache: &Path) -> Vec<PathBuf> {
     let folders = ["cuda", "opencl"].map(|kind| fs::read_dir(cache.join("devices").join(kind)));
     folders.into_iter().flatten().flatten().map(|entry| entry.unwrap().path()).collect()
+}
+
+/// Those of them that tenants wrote, whose names start with an owner's.
+pub fn tenants_kernels(cache: &Path) -> Vec<PathBuf> {
+    let is_owned = |path: &PathBuf| path.file_name().unwrap().to_string_lossy().contains('-');
+    cached_kernels(cache).into_iter().filter(is_owned).collect()
 }
 
 fn server_with_cache(cache: &Path) -> Server {
@@ -89,4 +97,21 @@ fn a_damaged_cache_costs_only_time() {
         server.restart();
         assert_eq!(y(&server.tenant(), &device.pin(&job)), expected);
     }
+}
+
+#[test]
+fn a_deleted_tenants_code_leaves_the_cache() {
+    let (Some(component), cache) = (component(), tempdir().unwrap()) else { return };
+    let server = server_with_cache(cache.path());
+    let created = server.admin().post("/v1/admin/tenants", &json!({"name": "acme"})).json();
+    let (acme, other) = (server.client(created["token"].as_str()), server.tenant());
+    for tenant in [&acme, &other] {
+        upload(tenant, "probe", &component).ok();
+        providers().iter().for_each(|device| _ = tenant.run(&device.pin(&spin(2, 9))));
+    }
+    let components = || fs::read_dir(cache.path().join("components")).unwrap().count();
+    assert_eq!((components(), tenants_kernels(cache.path()).len()), (2, providers().len()));
+    server.admin().delete("/v1/admin/tenants/acme").expect(204);
+    assert_eq!((components(), tenants_kernels(cache.path()).len()), (1, 0));
+    providers().iter().for_each(|it| assert_eq!(y(&other, &it.pin(&spin(2, 9))), spun(2)));
 }

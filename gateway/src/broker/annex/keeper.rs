@@ -121,6 +121,7 @@ impl Keeper {
         let before = lent_bytes.load(Relaxed);
         let after = before - self.loan_bytes + bytes;
         if after > self.device.budget_bytes() {
+            self.device.annexes.retire_idle();
             return false;
         }
         lent_bytes.store(after, Relaxed);

@@ -10,7 +10,6 @@ mod quotas;
 mod running;
 mod sidecars;
 
-use std::fs;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
@@ -99,13 +98,8 @@ fn assert_doubles(tenant: &Client, device: &Device) {
 
 /// The folders under /proc of a server's sidecars that have this duty.
 fn sidecars(server: &Server, duty: &str) -> Vec<String> {
-    let folders =
-        server.process().children().into_iter().map(|child| format!("/proc/{}", child.id()));
-    let ending = format!("\0{duty}\0");
-    let has_duty = |folder: &String| {
-        fs::read(format!("{folder}/cmdline")).is_ok_and(|line| line.ends_with(ending.as_bytes()))
-    };
-    folders.filter(has_duty).collect()
+    let all = server.process().sidecars_for(duty);
+    all.iter().map(|sidecar| format!("/proc/{}", sidecar.id())).collect()
 }
 
 /// The result of one of `examples/native`, run with no service.

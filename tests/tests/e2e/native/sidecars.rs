@@ -50,7 +50,7 @@ fn the_context_and_the_wave_count_against_the_quota() {
 }
 
 #[test]
-fn a_sidecar_holds_the_devices_memory_until_it_ends_for_idleness() {
+fn a_sidecar_holds_the_devices_memory_until_that_is_wanted() {
     let Some(device) = native_devices().next() else { return };
     let folder = tempdir().unwrap();
     let config = folder.path().join("wavegate.toml");
@@ -64,7 +64,8 @@ fn a_sidecar_holds_the_devices_memory_until_it_ends_for_idleness() {
     let (first, second, job) = (granted(&server), granted(&server), filling(device, 180 * MIB));
     assert_eq!(y(&first, &job), ints(&[5]));
     let idle = sidecars(&server, "native");
-    assert_eq!(y(&second, &job), ints(&[5]));
+    // It would end by itself only after 30 s.
+    assert_eq!(y(&second, &with(&job, json!({"limits": {"timeout_ms": 25_000}}))), ints(&[5]));
     assert!(!sidecars(&server, "native").contains(&idle[0]), "both had the memory at once");
 }
 
