@@ -14,6 +14,7 @@ const CONNECTIONS: usize = 64;
 const LOG_LINES: usize = 30;
 
 /// An HTTP client for one server, with one token or none.
+#[derive(Clone)]
 pub struct Client {
     agent: Agent,
     url: String,

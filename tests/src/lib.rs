@@ -7,14 +7,17 @@
 //! | `WAVEGATE_TEST_ROOT` | The folder with the README, the examples and the built guests. |
 
 mod client;
+mod cluster;
 mod device;
 mod models;
 mod place;
 mod process;
+mod proxy;
 mod reply;
 mod server;
 
 pub use client::{Client, Request};
+pub use cluster::{Link, Nats, Node};
 pub use device::{Device, devices};
 pub use models::{MODEL_TIMEOUT_MS, models};
 pub use place::{root, skip, wavegate};

@@ -82,6 +82,10 @@ impl Process {
         self.signal(Signal::STOP);
     }
 
+    pub fn resume(self) {
+        self.signal(Signal::CONT);
+    }
+
     pub fn kill(self) {
         self.signal(Signal::KILL);
     }

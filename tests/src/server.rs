@@ -180,14 +180,14 @@ fn wrapped(wrapper: &[&str], inner: Command) -> Command {
 }
 
 /// A shell that waits for its input to close, then ends the server and removes its folder.
-fn janitor(server: &Child, folder: &Path) -> Child {
+pub(crate) fn janitor(server: &Child, folder: &Path) -> Child {
     let mut command = Command::new("sh");
     command.args(["-c", r#"read -r _; kill -KILL "$1"; rm -rf "$2""#, "janitor"]);
     command.arg(server.id().to_string()).arg(folder);
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
 }
 
-fn dismiss(child: &mut Child) {
+pub(crate) fn dismiss(child: &mut Child) {
     _ = child.kill();
     _ = child.wait();
 }
