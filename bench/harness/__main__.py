@@ -25,6 +25,7 @@ from harness.workloads import (
     exported,
     growth,
     guests,
+    interfaces,
     kernels,
     matmul,
     memory,
@@ -66,6 +67,7 @@ WORKLOADS: dict[str, Callable[[Bench], Measurement]] = {
     "growth": growth.prepare,
     "scale": scale.prepare,
     "guests": guests.prepare,
+    "interfaces": interfaces.prepare,
 }
 # The workloads `cpu` and `opencl` are these, on that device.
 ON_DEVICE = {"cpu": ("score", "search", "price", "models", "operators"), "opencl": ("operators",)}

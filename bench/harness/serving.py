@@ -106,12 +106,19 @@ def inference_protocol(bench: Bench, ours: Endpoint) -> Iterable[Row]:
 
     path, bodies = f"/v2/models/{jobs[0]['wave']}/infer", list(map(request, jobs))
     both = {WAVEGATE: dataclasses.replace(ours, path=path, bodies=bodies), JOBS: ours}
+    return side_by_side(bench, f"{bench.name} /v2", both)
+
+
+def side_by_side(bench: Bench, what: str, both: dict[str, Endpoint]) -> Iterable[Row]:
+    """Two ways to ask Wavegate the same thing."""
+    for endpoint in both.values():
+        endpoint.warm()
     for connections, unit, field in (
         (1, "us", "p50_us"),
         (CONNECTIONS, RATE, "requests_per_second"),
     ):
         loads = {name: bench.wrk.run(it, connections, bench.seconds) for name, it in both.items()}
-        yield row(f"{bench.name} /v2 c={connections}", unit, loads, field, None)
+        yield row(f"{what} c={connections}", unit, loads, field, None)
 
 
 def breakdown(ours: Endpoint, jobs: int) -> Iterable[Row]:
