@@ -271,7 +271,7 @@ def _indexing() -> Iterator[Case]:
             family,
             "ScatterElements",
             [a, b, f32(*b.shape)],
-            XX(1, b, c),
+            lambda _, a, b, c: a.scatter_add(1, b, c),
             axis=1,
             reduction="add",
         )

@@ -109,7 +109,7 @@ def _row(bench: Bench, case: Case, peers: dict[str, Worker]) -> Row:
     )
 
 
-def _mean(name: str, rows: list[Row], target: float) -> Row:
+def _mean(name: str, rows: list[Row], target: float | None) -> Row:
     figures = {
         who: statistics.geometric_mean(row.figures[who] for row in rows) for who in rows[0].figures
     }
@@ -122,6 +122,7 @@ def _measure(bench: Bench, cases: list[Case], peers: dict[str, Worker]) -> Measu
         for row in bench.each(case.name, {"": partial(_row, bench, case, peers)}).values():
             families[case.family].append(row)
             yield row
-    means = [_mean(f"{bench.name} {family}", rows, TARGET) for family, rows in families.items()]
+    each, overall = (None, None) if bench.tenant.device.startswith("opencl") else (TARGET, 1)
+    means = [_mean(f"{bench.name} {family}", rows, each) for family, rows in families.items()]
     yield from means
-    yield _mean(bench.name, means, 1)
+    yield _mean(bench.name, means, overall)

@@ -17,6 +17,8 @@ pub struct Target {
     /// The most bytes of parameters that a kernel may take.
     pub parameter_bytes: usize,
     pub f64: bool,
+    /// Whether a `u64` can be [added to](crate::ir::Atomic::Add) atomically.
+    pub wide_atomics: bool,
     /// Whether a running kernel can learn that it is [stopped](crate::ir::Expression::Stopped).
     pub stops: bool,
     pub libraries: Libraries,
@@ -42,12 +44,13 @@ impl Target {
             compute_units: multiprocessors,
             parameter_bytes: 4096,
             f64: true,
+            wide_atomics: true,
             stops: true,
             libraries: Libraries::default(),
         }
     }
 
-    /// What OpenCL 1.2 devices have in common, and `f64`, with no libraries.
+    /// What OpenCL 1.2 devices have in common, and `f64` and wide atomics, with no libraries.
     pub fn opencl(compute_units: usize) -> Self {
         Self {
             workgroup: 256,

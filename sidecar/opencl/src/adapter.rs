@@ -90,6 +90,7 @@ impl Adapter {
         let workgroup = self.number(CL_DEVICE_MAX_WORK_GROUP_SIZE).max(1);
         target.workgroup = 1 << workgroup.min(target.workgroup.into()).ilog2();
         target.f64 = self.has("cl_khr_fp64");
+        target.wide_atomics = self.has("cl_khr_int64_base_atomics");
         target.stops = self.is_cpu() || self.has("cl_nv_create_buffer");
         target.libraries.matmul = clblast::dtypes(target.f64);
         Features {

@@ -16,9 +16,6 @@ use smallvec::SmallVec;
 use crate::kernel::Dispatch;
 use crate::{HostTensor, Scalar, TensorType};
 
-/// So many complex numbers fit in any device's workgroup memory.
-pub const FOURIER_LENGTH: usize = 2048;
-
 /// The position of a node in [`Program::nodes`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Value(pub u32);
@@ -91,6 +88,7 @@ pub enum Prim {
     Scan { source: Value, axis: usize },
     /// `base`, with each of `updates` written at the row-major position that `positions` (`i64`,
     /// shaped as `updates`) gives, as if one after another. A position outside `base` is skipped.
+    /// Many floats that are added at one position may be summed first.
     Scatter {
         base: Value,
         positions: Value,
@@ -107,7 +105,7 @@ pub enum Prim {
     /// with no library for it computes that instead.
     Conv { input: Value, weights: Value, window: Window, expanded: Value },
     /// The Fourier transform of `[signals, length, 2]` in `f32`, with this sign in its exponent. The
-    /// length is at most [`FOURIER_LENGTH`], and has only small factors. It too equals `expanded`.
+    /// length has only small factors. It too equals `expanded`.
     Fourier { source: Value, sign: f64, expanded: Value },
     /// The first elements of a stable sort along `axis`, as many as the node's extent there.
     /// NaN is greater than every number, and the two zeros are equal.

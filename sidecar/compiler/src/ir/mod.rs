@@ -117,6 +117,7 @@ pub enum Expression {
     ShuffleXor(Value, u32),
     Intrinsic(Intrinsic, SmallVec<[Value; 3]>),
     /// What a 32-bit integer held before it met the operand, with no ordering of other accesses.
+    /// Some targets also add to a `u64`.
     Atomic(Atomic, Address, Value),
     Subgroup(Subgroup),
     /// Whether the run has been asked to stop. Work-items may learn of it at different times.

@@ -46,6 +46,9 @@ impl Writer<'_> {
         };
         match self.dialect {
             Dialect::Cuda => format!("atomic{cuda}({pointer}, {operands})"),
+            Dialect::OpenCl if dtype == Dtype::U64 => {
+                format!("atom_{opencl}({pointer}, {operands})")
+            }
             Dialect::OpenCl => format!("atomic_{opencl}({pointer}, {operands})"),
         }
     }

@@ -1,5 +1,5 @@
 //! Prints a kernel as CUDA C++ or OpenCL C 1.2. The source needs no header and no extension but
-//! `cl_khr_fp64`, and every name in it is made here.
+//! `cl_khr_fp64` and `cl_khr_int64_base_atomics`, and every name in it is made here.
 
 mod builtin;
 mod dialect;
@@ -29,6 +29,13 @@ pub const ENTRY: &str = "run";
 pub fn source(kernel: &Kernel, dialect: Dialect) -> String {
     let mut writer = Writer { kernel, dialect, text: String::new(), depth: 0, turns: None };
     writer.function();
+    if crate::knob("TOUCH", 0) == 1 {
+        return writer
+            .text
+            .replace("void follow_previous_kernel()", "void follow_previous_kernel(u32 f)")
+            .replace("follow_previous_kernel();", "follow_previous_kernel(first_group);")
+            .replace("(gridDim.x <= 1024)", "(f + gridDim.x <= 1024)");
+    }
     writer.text
 }
 

@@ -1,3 +1,6 @@
+#ifdef cl_khr_int64_base_atomics
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#endif
 typedef char i8;
 typedef short i16;
 typedef int i32;

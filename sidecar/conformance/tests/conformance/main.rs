@@ -10,6 +10,8 @@ mod frames;
 mod graphs;
 mod loops;
 mod nvrtc;
+mod pieces;
+mod scatters;
 mod schedules;
 mod waves;
 

@@ -14,7 +14,7 @@ use wavegate_wave::{HostTensor, Scalar};
 use crate::{check_everywhere, compiles_slowly, seeds};
 
 /// The `few`, and the `more` too unless a device compiles slowly.
-fn cases<T>(few: Vec<T>, more: Vec<T>) -> impl Iterator<Item = T> {
+pub fn cases<T>(few: Vec<T>, more: Vec<T>) -> impl Iterator<Item = T> {
     let all = setting("SEEDS").is_some() || !devices().any(compiles_slowly);
     few.into_iter().chain(more.into_iter().filter(move |_| all))
 }
@@ -130,7 +130,14 @@ fn sorts_keep_ties_in_order_and_put_nan_last() {
 #[test]
 fn fourier_transforms_of_every_radix() {
     let few = vec![([3, 360], false), ([1, 4160], true)];
-    let more = vec![([70, 64], true), ([2, 2048], false), ([5, 1001], true), ([2, 101], false)];
+    let more = vec![
+        ([70, 64], true),
+        ([2, 2048], false),
+        ([5, 1001], true),
+        ([2, 101], false),
+        ([3, 4096], true),
+        ([3, 13 * 13 * 13 * 3], true),
+    ];
     check_everywhere(cases(few, more).map(|([signals, length], inverse)| {
         let a = noise(&mut Rng::with_seed(0), F32, &[signals, length, 2], -1.0, 1.0);
         let transform = node_with("y DFT a", json!({"inverse": inverse}));
@@ -150,24 +157,6 @@ fn a_top_k_of_a_product_finds_the_same_places() {
         ];
         let wave = json!({"constants": {"k": list(&[4])}, "nodes": steps, "outputs": ["y", "at"]});
         exact(dtype, wave, &[&[m, 24], &[n, 24], &[n]])
-    }));
-}
-
-#[test]
-fn scatters_combine_any_number_of_updates_at_one_position() {
-    let few = vec![(I32, "add", 9000)];
-    let more = vec![(F32, "add", 63), (F64, "max", 64), (I64, "add", 8192), (F32, "none", 300)];
-    check_everywhere(cases(few, more).map(|(dtype, reduction, count)| {
-        let rng = &mut Rng::with_seed(0);
-        // Most go to the last of eight places, and few to the first.
-        let places = noise(rng, I64, &[count], 1.0, 2000.0);
-        let skewed =
-            places.scalars().map(|at| Scalar::from_i128(I64, at.to_i128().ilog2().min(7).into()));
-        let at = HostTensor::from_scalars(places.ty().clone(), skewed).unwrap();
-        let scatter = node_with("y ScatterElements a at b", json!({"reduction": reduction}));
-        let inputs =
-            [("a", whole(rng, dtype, &[8])), ("at", at), ("b", whole(rng, dtype, &[count]))];
-        Case::new(json!({"nodes": [scatter], "outputs": ["y"]}), &inputs).unwrap()
     }));
 }
 

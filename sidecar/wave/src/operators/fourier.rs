@@ -9,12 +9,12 @@ use super::entry::Class::{Float, Integer};
 use super::entry::{Operator, data, flag, int, operator, port};
 use super::site::{self, Site, at_attribute, at_input, invalid, invalid_attribute};
 use crate::builder::{Tensor, shape_mismatch};
-use crate::program::{FOURIER_LENGTH, Op};
+use crate::program::Op;
 use crate::{Dtype, Result, limits};
 
 /// The longest transform that is one matrix product.
 const RADIX: usize = 32;
-/// The greatest prime factor of a transform that is one kernel.
+/// The greatest prime factor of a transform that a device makes whole.
 const KERNEL_FACTOR: usize = 13;
 /// The square of a position must fit in an `i64`.
 const LONGEST: i64 = 1 << 31;
@@ -123,27 +123,23 @@ fn transform(signal: Tensor, sign: f64) -> Result<Tensor> {
     let (shape, time) = (signal.shape(), signal.rank() - 2);
     let length = shape[time];
     let x = signal.reshape(&[shape[..time].iter().product(), length, 2])?;
-    let is_one_kernel = |length: usize| x.dtype() == Dtype::F32 && suits_a_kernel(length);
-    let halves = (RADIX..=length.isqrt().min(FOURIER_LENGTH)).rev().filter(|&radix| {
-        length > FOURIER_LENGTH && length.is_multiple_of(radix) && is_one_kernel(radix)
-    });
-    let y = match halves.chain((2..=RADIX).rev()).find(|&radix| length.is_multiple_of(radix)) {
+    let y = match (2..=RADIX).rev().find(|&radix| length.is_multiple_of(radix)) {
         _ if length <= RADIX => return by_matrix(x, sign)?.reshape(&shape),
         Some(radix) => by_factors(x, radix, sign)?,
         None => by_convolution(x, sign)?,
     };
-    if is_one_kernel(length) { y.reshape(&x.shape())?.mark_as_transform(x, sign)? } else { y }
-        .reshape(&shape)
+    let is_whole = x.dtype() == Dtype::F32 && has_small_factors(length);
+    if is_whole { y.reshape(&x.shape())?.mark_as_transform(x, sign)? } else { y }.reshape(&shape)
 }
 
-fn suits_a_kernel(length: usize) -> bool {
+fn has_small_factors(length: usize) -> bool {
     let without = |mut rest: usize, factor| {
         while rest.is_multiple_of(factor) {
             rest /= factor;
         }
         rest
     };
-    length <= FOURIER_LENGTH && (2..=KERNEL_FACTOR).fold(length, without) == 1
+    (2..=KERNEL_FACTOR).fold(length, without) == 1
 }
 
 fn by_matrix(x: Tensor, sign: f64) -> Result<Tensor> {

@@ -214,11 +214,17 @@ impl<'b> Lane<'_, 'b> {
             [start, start + BLOCK].map(|at| self.sides.each_ref().map(|side| fetch(side, at)));
         let lost = left.stage(b.word(0), &first[0]) | right.stage(b.word(0), &first[1]);
         b.barrier();
+        if crate::knob("PIPE", 0) == 1 {
+            return self.piped(lost, second.concat());
+        }
         let state = [vec![b.word(0), lost], second.concat(), self.zeros()].concat();
         let state = b.fold((start, self.k, BLOCK), &state, |first, state| {
-            let (slab, mut lost, (fetched, sums)) =
-                (state[0], state[1], state[2..].split_at(4 * RUN));
-            let other = b.word(self.slab_words) - slab;
+            let (slab, mut lost, (fetched, sums)) = (
+                (first / BLOCK % 2).cast(Dtype::U32) * self.slab_words,
+                state[1],
+                state[2..].split_at(4 * RUN),
+            );
+            let other = ((first / BLOCK + 1) % 2).cast(Dtype::U32) * self.slab_words;
             let rights: Vec<_> = (0..right.blocks).map(|block| right.load(slab, block)).collect();
             let (mut added, mut following) = (Vec::new(), Vec::new());
             let mut lefts = left.load(slab, 0);
@@ -242,6 +248,49 @@ impl<'b> Lane<'_, 'b> {
         let (sums, zero) = (state[2 + 4 * RUN..].to_vec(), b.zero(Dtype::F32));
         let zero_if_finite = sums.iter().fold(zero, |all, sum| sum.multiply_add(zero, all));
         (sums, !((state[1] & 0xffff).eq(0) & zero_if_finite.eq(zero)))
+    }
+
+    fn piped(&self, lost: Val<'b>, fetched: Vec<Val<'b>>) -> (Vec<Val<'b>>, Val<'b>) {
+        let (b, [left, right], start) = (self.b, &self.sides, self.b.zero(self.k.dtype()));
+        let opening = |slab| -> Vec<Val<'b>> {
+            let rights = (0..right.blocks).map(|block| right.load(slab, block));
+            [left.load(slab, 0)].into_iter().chain(rights).flatten().flatten().collect()
+        };
+        let held = (1 + right.blocks) * PIECES * RUN;
+        let state = [vec![lost], fetched, opening(b.word(0)), self.zeros()].concat();
+        let state = b.fold((start, self.k, BLOCK), &state, |first, state| {
+            let (mut lost, (fetched, rest)) = (state[0], state[1..].split_at(4 * RUN));
+            let (loaded, sums) = rest.split_at(held);
+            let [slab, other] =
+                [0, 1].map(|next| ((first / BLOCK + next) % 2).cast(Dtype::U32) * self.slab_words);
+            let mut rights: Vec<[Vec<Val<'b>>; PIECES]> = loaded
+                .chunks(PIECES * RUN)
+                .map(|it| std::array::from_fn(|piece| it[piece * RUN..][..RUN].to_vec()))
+                .collect();
+            let mut lefts = rights.remove(0);
+            let (mut added, mut following, mut next) = (Vec::new(), Vec::new(), Vec::new());
+            for (block, sums) in sums.chunks(sums.len() / left.blocks).enumerate() {
+                let own = lefts.clone();
+                if block + 1 < left.blocks {
+                    lefts = left.load(slab, block + 1);
+                } else {
+                    b.barrier();
+                    next = opening(other);
+                }
+                added.extend(self.multiply(&own, &rights, sums));
+                for (at, side) in self.sides.iter().enumerate() {
+                    if block == at.min(left.blocks - 2) {
+                        lost = lost | side.stage(other, &fetched[at * 2 * RUN..][..2 * RUN]);
+                        following.extend(side.fetch(first + 2 * BLOCK, self.k, self.product.k));
+                    }
+                }
+            }
+            [vec![lost], following, next, added].concat()
+        });
+        b.barrier();
+        let (sums, zero) = (state[1 + 4 * RUN + held..].to_vec(), b.zero(Dtype::F32));
+        let zero_if_finite = sums.iter().fold(zero, |all, sum| sum.multiply_add(zero, all));
+        (sums, !((state[0] & 0xffff).eq(0) & zero_if_finite.eq(zero)))
     }
 
     /// Adds a slab's products to the sums of two rows. A unit takes the even columns of a block,

@@ -1,6 +1,8 @@
-//! Scatters with no atomics. Updates that may meet are sorted by position, and then one
+//! Scatters. Updates that may meet are tallied, or else sorted by position. Then one
 //! work-item applies all those for a position, in their order. It takes whole blocks of them from
 //! a tree of totals, so its time stays short however many there are.
+
+mod tally;
 
 use wavegate_wave::Dtype;
 use wavegate_wave::program::Op;
@@ -15,6 +17,9 @@ const FAN: usize = 64;
 const COST: usize = 8;
 
 pub fn schedule(scheduler: &mut Scheduler, scatter: &Scatter) {
+    if tally::schedule(scheduler, scatter) {
+        return;
+    }
     let (count, dtype) =
         (scheduler.buffers[scatter.updates.0].elements, scheduler.dtype(scatter.target));
     let room = scheduler.buffers[scatter.target.0].elements;
