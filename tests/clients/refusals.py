@@ -16,6 +16,7 @@ FORM = re.compile(
 )
 # Each operation's other causes.
 RULES = {
+    "POST /v1/jobs": "an Idempotency-Key is",
     "GET /v1/admin/usage": "is not a time|ends before",
     "POST /v1/admin/tenants/{name}/tokens": "is not a time|has passed|not both|no name starts|one line",
     "POST /v2/models/{name}/infer": "Inference-Header-Content-Length is [0-9]",

@@ -50,8 +50,8 @@ function neighbour(rows, box, key) {
 /** @param {Box[]} boxes */
 function legend(boxes) {
   const names = new Set(boxes.flatMap((it) => (it.kernels.length ? candidateOf(it.kernels) : [])));
-  const keys = [...names].map((it) => h("span", { class: "key", "data-candidate": it }, it));
-  return names.size > 0 && div("tools", keys, note("Nodes of one kernel each show all its time."));
+  const keys = [...names].map((it) => h("span", { class: "swatch", "data-candidate": it }, it));
+  return names.size > 0 && div("tools", keys, note("Fused nodes show the time that they share."));
 }
 
 /** @param {Wave} wave @param {Kernel[]} kernels Those of a run of it, if one was traced. */
@@ -91,7 +91,7 @@ function chart(rows, title, isTraced) {
   );
   const about = h(
     "div",
-    { role: "status", class: "stack" },
+    { role: "status", class: "stack details" },
     note("Click a box, or walk the graph with the arrow keys."),
   );
   let [chosen, zoom] = [/** @type {Box | undefined} */ (undefined), 1];

@@ -54,6 +54,7 @@ impl Operator {
 pub struct NewTenant {
     #[schemars(pattern(format!("^{NAME_PART}$")), length(max = limits::NAME_BYTES))]
     name: String,
+    #[serde(default, deserialize_with = "wavegate_wave::json::object_if_given")]
     quota: Option<QuotaFields>,
     #[serde(default)]
     native_kernels: bool,

@@ -39,13 +39,6 @@ impl<'a> Summary<'a> {
     }
 }
 
-#[derive(schemars::JsonSchema)]
-#[schemars(transparent)]
-#[expect(dead_code, reason = "it is the schema of what is read below")]
-pub struct Key(
-    #[schemars(pattern("^[!-~]([ -~]*[!-~])?$"), length(max = limits::NAME_BYTES))] String,
-);
-
 pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>> {
     let Some(value) = headers.get("idempotency-key") else { return Ok(None) };
     let key = value.to_str().ok().filter(|key| (1..=limits::NAME_BYTES).contains(&key.len()));

@@ -66,7 +66,7 @@ fn add_jobs(api: &mut Api) {
     api.add("POST /v1/jobs", "Run a job", jobs::run)
         .headers(&[
             header::<String>("Prefer", "`respond-async` queues the job."),
-            header::<queue::Key>(
+            header::<String>(
                 "Idempotency-Key",
                 "Gives the async job that already has this key, if there is one.",
             ),

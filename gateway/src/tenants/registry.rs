@@ -53,6 +53,7 @@ impl Saved {
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `quota`, `suspended` or `native_kernels`")]
 pub struct Amendment {
+    #[serde(default, deserialize_with = "wavegate_wave::json::object_if_given")]
     quota: Option<QuotaFields>,
     suspended: Option<bool>,
     native_kernels: Option<bool>,

@@ -47,6 +47,40 @@ fn jobs_that_wait_together_run_together_and_each_gets_its_own_rows() {
 }
 
 #[test]
+fn a_recurrent_layer_is_batched_and_gives_each_job_what_it_gives_alone() {
+    let tenant = Server::shared().tenant();
+    let mut layer = node("GRU", &["x", "gates", "gates"], "y");
+    layer["attrs"] = json!({"layout": true});
+    let wave = json!({
+        "inputs": {"x": {"dtype": "f32", "shape": ["n", 3, 1]}},
+        "constants": {"gates": {"dtype": "f32", "data": [[[0.5], [-0.25], [1]]]}},
+        "nodes": [layer],
+        "outputs": ["y"],
+    });
+    tenant.put("/v1/waves/gru", &wave).ok();
+    for device in devices() {
+        let run = |number: u64| {
+            let x = json!([[[(number % 5) as f64 / 4.], [-1], [0.5]]]);
+            let job = device.pin(&json!({"wave": "gru", "inputs": {"x": x}}));
+            let (outputs, trace) = explained(&tenant, &job);
+            (
+                serde_json::from_value::<Vec<f64>>(outputs["y"]["data"].clone()).unwrap(),
+                batch_size(&trace),
+            )
+        };
+        let alone = [0, 1, 2, 3, 4].map(|number| run(number).0);
+        assert_ne!(alone[0], alone[1]);
+        let check = |number| {
+            let (y, size) = run(number);
+            let mut pairs = y.iter().zip(&alone[number as usize % 5]);
+            assert!(pairs.all(|(a, b)| (a - b).abs() < 1e-5), "{y:?}");
+            size
+        };
+        eventually("a batch forms", || crowd(check) > 1);
+    }
+}
+
+#[test]
 fn one_bad_job_does_not_fail_its_batch() {
     let tenant = Server::shared().tenant();
     let wave = json!({

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use wavegate_tests::{Device, Server, devices};
 
-use crate::descriptor::{explained, ints, unary};
+use crate::descriptor::{explained, ints, node, unary};
 use crate::model::Scorer;
 
 const STAGES: [&str; 7] = [
@@ -62,6 +62,41 @@ fn each_kernel_has_its_device_time() {
         let total: u64 = kernels.iter().map(|kernel| kernel["device_ns"].as_u64().unwrap()).sum();
         assert!(total > 0, "{trace}");
     });
+}
+
+#[test]
+fn each_kernel_names_the_nodes_that_it_computes() {
+    let tenant = Server::shared().tenant();
+    let nodes = [
+        node("Sort", &["product"], "sorted"),
+        node("Shape", &["x"], "shape"),
+        node("MatMul", &["x", "x"], "product"),
+        node("Exp", &["sorted"], "grown"),
+        node("Reshape", &["grown", "shape"], "y"),
+    ];
+    let x = json!({"dtype": "f32", "shape": [128, 128], "data": vec![0.01; 128 * 128]});
+    let job = json!({"wave": {"nodes": nodes, "outputs": ["y"]}, "inputs": {"x": x}});
+    for device in devices() {
+        for candidate in &device.candidates {
+            let mut job = device.pin(&job);
+            job["candidate"] = json!(candidate);
+            let trace = explained(&tenant, &job).1;
+            let (graph, kernels) = (&trace["graph"], trace["kernels"].as_array().unwrap());
+            assert_eq!(graph["nodes"][2]["in"], json!(["x", "x"]));
+            assert_eq!(graph["nodes"][2]["out"], graph["nodes"][0]["in"]);
+            let first = |node: usize| {
+                kernels.iter().position(|it| it["nodes"].as_array().unwrap().contains(&json!(node)))
+            };
+            let [product, sort, exp] = [2, 0, 3].map(|node| first(node).expect(candidate));
+            assert!(product < sort && sort <= exp && first(1).is_none(), "{trace}");
+            let used = trace["candidates"].as_array().unwrap();
+            assert!(kernels.iter().all(|it| used.contains(&it["candidate"])), "{trace}");
+            if candidate == "provider-library" {
+                assert_eq!(kernels[product]["candidate"], "provider-library", "{trace}");
+                assert_ne!(kernels[exp]["candidate"], "provider-library", "{trace}");
+            }
+        }
+    }
 }
 
 #[test]

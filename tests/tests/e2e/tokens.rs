@@ -69,6 +69,9 @@ fn a_token_that_only_runs_can_use_stored_waves_but_not_copy_their_weights() {
     whole.put("/v1/waves/model", &negating("w")).ok();
     let (runner, _) = issue(&server, json!({"actions": ["run"]}));
     assert_eq!(y(&runner, &json!({"wave": "model"})), ints(&[-7]));
+    let explained = json!({"wave": "model", "explain": true});
+    let graph = |client: &Client| client.run(&explained)["trace"]["waves"][0]["graph"].take();
+    assert!(graph(&whole).is_object() && graph(&runner).is_null());
     let inline = json!({"wave": negating("w")});
     whole.run(&inline);
     runner.job(&inline).refused(403, "forbidden").naming("`read`");

@@ -27,7 +27,8 @@ pub struct Question<'a> {
     #[schemars(with = "Entries<Value>")]
     attrs: Entries<'a, &'a RawValue>,
     /// How many of its outputs are wanted.
-    outputs: usize,
+    #[schemars(with = "usize")]
+    outputs: json::Whole<usize>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -75,7 +76,7 @@ impl Question<'_> {
         let (application, operator) =
             (self.application(), operators::get(operators::find(&self.op)?));
         application.check_size()?;
-        operator.check_counts(self.inputs.len(), self.outputs)?;
+        operator.check_counts(self.inputs.len(), self.outputs.0)?;
         let shared =
             shared_dtype(operator, &application.inputs, |at| self.tensor(at.0 as usize).dtype);
         let constant = |(index, input): (usize, &Option<Operand>)| match input {
@@ -120,7 +121,7 @@ impl Question<'_> {
             attributes: attributes
                 .map(|(name, value)| (name.to_string(), Argument::Json(value.get().to_owned())))
                 .collect(),
-            outputs: self.outputs,
+            outputs: self.outputs.0,
         }
     }
 
@@ -129,7 +130,7 @@ impl Question<'_> {
         let inputs = json!(Vec::from_iter(
             named.map(|(at, it)| it.as_ref().map_or(String::new(), |_| name(at)))
         ));
-        let outputs = json!(Vec::from_iter((0..self.outputs).map(|at| format!("y{at}"))));
+        let outputs = json!(Vec::from_iter((0..self.outputs.0).map(|at| format!("y{at}"))));
         let constants =
             constants.iter().enumerate().filter_map(|(at, it)| Some((name(at), it.clone()?)));
         let constants = Value::Object(Map::from_iter(constants));

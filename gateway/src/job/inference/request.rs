@@ -53,6 +53,7 @@ struct Input<'a> {
     #[schemars(with = "Vec<usize>", length(max = wavegate_wave::limits::RANK))]
     shape: SmallVec<[Whole<usize>; 4]>,
     datatype: Datatype,
+    #[serde(default, deserialize_with = "json::object_if_given")]
     parameters: Option<TensorParameters>,
     #[serde(borrow, default, deserialize_with = "raw_text")]
     #[schemars(with = "Option<json::schema::Data>")]
@@ -64,6 +65,7 @@ struct Input<'a> {
 #[schemars(rename = "RequestedOutput")]
 struct Output {
     name: String,
+    #[serde(default, deserialize_with = "json::object_if_given")]
     parameters: Option<TensorParameters>,
 }
 

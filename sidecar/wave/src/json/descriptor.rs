@@ -28,7 +28,7 @@ pub struct Descriptor<'a, C> {
     #[schemars(pattern(r"^(auto|(cpu|cuda|opencl)(:[0-9]+)?)$"))]
     pub device: Option<String>,
     pub candidate: Option<C>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::document::object")]
     pub limits: JobLimits,
     /// Adds a trace to the result.
     #[serde(default)]

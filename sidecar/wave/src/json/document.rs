@@ -88,6 +88,40 @@ pub fn whole_if_given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     Ok(Option::deserialize(given)?.map(|Whole(count)| count))
 }
 
+/// For a field that holds a struct, which serde would fill from an array too.
+pub fn object_if_given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    given: D,
+) -> Result<Option<T>, D::Error> {
+    Ok(Option::deserialize(given)?.map(|Object(fields)| fields))
+}
+
+pub(super) fn object<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    given: D,
+) -> Result<T, D::Error> {
+    Object::deserialize(given).map(|Object(fields)| fields)
+}
+
+struct Object<T>(T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Fields<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Fields<T> {
+            type Value = T;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+                formatter.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
+                T::deserialize(de::value::MapAccessDeserializer::new(map))
+            }
+        }
+        deserializer.deserialize_map(Fields(PhantomData)).map(Self)
+    }
+}
+
 /// A string that is borrowed from the document unless it has escapes.
 /// It is transparent because an error's path cannot see a key through a newtype.
 #[derive(Deserialize)]

@@ -13,6 +13,6 @@ mod tensor;
 pub use abridged::{Abridged, HasInputs};
 pub use descriptor::{Descriptor, JobLimits};
 pub(crate) use document::whole;
-pub use document::{Entries, NameOr, Whole, parse, parse_object, whole_if_given};
+pub use document::{Entries, NameOr, Whole, object_if_given, parse, parse_object, whole_if_given};
 pub use encode::{text_bytes, write_elements, write_shape, write_tensor};
 pub use tensor::{Elements, TensorJson, TensorSource, raw_text};

@@ -257,7 +257,7 @@ fn paddings(written: &GraphJson, inputs: &[Parameter]) -> Result<Vec<Padding>> {
         let detail = format!("at most {} symbols can be padded", limits::PADDED_SYMBOLS);
         return Err(Error::new(Code::LimitExceeded, detail));
     }
-    let each = written.pad.0.iter().map(|(symbol, multiple)| {
+    let each = written.pad.0.iter().map(|(symbol, crate::json::Whole(multiple))| {
         Padding::new(symbol, *multiple, inputs).map_err(|e| e.within(Error::excerpt(symbol)))
     });
     each.collect()

@@ -25,7 +25,8 @@ pub struct GraphJson<'a> {
     pub math: Option<Math>,
     /// Symbols that may be padded with zeros to a multiple, so that different lengths batch.
     #[serde(borrow, default)]
-    pub pad: Entries<'a, usize>,
+    #[schemars(with = "Entries<usize>")]
+    pub pad: Entries<'a, json::Whole<usize>>,
 }
 
 #[derive(Deserialize, PartialEq, schemars::JsonSchema)]
