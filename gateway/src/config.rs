@@ -77,8 +77,8 @@ pub struct Limits {
     pub default_timeout: Duration,
     #[serde(rename = "keep_results_ms", deserialize_with = "ms_within::<_, 1, { 3650 * DAY_MS }>")]
     pub keep_results: Duration,
-    #[serde(rename = "drain_notice_ms", deserialize_with = "ms_within::<_, 0, DAY_MS>")]
-    pub drain_notice: Duration,
+    #[serde(rename = "drain_notice_ms", deserialize_with = "some_ms")]
+    pub drain_notice: Option<Duration>,
     #[serde(rename = "drain_ms", deserialize_with = "ms_within::<_, 0, DAY_MS>")]
     pub drain: Duration,
 }
@@ -97,7 +97,7 @@ impl Default for Limits {
             client_timeout: limits::CLIENT_SILENCE,
             default_timeout: limits::DEFAULT_TIMEOUT,
             keep_results: limits::RESULT_TIME,
-            drain_notice: Duration::ZERO,
+            drain_notice: None,
             drain: limits::DRAIN_TIME,
         }
     }
@@ -124,6 +124,10 @@ fn within<'de, D: Deserializer<'de>, const LEAST: usize, const MOST: usize>(
         Ok(number) if (LEAST..=MOST).contains(&number) => Ok(number),
         _ => Err(D::Error::custom(format!("expected a number from {LEAST} to {MOST}"))),
     }
+}
+
+fn some_ms<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    ms_within::<D, 0, DAY_MS>(deserializer).map(Some)
 }
 
 fn ms_within<'de, D: Deserializer<'de>, const LEAST: usize, const MOST: usize>(

@@ -16,6 +16,7 @@ mod http;
 mod job;
 mod metrics;
 mod npy;
+mod peers;
 mod queue;
 mod safetensors;
 mod server;

@@ -12,12 +12,15 @@ use crate::broker::Broker;
 use crate::compiler::Compiler;
 use crate::config::Limits;
 use crate::metrics::Metrics;
+use crate::peers::Peers;
 use crate::tenants::Tenants;
 
 /// What all workers share.
 pub struct Service {
     pub(crate) broker: Arc<Broker>,
     pub(crate) tenants: Arc<Tenants>,
+    /// In a cluster.
+    pub(crate) peers: Option<Arc<Peers>>,
     pub(crate) workers: usize,
     pub(crate) limits: Limits,
     pub(crate) logs_requests: bool,
@@ -47,9 +50,13 @@ impl Service {
         });
         let compiler = Compiler::new(store.clone(), cache, config.limits.concurrent_compiles);
         let tenants = Tenants::load(store, compiler, config, token, data)?;
+        let broker = Arc::new(Broker::new(config, data, cache)?);
+        let join = |cluster| Peers::new(cluster, config.cluster.advertise, &broker);
+        let peers = tenants.store.cluster().map(join).transpose()?;
         Ok(Self {
-            broker: Arc::new(Broker::new(config, data, cache)?),
+            broker,
             tenants,
+            peers,
             workers: config.workers(),
             limits: config.limits,
             logs_requests: config.log_requests,

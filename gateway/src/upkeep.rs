@@ -39,17 +39,24 @@ impl Service {
         }
     }
 
-    /// Tells load balancers, then refuses new requests and waits for those in progress. Async jobs
-    /// are not waited for: they run again at the next start.
+    /// Tells load balancers, then refuses new requests and waits for those in progress. A single
+    /// node does not wait for its async jobs, which run again at its next start. One of a cluster
+    /// does, and gives back those that take too long.
     pub(crate) async fn drain(&self) {
         self.is_draining.store(true, Relaxed);
         let requests = || self.metrics.iter().map(|it| it.requests.load(Relaxed)).sum::<u64>();
         tracing::info!(requests = requests(), "draining");
-        sleep(self.limits.drain_notice).await;
+        self.peers.iter().for_each(|peers| peers.news.notify_one());
+        let usual_notice = self.peers.as_ref().map(|_| limits::NODE_DRAIN_NOTICE);
+        sleep(self.limits.drain_notice.or(usual_notice).unwrap_or_default()).await;
         _ = self.closed_at.set(Instant::now());
         self.tenants.all().iter().for_each(|tenant| tenant.queue.dismiss_followers());
-        while requests() > 0 && self.drain_time_left() > FAREWELL {
+        let has_jobs = || self.peers.as_ref().is_some_and(|peers| !peers.recall.is_closed());
+        while (requests() > 0 || has_jobs()) && self.drain_time_left() > FAREWELL {
             sleep(DRAIN_INTERVAL).await;
+        }
+        if let Some(peers) = &self.peers {
+            peers.leave().await;
         }
         tracing::info!(unfinished_requests = requests(), "stopping");
     }

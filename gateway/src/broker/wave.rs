@@ -62,6 +62,10 @@ impl ReadyWave {
         }
     }
 
+    pub fn constants(&self) -> &[Arc<Tensor>] {
+        &self.constants
+    }
+
     pub(super) fn expect_run(&self, run: Duration) {
         // Every worker reads this, so it is written only when it changes.
         if self.is_quick.load(Relaxed) != (run < limits::QUICK_RUN) {

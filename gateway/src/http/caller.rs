@@ -14,6 +14,7 @@ use wavegate_wave::{Code, Error};
 use crate::blocking;
 use crate::job::Failure;
 use crate::metrics::Metrics;
+use crate::peers::PASS;
 use crate::tenants::{Action, Held, Scope, Shard, Tenant, Tenants, TokenKey, View, has_room};
 use crate::worker::Worker;
 
@@ -24,6 +25,8 @@ pub struct Caller {
     pub tenant: Arc<Tenant>,
     pub scope: Scope,
     pub token: TokenKey,
+    /// Whether the request comes from another node, which has seen the token.
+    pub is_forwarded: bool,
     _place: Place,
 }
 
@@ -67,13 +70,14 @@ impl FromRequestParts<Arc<Worker>> for Caller {
         request: &mut Parts,
         worker: &Arc<Worker>,
     ) -> Result<Self, Failure> {
-        let missing = "the request needs the header `Authorization: Bearer TOKEN`";
         let secret = request.headers.get(AUTHORIZATION).and_then(bearer_token);
-        let secret = secret.ok_or_else(|| Error::new(Code::Unauthorized, missing))?;
+        let token =
+            secret.map_or_else(|| vouched_for(request, worker), |it| Ok(TokenKey::of(it)))?;
+        let is_forwarded = secret.is_none();
         let tenants = &worker.service.tenants;
-        let (tenant, scope, token) = match tenants.authenticate(secret) {
+        let (tenant, scope) = match tenants.authenticate(token) {
             Ok(bearer) => bearer,
-            Err(_) => Box::pin(tenants.authenticate_anew(secret)).await?,
+            Err(_) => Box::pin(tenants.authenticate_anew(token)).await?,
         };
         let place = Place::take(worker, &tenant)?;
         if !scope.is_whole() {
@@ -86,13 +90,21 @@ impl FromRequestParts<Arc<Worker>> for Caller {
             // What this node has is good for as long as the token is.
             _ = Box::pin(tenants.catch_up()).await;
         }
-        Ok(Self { worker: worker.clone(), tenant, scope, token, _place: place })
+        Ok(Self { worker: worker.clone(), tenant, scope, token, is_forwarded, _place: place })
     }
 }
 
 /// Jobs ask the cluster nothing unless a name is missing. Other requests see all earlier changes.
 fn is_run(request: &Parts) -> bool {
     request.method == Method::POST && matches!(super::route(request.uri.path()), "/v1/jobs" | "/v2")
+}
+
+#[cold]
+fn vouched_for(request: &Parts, worker: &Worker) -> Result<TokenKey, Error> {
+    let pass = worker.service.peers.as_ref().zip(request.headers.get(PASS));
+    let missing = "the request needs the header `Authorization: Bearer TOKEN`";
+    pass.and_then(|(peers, pass)| peers.honour(pass, request.uri.path()))
+        .ok_or_else(|| Error::new(Code::Unauthorized, missing))
 }
 
 pub fn bearer_token(authorization: &HeaderValue) -> Option<&[u8]> {

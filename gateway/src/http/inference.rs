@@ -1,5 +1,7 @@
 //! The routes of the Open Inference Protocol.
 
+use std::ops::ControlFlow;
+
 use axum::body::Body;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, Request};
@@ -10,7 +12,7 @@ use serde::Serialize;
 use wavegate_wave::json::NameOr;
 use wavegate_wave::{Code, Error, Outline, Result};
 
-use super::{Caller, jobs, json, not_allowed, status, typed};
+use super::{Caller, forward, jobs, json, not_allowed, status, typed};
 use crate::blocking;
 use crate::job::inference::{Call, Datatype, VERSION, kind_of};
 use crate::job::{Failure, Protocol};
@@ -129,13 +131,20 @@ pub async fn read(caller: Entrant, path: ModelPath, uri: Uri) -> Reply {
     }
 }
 
-pub async fn infer(caller: Entrant, path: ModelPath, request: Request<Body>) -> Reply {
-    let (caller, mut model) = (caller?, decoded(path)?);
+pub async fn infer(caller: Entrant, path: ModelPath, mut request: Request<Body>) -> Reply {
+    let (mut caller, mut model) = (caller?, decoded(path)?);
     let Some(versioned) = model.strip_suffix("/infer") else {
         return Ok(not_allowed(Ok(caller), request.uri(), "only a model's /infer takes POST"));
     };
     model.truncate(unversioned(versioned)?.len());
     let call = Call { model, json_bytes: json_bytes(request.headers())? };
+    if forward::is_possible(&caller) {
+        let protocol = Protocol::Inference(call.clone());
+        match Box::pin(forward::unless_served_here(caller, request, protocol)).await? {
+            ControlFlow::Break(response) => return Ok(response),
+            ControlFlow::Continue(kept) => (caller, request) = kept,
+        }
+    }
     let parts = jobs::answer(&caller, request.into_body(), Protocol::Inference(call)).await?;
     if parts.tensors.is_empty() {
         return Ok(typed("application/json", parts.head));

@@ -1,8 +1,9 @@
 use std::convert::Infallible;
+use std::ops::ControlFlow;
 use std::pin::pin;
 use std::sync::Arc;
 
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, Request};
 use axum::http::{HeaderMap, HeaderName, Method, header};
 use axum::response::{IntoResponse, Response};
@@ -12,7 +13,7 @@ use wavegate_wave::json::parse_object;
 use wavegate_wave::{Code, Error, limits};
 
 use super::stream::{self, EVENT_STREAM};
-use super::{Caller, Reply, body, json, queue, typed};
+use super::{Caller, Reply, body, forward, json, queue, typed};
 use crate::job::{self, Failure, Form, Listener, Parts, Protocol, Question, Success, Turn};
 use crate::tenants::Held;
 use crate::worker::Worker;
@@ -34,9 +35,16 @@ pub fn is_job(request: &Request<Incoming>) -> bool {
     request.method() == Method::POST && request.uri().path() == "/v1/jobs"
 }
 
-pub async fn run(caller: Caller, request: Request<Body>) -> Reply {
+pub async fn run(mut caller: Caller, mut request: Request<Body>) -> Reply {
     if mentions(request.headers(), PREFER, "respond-async") {
         return Box::pin(submit(caller, request)).await;
+    }
+    if forward::is_possible(&caller) {
+        let protocol = Protocol::Own(Form::Json);
+        match Box::pin(forward::unless_served_here(caller, request, protocol)).await? {
+            ControlFlow::Break(response) => return Ok(response),
+            ControlFlow::Continue(kept) => (caller, request) = kept,
+        }
     }
     let (headers, mut wanted) = (request.headers(), (Form::Json, "application/json"));
     if mentions(headers, header::ACCEPT, EVENT_STREAM) {
@@ -80,7 +88,13 @@ pub async fn contract(caller: Caller, body: Body) -> Reply {
 }
 
 async fn submit(caller: Caller, request: Request<Body>) -> Reply {
-    let _turn = caller.tenant.admit_upload().await;
+    // A small job waits mostly for its commit, which it can share with many others.
+    let is_small = request
+        .body()
+        .size_hint()
+        .upper()
+        .is_some_and(|bytes| bytes <= limits::JOB_RECORD_BYTES as u64);
+    let _turn = if is_small { None } else { Some(caller.tenant.admit_upload().await) };
     let key = queue::idempotency_key(request.headers())?;
     let body = caller.unless_dismissed(pin!(body::read(&caller, request.into_body()))).await?;
     queue::submit(caller, body, key).await

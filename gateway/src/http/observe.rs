@@ -3,7 +3,7 @@
 
 use std::time::Instant;
 
-use axum::http::header::AUTHORIZATION;
+use axum::http::header::{AUTHORIZATION, CONNECTION};
 use axum::http::{HeaderValue, Method, Request};
 use axum::response::Response;
 
@@ -61,6 +61,10 @@ impl Observation {
         let cause = response.extensions_mut().remove::<Cause>();
         let (status, code) = (response.status().as_u16(), cause.as_ref().map(|cause| cause.code));
         worker.metrics().count_reply(self.route, status, code, self.started.elapsed());
+        if worker.service.is_draining() {
+            // A load balancer moves only new connections.
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
         if worker.service.logs_requests || cause.is_some() && worker.may_log_failure() {
             self.log(worker, response, cause);
         }

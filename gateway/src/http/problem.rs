@@ -77,9 +77,6 @@ impl Failure {
         let mut set =
             |name, value| _ = response.headers_mut().insert(name, HeaderValue::from_static(value));
         set(header::CONTENT_TYPE, MEDIA_TYPE);
-        if code == Code::ShuttingDown {
-            set(header::CONNECTION, "close");
-        }
         match status {
             StatusCode::UNAUTHORIZED => set(header::WWW_AUTHENTICATE, "Bearer"),
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {

@@ -34,7 +34,8 @@ pub struct Summary<'a> {
 
 impl<'a> Summary<'a> {
     fn new(caller: &Caller, id: &'a str, thing: &Thing) -> Self {
-        let (state, status) = (thing.job(), caller.tenant.queue.status(id, thing.job()));
+        let state = thing.job();
+        let status = queue::status(&caller.worker.service, &caller.tenant, id, state);
         Self { id, status, submitted_ms: state.submitted_ms, ended_ms: state.ended_ms, error: None }
     }
 }
@@ -89,9 +90,10 @@ pub async fn read(caller: Caller, Named { name: id, .. }: Named) -> Reply {
 
 /// The result or the problem of a job that has one.
 async fn outcome(caller: &Caller, thing: &Thing) -> Result<Option<Bytes>> {
-    match thing.blob().filter(|_| thing.job().status != Status::Queued) {
+    match thing.blob() {
+        _ if thing.job().status == Status::Queued => Ok(None),
         Some(blob) => caller.read(blob.clone(), thing.bytes).await.map(Some),
-        None => Ok(None),
+        None => Ok(thing.job().text()),
     }
 }
 
@@ -127,8 +129,8 @@ pub async fn follow(caller: Caller, Named { name: id, .. }: Named, headers: Head
             _ = follower.dismissal() => {}
         }
     };
-    let events = stream::iter(caller.tenant.queue.follow(&id, last_seen)).flatten();
     caller.view().get(Kind::Job, &id)?;
+    let events = queue::follow(&caller.worker.service, &caller.tenant, &id, last_seen).await;
     let last = stream::once(async move {
         last_frame(&caller, &id)
             .await

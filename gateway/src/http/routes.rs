@@ -10,7 +10,9 @@ use super::page::Page;
 use super::queue::Summary;
 use super::stream::EVENT_STREAM;
 use super::things::Described;
-use super::{accounts, admin, console, folders, inference, jobs, openapi, queue, status, things};
+use super::{
+    accounts, admin, console, folders, inference, jobs, nodes, openapi, queue, status, things,
+};
 use crate::job::{self, Descriptor, JobResult};
 use crate::tenants::{About, Amendment, AuditEntry, Issued, Kind, NewToken, Usage};
 use crate::{npy, safetensors};
@@ -49,8 +51,10 @@ fn add_service(api: &mut Api) {
         .gives(200, text("application/json"));
     api.add("GET /v1/schema", "The JSON Schema of a job", openapi::serve_job_schema)
         .gives(200, text("application/schema+json"));
-    api.add("GET /v1/devices", "List the devices", status::devices)
-        .gives(200, json::<status::Devices>());
+    api.add("GET /v1/devices", "List the devices", nodes::devices)
+        .gives(200, json::<nodes::Devices>());
+    api.add("GET /v1/admin/nodes", "List a cluster's nodes", nodes::list)
+        .gives(200, json::<nodes::Nodes>());
     api.add("GET /v1/usage", "The tenant's use and quota", status::usage)
         .gives(200, json::<Usage>());
 }

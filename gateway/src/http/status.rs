@@ -6,30 +6,14 @@ use axum::extract::State;
 use axum::response::Response;
 use schemars::JsonSchema;
 use serde::Serialize;
-use wavegate_protocol::DeviceInfo;
 use wavegate_wave::{Code, Error};
 
 use super::{Caller, Reply, json};
-use crate::Unavailable;
 use crate::worker::Worker;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Health {
     status: &'static str,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Devices<'a> {
-    devices: Vec<Device<'a>>,
-    unavailable: &'a [Unavailable],
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Device<'a> {
-    #[serde(flatten)]
-    info: &'a DeviceInfo,
-    budget_bytes: u64,
-    ready: bool,
 }
 
 pub async fn health() -> Response {
@@ -57,16 +41,6 @@ pub fn check_ready(worker: &Worker) -> Result<(), Error> {
         )),
         None => Ok(()),
     }
-}
-
-pub async fn devices(caller: Caller) -> Response {
-    let broker = &caller.worker.service.broker;
-    let devices = broker.devices().iter().map(|device| Device {
-        info: &device.info,
-        budget_bytes: device.budget_bytes(),
-        ready: device.is_ready(),
-    });
-    json(Devices { devices: devices.collect(), unavailable: broker.unavailable() })
 }
 
 pub async fn usage(caller: Caller) -> Response {

@@ -25,6 +25,8 @@ pub enum Protocol {
     /// As a descriptor, whose result is wanted in this form.
     Own(Form),
     Inference(Call),
+    /// As a descriptor for a device that only other nodes have. Such a job is checked, but not run.
+    Unplaced,
 }
 
 /// Everything that a run of a job needs. None of it changes, so the job can be run again.
@@ -78,6 +80,11 @@ impl Write {
 }
 
 impl Job {
+    pub fn wave(&self) -> Option<&ReadyWave> {
+        let Program::Wave(wave) = &self.program else { return None };
+        Some(wave)
+    }
+
     pub async fn read(
         worker: Arc<Worker>,
         tenant: Arc<Tenant>,
@@ -86,7 +93,8 @@ impl Job {
         protocol: Protocol,
     ) -> Result<Self> {
         let started = Instant::now();
-        let is_bundle = matches!(protocol, Protocol::Own(_)) && crate::safetensors::is_file(body);
+        let is_bundle =
+            !matches!(protocol, Protocol::Inference(_)) && crate::safetensors::is_file(body);
         let bundle = is_bundle.then(|| Bundle::read(body).map(Box::new)).transpose()?;
         let (json, binary) = match (&protocol, &bundle) {
             (Protocol::Inference(call), _) => call.split(body)?,
@@ -98,6 +106,11 @@ impl Job {
         let (view, mut args) = (worker.service.tenants.view(&tenant).within(scope), None);
         let (mut descriptor, form) = match protocol {
             Protocol::Own(form) => (text.descriptor()?, form),
+            Protocol::Unplaced => {
+                let mut descriptor: Descriptor = text.descriptor()?;
+                (descriptor.device, descriptor.candidate) = (None, None);
+                (descriptor, Form::Json)
+            }
             Protocol::Inference(call) => {
                 let (descriptor, wishes) =
                     call.translate(text.descriptor()?, binary, &view, &mut args)?;

@@ -21,6 +21,7 @@ use bytes::Bytes;
 use wavegate_sandbox::{Limits, Outcome};
 use wavegate_wave::{Code, Error, limits};
 
+pub use self::bundle::Bundle;
 use self::descriptor::Program;
 pub use self::descriptor::{Descriptor, Job, Protocol};
 pub use self::events::{Event, Listener, frame};

@@ -8,10 +8,13 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram as Durations};
 use prometheus_client::registry::Registry;
+use strum::VariantArray;
+use wavegate_protocol::DeviceKind;
 
 use super::histogram::Histogram;
 use super::{DeviceCounts, Metrics, STAGES};
 use crate::Service;
+use crate::peers::Need;
 
 const FAMILIES: &[(&str, MetricType, &str)] = &[
     ("request_seconds", Durations, "Time to a reply's headers."),
@@ -24,6 +27,8 @@ const FAMILIES: &[(&str, MetricType, &str)] = &[
     ("tenants", Gauge, "Tenants."),
     ("running_jobs", Gauge, "Jobs in progress."),
     ("async_jobs", Gauge, "Async jobs that have not ended."),
+    ("waiting_jobs", Gauge, "Async jobs that lack only a node to run them, over the cluster."),
+    ("nodes", Gauge, "The cluster's nodes that take jobs."),
     ("stored_bytes", Gauge, "What all tenants store."),
     ("host_memory_bytes", Gauge, "Bodies, inputs, guests' memories and unsent replies."),
     ("host_memory_limit_bytes", Gauge, "The limit on those."),
@@ -52,6 +57,8 @@ pub fn exposition(service: &Service) -> String {
     service.metrics.iter().for_each(|metrics| scrape.add_worker(metrics));
     scrape.add_tenants(service);
     scrape.add_devices(service);
+    let others = service.peers.as_ref().map_or(0, |it| it.count_others_serving(&Need::default()));
+    scrape.add("nodes", &[], others as u64 + u64::from(!service.is_draining()));
     scrape.add("draining", &[], service.is_draining().into());
     let (mut registry, mut text) = (Registry::with_prefix("wavegate"), String::new());
     registry.register_collector(Box::new(scrape));
@@ -112,7 +119,14 @@ impl Scrape {
             self.add("running_jobs", &[], usage.running_jobs);
             self.add("stored_bytes", &[], usage.stored_bytes);
             self.add("async_jobs", &[], tenant.queue.unended() as u64);
+            for (kind, jobs) in tenant.queue.waiting(service, &tenant) {
+                self.add("waiting_jobs", &[("device", &kind)], jobs as u64);
+            }
         }
+        self.add("waiting_jobs", &[("device", &"auto")], 0);
+        DeviceKind::VARIANTS
+            .iter()
+            .for_each(|kind| self.add("waiting_jobs", &[("device", kind)], 0));
         let memory = service.tenants.host_memory();
         self.add("host_memory_bytes", &[], memory.used_bytes());
         self.add("host_memory_limit_bytes", &[], memory.limit_bytes);

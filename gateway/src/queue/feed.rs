@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, stream};
 use tokio::sync::watch;
 use wavegate_wave::limits;
 
@@ -11,7 +11,9 @@ use crate::job::{Event, frame};
 
 #[derive(Default)]
 pub struct Feed {
+    /// On this node.
     pub is_running: bool,
+    pub has_ended: bool,
     /// The number of the value that this run emitted last, counting from 1.
     pub emitted: u64,
     /// The same over all runs. A run that comes after a crash repeats values, which nobody sees.
@@ -63,14 +65,22 @@ impl Feed {
     }
 }
 
-/// Every frame that is still held, and those to come, after the value numbered `last_seen`. It
-/// ends when the job does.
-pub fn follow(mut feed: watch::Receiver<Feed>, last_seen: u64) -> impl Stream<Item = Bytes> {
+/// Every frame that is still held, and those to come, after the value numbered `last_seen`, as
+/// many at a time as there are. It ends when the job does.
+pub fn follow(mut feed: watch::Receiver<Feed>, last_seen: u64) -> impl Stream<Item = Vec<Bytes>> {
     feed.mark_changed();
-    let batches = stream::unfold((feed, 0), move |(mut feed, mut next)| async move {
+    stream::unfold(Some((feed, 0)), move |place| async move {
+        let (mut feed, mut next) = place?;
         feed.changed().await.ok()?;
-        let frames = feed.borrow_and_update().since(&mut next, last_seen);
-        Some((stream::iter(frames), (feed, next)))
-    });
-    batches.flatten()
+        let now = feed.borrow_and_update();
+        let (frames, has_ended) = (now.since(&mut next, last_seen), now.has_ended);
+        drop(now);
+        Some((frames, (!has_ended).then_some((feed, next))))
+    })
+}
+
+/// The number of the value that a frame emits, if it does.
+pub fn number(frame: &[u8]) -> Option<u64> {
+    let last_line = frame.trim_ascii_end().rsplit(|&byte| byte == b'\n').next()?;
+    str::from_utf8(last_line.strip_prefix(b"id: ")?).ok()?.parse().ok()
 }

@@ -1,8 +1,14 @@
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use wavegate_store::Store;
+use wavegate_wave::{Result, limits};
 
-use crate::tenants::{Scope, TokenKey};
+use crate::blocking;
+use crate::peers::Need;
+use crate::tenants::{Content, Scope, Thing, TokenKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -27,6 +33,15 @@ pub struct JobState {
     /// That token itself, until the job ends. The job runs only while it is good.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<TokenKey>,
+    /// In a cluster, which nodes can run it.
+    #[serde(default, skip_serializing_if = "Need::is_none")]
+    pub need: Need,
+    /// In a cluster, stands for the largest stored thing that it loads, if that is large.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub load: Option<u64>,
+    /// Its descriptor, result or problem, if that is so short that a file would cost far more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    text: Option<Arc<str>>,
 }
 
 impl JobState {
@@ -42,11 +57,33 @@ impl JobState {
             idempotency_key,
             scope,
             token,
+            need: Need::default(),
+            load: None,
+            text: None,
         }
     }
 
     pub(super) fn ended(&self, status: Status) -> Self {
-        Self { status, ended_ms: Some(now_ms()), token: None, ..self.clone() }
+        Self { status, ended_ms: Some(now_ms()), token: None, text: None, ..self.clone() }
+    }
+
+    /// The job with its descriptor, result or problem, counting for `bytes`.
+    pub(super) async fn with(
+        mut self,
+        json: Bytes,
+        bytes: usize,
+        store: &Arc<Store>,
+    ) -> Result<Arc<Thing>> {
+        let is_short = json.len() <= limits::JOB_RECORD_BYTES;
+        self.text = is_short.then(|| str::from_utf8(&json).ok()).flatten().map(Arc::from);
+        let blob =
+            if self.text.is_some() { None } else { Some(blocking::save(store, json).await?) };
+        Ok(Thing::new(Content::Job(self, blob), bytes))
+    }
+
+    /// What it has in place of a blob.
+    pub fn text(&self) -> Option<Bytes> {
+        self.text.as_ref().map(|text| Bytes::copy_from_slice(text.as_bytes()))
     }
 
     /// Ids sort in the order of submission.

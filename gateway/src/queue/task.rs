@@ -1,140 +1,220 @@
-//! The task that takes one async job to its end, and the one that looks after all of them.
+//! The task that takes one async job from its ticket to its end.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use async_nats::jetstream::AckKind;
 use bytes::Bytes;
-use tokio::sync::watch;
+use tokio::time::sleep;
 use wavegate_wave::{Code, Error, Result, limits};
 
-use super::feed::Feed;
-use super::{Journal, Status, Task, cancel, replacement};
+use super::journal::checkpoint;
+use super::tickets::{Receipt, Ticket};
+use super::unended::{Decoded, Entry};
+use super::{Journal, Status, cancel, conclude, handover};
 use crate::blocking;
 use crate::job::{self, Failure, Form, Job, Listener, Parts, Protocol, Success};
-use crate::tenants::{Change, Content, Kind, Tenant, Thing};
+use crate::peers::Peers;
+use crate::tenants::{Change, Tenant};
 use crate::worker::Worker;
 
-/// How soon a job asks again for a place in its tenant's quota, or for the disk.
+/// How soon a job asks again for a place in its tenant's quota, for NATS, or for the disk.
 const ADMISSION_INTERVAL: Duration = Duration::from_millis(50);
+const CLUSTER_INTERVAL: Duration = Duration::from_millis(250);
 const STORAGE_INTERVAL: Duration = Duration::from_secs(5);
 const LONGEST_STORAGE_INTERVAL: Duration = Duration::from_secs(300);
-const EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
 
-/// A job as it was decoded at its submission, and when that was.
-type Decoded = (Job, Instant);
-
-/// Starts the jobs that had not ended when the service last stopped. The future that it gives
-/// deletes old results, for ever.
-pub fn tend(worker: Arc<Worker>) -> impl Future<Output = ()> {
-    for tenant in worker.service.tenants.all() {
-        for (id, thing) in worker.service.tenants.view(&tenant).list(Kind::Job, "", "") {
-            if thing.job().status == Status::Queued {
-                start(&worker, &tenant, id.clone(), thing.clone(), None, async {});
-            }
+pub async fn honour(worker: Arc<Worker>, tenant: Arc<Tenant>, ticket: Ticket) {
+    let (Some(peers), Some(receipt)) = (&worker.service.peers, &ticket.receipt) else {
+        if let Some(job) = tenant.queue.entry(&ticket.job) {
+            Arc::new(Journal { worker, tenant, job }).finish().await;
         }
-    }
-    async move {
-        loop {
-            for tenant in worker.service.tenants.all() {
-                expire(&worker, &tenant).await;
-                tokio::task::yield_now().await;
-            }
-            let kept = worker.service.limits.keep_results;
-            tokio::time::sleep(kept.clamp(Duration::from_secs(1), EXPIRY_INTERVAL)).await;
-        }
+        return;
+    };
+    let mut recall = peers.recall.subscribe();
+    let answer = tokio::select! {
+        biased;
+        _ = recall.wait_for(|&is_recalled| is_recalled) => Some(AckKind::Nak(None)),
+        answer = run_or_pass_on(&worker, &tenant, peers, &ticket, receipt) => answer,
+        never = receipt.renew(peers) => never,
+    };
+    if let Some(answer) = answer {
+        receipt.answer(peers, answer).await;
     }
 }
 
-async fn expire(worker: &Worker, tenant: &Arc<Tenant>) {
-    let (view, kept) = (worker.service.tenants.view(tenant), worker.service.limits.keep_results);
-    let expired = view.list(Kind::Job, "", "").filter(|(_, thing)| thing.job().has_expired(kept));
-    let changes: Vec<_> = expired.map(|(id, _)| Change::new(Kind::Job, id.clone(), None)).collect();
-    if !changes.is_empty() {
-        // What is not deleted now is found again.
-        _ = worker.service.tenants.commit(tenant, changes).await;
-    }
-}
-
-/// The job can be followed and cancelled at once, but it runs only after `saved`.
-pub fn start(
+/// What to tell the work queue, unless that is now for another node to do.
+async fn run_or_pass_on(
     worker: &Arc<Worker>,
     tenant: &Arc<Tenant>,
-    id: String,
-    queued: Arc<Thing>,
-    decoded: Option<Decoded>,
-    saved: impl Future + Send + 'static,
-) {
-    let (feed, follower) = watch::channel(Feed::default());
-    let job =
-        Journal { worker: worker.clone(), tenant: tenant.clone(), id: id.clone(), queued, feed };
-    // Under the lock, so that the task cannot end before it is listed.
-    let mut tasks = tenant.queue.tasks.lock();
-    let task = tokio::spawn(async {
-        saved.await;
-        let job = Arc::new(job);
-        tokio::select! {
-            biased;
-            () = job.lapse() => job.withdraw().await,
-            () = job.finish(decoded) => {}
-        }
-        job.tenant.queue.tasks.lock().remove(&job.id);
-    });
-    tasks.insert(id, Task { handle: task.abort_handle(), feed: follower });
+    peers: &Peers,
+    ticket: &Ticket,
+    receipt: &Receipt,
+) -> Option<AckKind> {
+    // The job is to see what the jobs before it have written, wherever they ran.
+    catch_up(worker).await;
+    let Some(job) = tenant.queue.entry(&ticket.job) else { return Some(AckKind::Ack) };
+    if !ticket.is_offered && handover::offer(peers, tenant, &job, receipt).await {
+        return None;
+    }
+    let _turn = job.turn.lock().await;
+    let journal = Journal { worker: worker.clone(), tenant: tenant.clone(), job: job.clone() };
+    // One that brings nodes down must not go through all of them for ever.
+    let has_checkpoint = || !checkpoint(&worker.service.tenants.view(tenant), &job.id).is_empty();
+    if receipt.deliveries > limits::ASYNC_DELIVERIES && !has_checkpoint() {
+        let detail = format!("{} nodes were lost while they had the job", limits::ASYNC_DELIVERIES);
+        journal.record(Error::new(Code::DeviceFailed, detail).into()).await;
+    } else {
+        Arc::new(journal).finish().await;
+    }
+    Some(if job.has_ended() { AckKind::Ack } else { AckKind::Nak(None) })
+}
+
+async fn catch_up(worker: &Worker) {
+    while worker.service.tenants.catch_up().await.is_err() {
+        sleep(CLUSTER_INTERVAL).await;
+    }
 }
 
 fn is_passing(error: Error) -> bool {
     matches!(error.code, Code::StorageFailed | Code::StorageFull)
 }
 
+/// Why a run did not end its job.
+enum Halt {
+    Failed(Failure),
+    /// It waits for its tenant to be restored.
+    Suspended,
+    /// Its token has been revoked or has expired.
+    Lapsed,
+    /// It has ended some other way, or is better run by another node.
+    Released,
+}
+
+impl<E: Into<Failure>> From<E> for Halt {
+    fn from(failure: E) -> Self {
+        Self::Failed(failure.into())
+    }
+}
+
+/// Says that a job runs here, until this is dropped.
+struct Running<'a>(&'a Entry);
+
+impl<'a> Running<'a> {
+    fn new(job: &'a Entry) -> Self {
+        job.feed.send_modify(|feed| (feed.is_running, feed.emitted) = (true, 0));
+        Self(job)
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.0.feed.send_modify(|feed| feed.is_running = false);
+    }
+}
+
 impl Journal {
-    /// Ready once the token that submitted the job has been revoked or has expired.
-    async fn lapse(&self) {
+    fn peers(&self) -> Option<&Peers> {
+        self.worker.service.peers.as_deref()
+    }
+
+    async fn finish(self: &Arc<Self>) {
+        let (mut turns, mut pause) = (1, STORAGE_INTERVAL);
+        while !self.job.has_ended() {
+            let failure = match self.run_in_turn(turns).await {
+                Ok(()) | Err(Halt::Released) => return,
+                Err(Halt::Lapsed) => return self.withdraw().await,
+                Err(Halt::Suspended) => continue,
+                Err(Halt::Failed(failure)) => failure,
+            };
+            let code = failure.error.code;
+            let is_loss =
+                failure.is_loss() || code == Code::StorageFailed && self.peers().is_some();
+            match code {
+                _ if self.job.has_ended() => {}
+                // The quota may have been used up by the other jobs that ran beside it.
+                Code::QuotaExceeded if turns == 1 => turns = limits::RUNNING_ASYNC_JOBS,
+                Code::StorageFull => {
+                    _ = tokio::time::timeout(pause, self.job.end()).await;
+                    pause = LONGEST_STORAGE_INTERVAL.min(2 * pause);
+                }
+                _ if is_loss && self.job.feed.borrow().losses + 1 < limits::ASYNC_LOSSES => {
+                    self.job.feed.send_modify(|feed| feed.losses += 1);
+                    catch_up(&self.worker).await;
+                }
+                _ => return self.record(failure).await,
+            }
+        }
+    }
+
+    /// The commit of its end is not interrupted, so that it is metered.
+    async fn run_in_turn(self: &Arc<Self>, turns: usize) -> Result<(), Halt> {
+        let (queue, mut decoded) = (&self.tenant.queue, self.job.decoded.lock().take());
+        decoded.take_if(|_| queue.turns.available_permits() < turns);
+        let admission = async {
+            let turns = queue.turns.acquire_many(turns as u32).await;
+            loop {
+                if self.peers().is_some() && self.worker.service.is_draining() {
+                    return Err(Halt::Released);
+                }
+                match self.tenant.check_active().and_then(|()| self.tenant.admit_job()) {
+                    Ok(admitted) => return Ok((turns, admitted)),
+                    Err(_) => decoded = None,
+                }
+                sleep(ADMISSION_INTERVAL).await;
+            }
+        };
+        let _admitted = self.while_wanted(admission).await?;
+        let announce = self.peers().map(|peers| peers.begin(&self.job.id, self.job.state().load));
+        let _running = (Running::new(&self.job), announce);
+        let run = async {
+            tokio::select! {
+                biased;
+                outcome = self.run(decoded) => Ok(outcome?),
+                () = self.tenant.suspension(self.worker.index) => Err(Halt::Suspended),
+            }
+        };
+        let Success { reply: Parts { head: json, .. }, writes } = self.while_wanted(run).await?;
+        let end = || self.end(Status::Succeeded, json.clone(), json.len(), writes.clone());
+        while let Err(error) = end().await {
+            if error.code != Code::StorageFull {
+                return Err(error.into());
+            }
+            self.while_wanted(async { Ok(sleep(STORAGE_INTERVAL).await) }).await?;
+        }
+        Ok(())
+    }
+
+    async fn while_wanted<T>(
+        &self,
+        work: impl Future<Output = Result<T, Halt>>,
+    ) -> Result<T, Halt> {
         let Worker { service, index, .. } = &*self.worker;
-        match self.queued.job().token {
-            Some(token) => service.tenants.lapse(&self.tenant, token, *index).await,
-            None => std::future::pending().await,
+        let lapse = async {
+            match self.job.state().token {
+                Some(token) => service.tenants.lapse(&self.tenant, token, *index).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.job.end() => Err(Halt::Released),
+            () = lapse => Err(Halt::Lapsed),
+            outcome = work => outcome,
         }
     }
 
     async fn withdraw(&self) {
-        self.feed.send_modify(|feed| feed.is_running = false);
-        let cancel = || cancel(self.worker.clone(), self.tenant.clone(), self.id.clone());
+        let cancel = || cancel(self.worker.clone(), self.tenant.clone(), self.job.id.clone());
         while cancel().await.is_err_and(is_passing) {
-            tokio::time::sleep(STORAGE_INTERVAL).await;
-        }
-    }
-
-    async fn finish(self: &Arc<Self>, mut decoded: Option<Decoded>) {
-        let (mut turns, mut pause) = (1, STORAGE_INTERVAL);
-        loop {
-            let outcome = self.run_unless_suspended(turns, decoded.take()).await;
-            self.feed.send_modify(|feed| feed.is_running = false);
-            match outcome {
-                // It waits for its tenant to be restored.
-                None => {}
-                Some(Ok(())) => break,
-                Some(Err(failure)) => match failure.error.code {
-                    // The quota may have been used up by the other jobs that ran beside it.
-                    Code::QuotaExceeded if turns == 1 => turns = limits::RUNNING_ASYNC_JOBS,
-                    Code::StorageFull => {
-                        tokio::time::sleep(pause).await;
-                        pause = LONGEST_STORAGE_INTERVAL.min(2 * pause);
-                    }
-                    _ if failure.is_loss()
-                        && self.feed.borrow().losses + 1 < limits::ASYNC_LOSSES =>
-                    {
-                        self.feed.send_modify(|feed| feed.losses += 1);
-                    }
-                    _ => break self.record(failure).await,
-                },
-            }
+            sleep(STORAGE_INTERVAL).await;
         }
     }
 
     /// A failure is always recorded: with its log if the quota has room, and otherwise cut down to
     /// count for no more than the descriptor did.
     async fn record(&self, Failure { error, log }: Failure) {
-        let (tenant, job, code) = (&*self.tenant.name, &*self.id, <&str>::from(error.code));
+        let (tenant, job, code) = (&*self.tenant.name, &*self.job.id, <&str>::from(error.code));
         if self.worker.may_log_failure() {
             tracing::info!(tenant, job, code, "async job failed");
         }
@@ -144,39 +224,15 @@ impl Journal {
         if self.end(Status::Failed, whole.clone(), whole.len(), Vec::new()).await.is_ok() {
             return;
         }
-        let bytes = brief.len().min(self.queued.bytes as usize);
+        let bytes = brief.len().min(self.job.queued.bytes as usize);
         let record = || self.end(Status::Failed, brief.clone(), bytes, Vec::new());
-        while record().await.is_err_and(is_passing) {
-            tokio::time::sleep(STORAGE_INTERVAL).await;
-        }
-    }
-
-    /// A job that has to wait lets go of what was decoded, so that a long queue holds no memory.
-    async fn run_unless_suspended(
-        self: &Arc<Self>,
-        turns: usize,
-        mut decoded: Option<Decoded>,
-    ) -> Option<Result<(), Failure>> {
-        let queue = &self.tenant.queue;
-        decoded.take_if(|_| queue.turns.available_permits() < turns);
-        let _turns = queue.turns.acquire_many(turns as u32).await;
-        let _admitted = loop {
-            match self.tenant.check_active().and_then(|()| self.tenant.admit_job()) {
-                Ok(admitted) => break admitted,
-                Err(_) => decoded = None,
-            }
-            tokio::time::sleep(ADMISSION_INTERVAL).await;
-        };
-        self.feed.send_modify(|feed| (feed.is_running, feed.emitted) = (true, 0));
-        tokio::select! {
-            biased;
-            outcome = self.run(decoded) => Some(outcome),
-            () = self.tenant.suspension(self.worker.index) => None,
+        while record().await.is_err_and(is_passing) && !self.job.has_ended() {
+            sleep(STORAGE_INTERVAL).await;
         }
     }
 
     /// The job as if it were decoded now.
-    async fn job(&self, decoded: Option<Decoded>) -> Result<Job> {
+    async fn decode(&self, decoded: Option<Decoded>) -> Result<Job> {
         let is_current = |(job, _): &Decoded| {
             job.view.agrees_with(&self.worker.service.tenants.view(&self.tenant))
         };
@@ -184,49 +240,36 @@ impl Journal {
             job.deadline += at.elapsed();
             return Ok(job);
         }
-        let descriptor = self.queued.blob().expect("a queued job has its descriptor").clone();
-        let body = blocking::read(descriptor).await?.into();
-        job::read(
-            &self.worker,
-            &self.tenant,
-            &self.queued.job().scope,
-            body,
-            Protocol::Own(Form::Json),
-        )
-        .await
+        let state = self.job.state();
+        let body = match self.job.queued.blob() {
+            Some(descriptor) => blocking::read(descriptor.clone()).await?.into(),
+            None => state.text().unwrap_or_default(),
+        };
+        job::read(&self.worker, &self.tenant, &state.scope, body, Protocol::Own(Form::Json)).await
     }
 
-    async fn run(self: &Arc<Self>, decoded: Option<Decoded>) -> Result<(), Failure> {
-        let (job, listener) = (self.job(decoded).await?, Listener::for_async_job(self.clone()));
-        let Success { reply: Parts { head: json, .. }, writes } =
-            job::attempt(&Arc::new(job), &self.id, &Some(listener)).await?;
-        let end = || self.end(Status::Succeeded, json.clone(), json.len(), writes.clone());
-        while let Err(error) = end().await {
-            if error.code != Code::StorageFull {
-                return Err(error.into());
-            }
-            tokio::time::sleep(STORAGE_INTERVAL).await;
-        }
-        Ok(())
+    async fn run(self: &Arc<Self>, decoded: Option<Decoded>) -> Result<Success, Failure> {
+        let (job, listener) = (self.decode(decoded).await?, Listener::for_async_job(self.clone()));
+        job::attempt(&Arc::new(job), &self.job.id, &Some(listener)).await
     }
 
-    /// A job is metered with its outcome, so once, however often it has run.
     async fn end(
         &self,
         status: Status,
         json: Bytes,
         bytes: usize,
-        mut changes: Vec<Change>,
+        writes: Vec<Change>,
     ) -> Result<()> {
-        let tenants = &self.worker.service.tenants;
-        let blob = blocking::save(&tenants.store, json).await?;
-        let ended = Thing::new(Content::Job(self.queued.job().ended(status), Some(blob)), bytes);
-        let decide = |view| async move {
-            changes.extend(replacement(&view, &self.id, &self.queued, ended));
-            Ok(changes)
-        };
-        tenants.commit_with(&self.tenant, decide).await?;
-        self.tenant.meter(self.worker.index).count_job(status == Status::Succeeded);
-        Ok(())
+        let store = &self.worker.service.tenants.store;
+        let ended = self.job.state().ended(status).with(json, bytes, store).await?;
+        loop {
+            match conclude(&self.worker, &self.tenant, &self.job, &ended, writes.clone()).await {
+                // NATS is out of reach, and the run's work is worth keeping until it is back.
+                Err(error) if error.code == Code::StorageFailed && self.peers().is_some() => {
+                    sleep(CLUSTER_INTERVAL).await;
+                }
+                outcome => return outcome,
+            }
+        }
     }
 }

@@ -16,7 +16,9 @@ use tokio::time::timeout;
 
 use self::connection::Connection;
 use self::crowd::Crowd;
-pub use self::tls::{Tls, TlsFiles};
+pub use self::tls::{Tls, TlsFiles, crypto};
+use crate::peers::Announcer;
+use crate::queue::Crew;
 use crate::worker::Worker;
 use crate::{Allocator, Service, http, queue};
 
@@ -29,9 +31,14 @@ const BLOCKING_THREADS: usize = 1 << 20;
 /// The pause after a failed `accept`, whose usual cause is a lack of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
+/// A new node hears from the others within this, and then knows which devices there are.
+const INTRODUCTIONS: Duration = Duration::from_millis(200);
+
 pub struct Server {
     service: Arc<Service>,
     listener: TcpListener,
+    tls: Option<Arc<Tls>>,
+    crew: Arc<Crew>,
     workers: Vec<(mpsc::Sender<net::TcpStream>, JoinHandle<()>)>,
 }
 
@@ -45,17 +52,14 @@ impl Server {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address).with_context(|| format!("cannot listen on {address}"))?;
+        let mut crew = Vec::new();
         let start = |index| {
             let (worker, tls) = (Arc::new(Worker::new(index, service.clone())?), tls.clone());
             let runtime = tokio::runtime::Builder::new_current_thread()
                 .enable_all()
                 .max_blocking_threads(BLOCKING_THREADS)
                 .build()?;
-            if index == 0 {
-                // Before any request is served, so that every queued job has its task.
-                let _entered = runtime.enter();
-                runtime.spawn(queue::tend(worker.clone()));
-            }
+            crew.push((worker.clone(), runtime.handle().clone()));
             let (sender, connections) = mpsc::channel(DEALT);
             let thread =
                 std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
@@ -66,7 +70,7 @@ impl Server {
             Ok((sender, thread))
         };
         let workers = (0..service.workers).map(start).collect::<anyhow::Result<_>>()?;
-        Ok(Self { service, listener: socket.listen(BACKLOG)?, workers })
+        Ok(Self { service, listener: socket.listen(BACKLOG)?, tls, crew: Crew::new(crew), workers })
     }
 
     pub fn address(&self) -> std::io::Result<SocketAddr> {
@@ -81,6 +85,8 @@ impl Server {
         };
         tokio::select! {
             failure = self.accept() => return Err(failure),
+            Err(failure) = queue::tend(self.crew.clone()) => return Err(failure),
+            Err(failure) = self.announce() => return Err(failure),
             never = self.service.tenants.share_load() => match never {},
             never = self.service.keep_house() => match never {},
             () = drained => drop(self.listener),
@@ -91,7 +97,17 @@ impl Server {
         ended.map_err(|_| anyhow!("a worker panicked"))
     }
 
+    async fn announce(&self) -> anyhow::Result<()> {
+        let Some(peers) = self.service.peers.clone() else { return Ok(()) };
+        let (service, tls) = (self.service.clone(), self.tls.clone());
+        Announcer { service, peers, address: self.address()?, tls }.run().await
+    }
+
     async fn accept(&self) -> anyhow::Error {
+        if let Some(peers) = &self.service.peers {
+            // If this fails, the first job's lane makes the stream, and the job is queued again.
+            _ = tokio::join!(queue::create_stream(peers), tokio::time::sleep(INTRODUCTIONS));
+        }
         for (worker, _) in self.workers.iter().cycle() {
             match self.listener.accept().await.and_then(|(stream, _)| stream.into_std()) {
                 Ok(stream) => {

@@ -22,7 +22,13 @@ pub(super) struct Credential {
 
 /// Finds a token again, and is no secret.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct TokenKey(#[serde(with = "hex")] [u8; 32]);
+pub struct TokenKey(#[serde(with = "hex")] pub [u8; 32]);
+
+impl TokenKey {
+    pub fn of(token: &[u8]) -> Self {
+        Self(token::digest(token))
+    }
+}
 
 impl Credential {
     fn check(&self) -> Result<()> {
@@ -36,16 +42,15 @@ impl Credential {
 }
 
 impl Tenants {
-    pub fn authenticate(&self, token: &[u8]) -> Result<(Arc<Tenant>, Scope, TokenKey)> {
+    pub fn authenticate(&self, key: TokenKey) -> Result<(Arc<Tenant>, Scope)> {
         self.check_current()?;
-        let key = TokenKey(token::digest(token));
         self.with_credential(key, |it| {
-            it.tenant.check_active().map(|()| (it.tenant.clone(), it.scope.clone(), key))
+            it.tenant.check_active().map(|()| (it.tenant.clone(), it.scope.clone()))
         })
     }
 
     /// The same for a token that was refused, but that another node may just have issued.
-    pub async fn authenticate_anew(&self, token: &[u8]) -> Result<(Arc<Tenant>, Scope, TokenKey)> {
+    pub async fn authenticate_anew(&self, token: TokenKey) -> Result<(Arc<Tenant>, Scope)> {
         if self.store.cluster().is_some() && self.check_current().is_ok() {
             let wait_us = DOUBT_INTERVAL_US - Timestamp::now().as_microsecond() % DOUBT_INTERVAL_US;
             tokio::time::sleep(Duration::from_micros(wait_us as u64)).await;

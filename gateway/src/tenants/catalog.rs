@@ -5,6 +5,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
 use strum::VariantArray;
 use wavegate_store::Store;
 use wavegate_wave::{Code, Error, Result};
@@ -67,6 +68,19 @@ impl Catalog {
 
     pub fn get(&self, kind: Kind, name: &str) -> Option<&Arc<Thing>> {
         self.things[kind as usize].get(name)
+    }
+
+    /// Each job that differs from an earlier catalog's, as it was and as it is.
+    pub fn changed_jobs<'a>(
+        &'a self,
+        before: &'a Self,
+    ) -> impl Iterator<Item = (&'a str, [Option<&'a Arc<Thing>>; 2])> {
+        let [before, after] = [before, self].map(|it| &it.things[Kind::Job as usize]);
+        before.diff(after).map(|difference| match difference {
+            DiffItem::Add(id, job) => (&**id, [None, Some(job)]),
+            DiffItem::Update { old, new } => (&**new.0, [Some(old.1), Some(new.1)]),
+            DiffItem::Remove(id, job) => (&**id, [Some(job), None]),
+        })
     }
 
     pub fn len(&self) -> usize {

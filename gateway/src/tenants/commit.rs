@@ -274,10 +274,12 @@ impl Tenant {
 
     /// The one place where a catalog is replaced. False if `before` is not what it has now.
     fn publish(&self, before: &Arc<Catalog>, after: Catalog) -> bool {
-        let _alone = self.publishing.lock();
+        let mut lanes = self.queue.lock();
         let is_current = Arc::ptr_eq(&self.catalog.load(), before);
         if is_current {
-            self.catalog.store(Arc::new(after));
+            let after = Arc::new(after);
+            self.catalog.store(after.clone());
+            after.changed_jobs(before).for_each(|(id, [old, new])| lanes.notice(id, old, new));
         }
         is_current
     }

@@ -95,6 +95,7 @@ impl Tenants {
     ) -> anyhow::Result<Arc<Self>> {
         let surroundings = Surroundings {
             workers: config.workers(),
+            new_lanes: Arc::default(),
             host_memory: Arc::new(HostMemory::new(config.limits.host_memory_bytes as u64)),
             node: store.cluster().map_or("local", |cluster| cluster.node()).to_owned(),
             counts_storage: Arc::new(store.cluster().is_none().into()),
@@ -120,7 +121,7 @@ impl Tenants {
     }
 
     /// The operator too.
-    fn find(&self, name: &str) -> Option<Arc<Tenant>> {
+    pub fn find(&self, name: &str) -> Option<Arc<Tenant>> {
         if name == OPERATOR {
             Some(self.operator.clone())
         } else {
@@ -131,6 +132,11 @@ impl Tenants {
     /// The operator too.
     pub fn all(&self) -> Vec<Arc<Tenant>> {
         self.by_name.load().values().chain([&self.operator]).cloned().collect()
+    }
+
+    /// Ready when some tenant has async jobs that nothing looks after yet.
+    pub async fn new_lane(&self) {
+        self.surroundings.new_lanes.notified().await;
     }
 
     pub fn host_memory(&self) -> &HostMemory {

@@ -105,8 +105,11 @@ impl Tenants {
         self.departed.lock().push(tenant.clone());
         self.enter(tenant, None);
         tenant.set_terms(Terms { is_suspended: true, ..tenant.terms() });
+        // Its async jobs have failed, which one node counts.
+        if self.surroundings.counts_storage.load(Relaxed) {
+            (0..tenant.queue.unended()).for_each(|_| tenant.meter(0).count_job(false));
+        }
         tenant.revise(|catalog| *catalog = Catalog::default());
-        tenant.queue.abort_all(tenant.meter(0));
         self.compiler.forget(&tenant.name);
     }
 

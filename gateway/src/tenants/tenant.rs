@@ -5,7 +5,7 @@ use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use wavegate_protocol::Share;
 use wavegate_wave::{Code, Error, Result, limits};
 
@@ -28,8 +28,6 @@ pub struct Tenant {
     pub queue: Queue,
     number: u64,
     pub(super) catalog: ArcSwap<Catalog>,
-    /// Held while that is replaced.
-    pub(super) publishing: Mutex<()>,
     pub(super) committing: Arc<Semaphore>,
     /// What the commits that are under way will add to `stored_bytes`.
     pub(super) growing_bytes: Arc<AtomicU64>,
@@ -58,6 +56,7 @@ pub struct Tenant {
 /// What is the same for every tenant.
 pub(super) struct Surroundings {
     pub workers: usize,
+    pub new_lanes: Arc<Notify>,
     pub host_memory: Arc<HostMemory>,
     /// Its name in the books.
     pub node: String,
@@ -95,10 +94,9 @@ impl Tenant {
         Arc::new(Self {
             name: name.to_owned(),
             terms: ArcSwap::from_pointee(terms),
-            queue: Queue::default(),
+            queue: Queue::new(surroundings.new_lanes.clone()),
             number: NEXT_NUMBER.fetch_add(1, Relaxed),
             catalog: ArcSwap::default(),
-            publishing: Mutex::default(),
             committing: Arc::new(Semaphore::new(COMMITS as usize)),
             growing_bytes: Arc::default(),
             is_deleted: false.into(),

@@ -74,6 +74,12 @@ struct Saved {
     grown_from: Option<String>,
 }
 
+impl PartialEq for Thing {
+    fn eq(&self, other: &Self) -> bool {
+        self.version == other.version
+    }
+}
+
 impl Thing {
     pub fn new(content: Content, bytes: usize) -> Arc<Self> {
         Arc::new(Self::fresh(content, bytes))

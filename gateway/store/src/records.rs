@@ -19,6 +19,8 @@ const MIGRATIONS: &[&str] = &[
 ",
 // A tensor may now be several blobs, of which a release that reads format 1 would see the first.
 "",
+// A job may now have its text in its record, and no blob.
+"",
 ];
 
 #[derive(Serialize, Deserialize)]

@@ -22,6 +22,7 @@ use crate::job::form::Encoding;
 use crate::tenants::{Kind, View};
 
 /// What a request says outside its body.
+#[derive(Clone)]
 pub struct Call {
     pub model: String,
     /// Its `Inference-Header-Content-Length`.
