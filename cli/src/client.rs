@@ -129,6 +129,7 @@ impl Client {
         } else {
             let opened = File::open(file).with_context(|| format!("cannot read {name}"))?;
             let metadata = opened.metadata()?;
+            ensure!(!metadata.is_dir(), "{name} is a folder, not a file");
             // A pipe has no length.
             (Box::new(opened), metadata.is_file().then_some(metadata.len()))
         };

@@ -9,7 +9,7 @@ use serde_json::Value;
 use ureq::Body;
 
 use crate::client::Problem;
-use crate::output::{Output, cell};
+use crate::output::{Output, cell, harmless};
 use crate::progress;
 
 pub const MEDIA_TYPE: &str = "text/event-stream";
@@ -49,11 +49,9 @@ pub fn show(body: Body, bar: &ProgressBar, output: Output) -> anyhow::Result<()>
             "log" => {
                 let logged: Value = serde_json::from_str(data)?;
                 let text = logged["text"].as_str().unwrap_or_default();
-                // A guest's text must not be able to steer the terminal.
-                let is_control = |it: char| it.is_control() && !matches!(it, '\n' | '\t');
-                bar.suspend(|| eprintln!("{}", text.trim_end().replace(is_control, "\u{fffd}")));
+                bar.suspend(|| eprintln!("{}", harmless(text.trim_end())));
             }
-            "emit" => bar.suspend(|| eprintln!("{data}")),
+            "emit" => bar.suspend(|| eprintln!("{}", harmless(data))),
             _ => bar.suspend(|| eprintln!("{event}: {data}")),
         }
     }

@@ -17,6 +17,7 @@ use wavegate_wave::json::Entries;
 use wavegate_wave::{Code, Error};
 
 use crate::client::Client;
+use crate::guests;
 use crate::model::{self, is_model};
 use crate::settings::read_text;
 use crate::things::{NPY, SAFETENSORS, tensor_format};
@@ -41,6 +42,12 @@ struct Reference {
     tensor: Option<String>,
 }
 
+/// A job's text, and the folder of the files that it names. A folder stands for its `job.json`.
+pub fn read(job: &Path) -> anyhow::Result<(String, PathBuf)> {
+    let file = if job.is_dir() { job.join("job.json") } else { job.to_owned() };
+    Ok((read_text(&file)?, file.with_file_name("")))
+}
+
 impl<'a> Uploads<'a> {
     pub fn new(client: &'a Client) -> Self {
         Self { client, paths: Some(Vec::new()), sent: HashMap::new() }
@@ -62,6 +69,7 @@ impl<'a> Uploads<'a> {
             match (&*field, named_file(&field, value, folder)) {
                 ("inputs", Some(file)) => edits.push((value.get(), self.all_tensors(&file)?)),
                 ("module", Some(file)) => {
+                    guests::check_built(&file)?;
                     edits.push((value.get(), self.store("modules", "application/wasm", &file)?))
                 }
                 ("wave", Some(file)) if is_model(&file) => edits
@@ -231,7 +239,7 @@ fn named_file(field: &str, value: &RawValue, folder: &Path) -> Option<PathBuf> {
 
 /// A job file that was written on Windows has backslashes.
 fn beside(folder: &Path, name: &str) -> PathBuf {
-    folder.join(name.replace('\\', "/"))
+    folder.join(name.replace('\\', "/")).components().collect()
 }
 
 /// Replaces parts of `text`, which are given in order.

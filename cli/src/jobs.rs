@@ -9,10 +9,9 @@ use serde_json::{Value, json};
 use ureq::http::Method;
 
 use crate::client::{self, Client, escape};
-use crate::job_file::Uploads;
+use crate::job_file::{self, Uploads};
 use crate::output::{self, Output, cell, table};
 use crate::place::Placed;
-use crate::settings::read_text;
 use crate::{events, progress};
 
 const JOBS: &str = "/v1/jobs";
@@ -68,8 +67,8 @@ pub fn manage(Arguments { action, place }: Arguments, output: Output) -> anyhow:
 }
 
 fn submit(client: &Client, job: &Path, key: Option<String>) -> anyhow::Result<Value> {
-    let descriptor =
-        Uploads::lasting(client).descriptor(&read_text(job)?, job.parent().unwrap_or(job))?;
+    let (text, folder) = job_file::read(job)?;
+    let descriptor = Uploads::lasting(client).descriptor(&text, &folder)?;
     let mut request = client.request(Method::POST, JOBS).header("Prefer", "respond-async");
     if let Some(key) = key {
         request = request.header("Idempotency-Key", key);

@@ -36,9 +36,14 @@ impl Output {
             let problem = error.downcast_ref::<Problem>().map_or_else(own, |it| json!(it));
             _ = writeln!(io::stdout(), "{problem}");
         } else {
-            eprintln!("error: {error:#}");
+            eprintln!("error: {}", harmless(&format!("{error:#}")));
         }
     }
+}
+
+/// A guest's text must not be able to steer the terminal.
+pub fn harmless(text: &str) -> String {
+    text.replace(|it: char| it.is_control() && !matches!(it, '\n' | '\t'), "\u{fffd}")
 }
 
 /// Copies a reply to standard output, as it is.

@@ -1,10 +1,9 @@
 // Lets a long async job go on after a crash, instead of starting over.
 
 import * as checkpoints from "wavegate:host/checkpoints@0.1.0";
-import type { Tensor as Handle } from "wavegate:host/tensors@0.1.0";
 
 import { call } from "./errors";
-import { named, type Tensors } from "./waves";
+import { lend, named, type Tensors } from "./waves";
 
 /** A state's first byte says what the rest is. */
 const [BYTES, JSON_TEXT] = [0, 1];
@@ -19,8 +18,7 @@ export function saveCheckpoint(state: unknown, tensors: Tensors = {}): void {
   const saved = new Uint8Array(1 + rest.length);
   saved[0] = isBytes ? BYTES : JSON_TEXT;
   saved.set(rest, 1);
-  const given = Object.entries(tensors).map(([name, x]): [string, Handle] => [name, x.handle]);
-  call(() => checkpoints.save(saved, given));
+  lend(tensors, (given) => checkpoints.save(saved, given));
 }
 
 /** What the job last saved, if it has saved anything. */

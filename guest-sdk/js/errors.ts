@@ -1,3 +1,5 @@
+import { refusal } from "wavegate:host/numbered@0.1.0";
+
 /** A refusal or a failure. `code` is the stable name of its kind. */
 export class WavegateError extends Error {
   override readonly name = "WavegateError";
@@ -16,7 +18,13 @@ export function call<T>(work: () => T): T {
   try {
     return work();
   } catch (thrown) {
-    const refusal = (thrown as { payload?: WavegateError }).payload;
-    throw refusal ? new WavegateError(refusal.detail, refusal.code, refusal.pointer) : thrown;
+    const error = (thrown as { payload?: WavegateError }).payload;
+    throw error ? new WavegateError(error.detail, error.code, error.pointer) : thrown;
   }
+}
+
+/** Throws the refusal of a call that has only said that there was one. */
+export function refused(): never {
+  const { detail, code, pointer } = refusal()!;
+  throw new WavegateError(detail, code, pointer);
 }

@@ -1,8 +1,12 @@
 // The garbage collector does not give the host's handles back, so scopes do.
 
 const DISPOSE = Symbol.dispose ?? Symbol.for("dispose");
-/** What has been made in each `tidy` that is under way. */
-const scopes: Held<object>[][] = [];
+/** What has been made in the innermost `tidy` that is under way. */
+export let scope: { dispose(): void }[] | undefined;
+
+export function giveUp(handle: object): void {
+  (handle as Disposable)[DISPOSE as typeof Symbol.dispose]();
+}
 
 /** Something of the host's, which stays there until it is disposed of or the job ends. */
 export class Held<Handle extends object> {
@@ -10,7 +14,7 @@ export class Held<Handle extends object> {
 
   constructor(handle: Handle) {
     this.#handle = handle;
-    scopes.at(-1)?.push(this);
+    scope?.push(this);
   }
 
   /** @internal */
@@ -27,23 +31,23 @@ export class Held<Handle extends object> {
   }
 
   dispose(): void {
-    if (this.#handle) (this.take() as Disposable)[DISPOSE as typeof Symbol.dispose]();
+    if (this.#handle) giveUp(this.take());
   }
 }
 
 /** Runs `work`, then disposes of all that it made and did not return, alone or in a container. */
 export function tidy<T>(work: () => T): T {
-  const made: Held<object>[] = [];
+  const outer = scope;
+  const made: typeof scope = (scope = []);
   const kept = new Set<unknown>();
-  scopes.push(made);
   try {
     const result = work();
     gather(result, kept);
     return result;
   } finally {
-    scopes.pop();
+    scope = outer;
     for (const each of made) {
-      if (kept.has(each)) scopes.at(-1)?.push(each);
+      if (kept.has(each)) outer?.push(each);
       else each.dispose();
     }
   }

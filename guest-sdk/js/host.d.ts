@@ -8,9 +8,6 @@ declare module "wavegate:host/tensors@0.1.0" {
   export class Tensor {
     static create(dtype: Dtype, shape: BigUint64Array, bytes: Uint8Array): Tensor;
     static stored(name: string): Tensor;
-    dtype(): Dtype;
-    shape(): BigUint64Array;
-    read(): Uint8Array;
   }
 }
 
@@ -27,22 +24,39 @@ declare module "wavegate:host/waves@0.1.0" {
 }
 
 declare module "wavegate:host/operators@0.1.0" {
-  import { Tensor } from "wavegate:host/tensors@0.1.0";
   export type Argument =
     | { tag: "absent" }
-    | { tag: "tensor"; val: Tensor }
     | { tag: "integer"; val: bigint }
     | { tag: "number"; val: number }
     | { tag: "integers"; val: BigInt64Array }
     | { tag: "numbers"; val: Float64Array }
     | { tag: "text" | "json"; val: string };
-  export function apply(
+}
+
+declare module "wavegate:host/numbered@0.1.0" {
+  import { Argument } from "wavegate:host/operators@0.1.0";
+  import { Dtype, Tensor } from "wavegate:host/tensors@0.1.0";
+  import { Wave } from "wavegate:host/waves@0.1.0";
+  export type Input = { tag: "tensor" | "integer" | "number" } | { tag: "fixed"; val: Argument };
+  export function adopt(handle: Tensor): number;
+  export function share(tensor: number): Tensor;
+  export function release(tensor: number): void;
+  export function dtypeOf(tensor: number): Dtype;
+  export function shape(tensor: number): BigUint64Array;
+  export function read(tensor: number): Uint8Array;
+  export function item(tensor: number): number;
+  export function define(
     operator: string,
-    inputs: Argument[],
+    inputs: Input[],
     attributes: [string, Argument][],
     outputs: number,
-  ): Tensor[];
-  export function evaluate(tensors: Tensor[]): void;
+  ): number;
+  export function applyAll(form: number, values: Float64Array): Uint32Array;
+  export function apply(form: number, first: number, second: number): number;
+  export function evaluateAll(tensors: Uint32Array): void;
+  export function evaluate(first: number, second: number): boolean;
+  export function refusal(): { code: string; detail: string; pointer?: string } | undefined;
+  export function runWave(wave: Wave, inputs: [string, number][]): [string, number][];
 }
 
 declare module "wavegate:host/job@0.1.0" {

@@ -4,7 +4,7 @@ import * as job from "wavegate:host/job@0.1.0";
 
 import { call } from "./errors";
 import type { Tensor } from "./tensors";
-import { named, type Tensors } from "./waves";
+import { lend, named, type Tensors } from "./waves";
 
 export interface Device {
   id: string;
@@ -20,7 +20,7 @@ export function inputs(): Tensors {
 
 /** Adds a tensor to the result's `outputs`, where `store` and `keep` can name it too. */
 export function output(name: string, tensor: Tensor): void {
-  call(() => job.output(name, tensor.handle));
+  lend({ tensor }, (given) => job.output(name, given[0]![1]));
 }
 
 /** The devices that the job's waves may run on. */

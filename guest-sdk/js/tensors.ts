@@ -1,10 +1,11 @@
-import * as operators from "wavegate:host/operators@0.1.0";
+import * as numbered from "wavegate:host/numbered@0.1.0";
 import { type Dtype, Tensor as Handle } from "wavegate:host/tensors@0.1.0";
 
 import * as elements from "./elements";
 import type { Element, Nested, TypedArray } from "./elements";
-import { call } from "./errors";
-import { Held, tidy } from "./handles";
+import { call, refused } from "./errors";
+import { findForm, forms, text } from "./forms";
+import { scope, tidy } from "./handles";
 
 export type { Dtype };
 /** Numbers take the dtype that the operator wants in their place, or else `f32`. */
@@ -12,13 +13,28 @@ export type Operand = Tensor | Element | readonly number[] | readonly bigint[];
 type Axes = number | readonly number[];
 
 /** An immutable array. Its dtype and shape are known at once. Reading it computes it. */
-export class Tensor extends Held<Handle> {
+export class Tensor {
+  /** @internal The host's number for it, or 0 once it is disposed of. */
+  declare number: number;
+
+  /** @internal */
+  constructor(number: number) {
+    this.number = number;
+    scope?.push(this);
+  }
+
+  /** Gives it up. Until then, or until the job ends, it stays with the host. */
+  dispose(): void {
+    if (this.number) numbered.release(this.number);
+    this.number = 0;
+  }
+
   get dtype(): Dtype {
-    return this.handle.dtype();
+    return numbered.dtypeOf(this.number || disposed());
   }
 
   get shape(): number[] {
-    return Array.from(this.handle.shape(), Number);
+    return Array.from(numbered.shape(numberOf(this)), Number);
   }
 
   get size(): number {
@@ -29,9 +45,18 @@ export class Tensor extends Held<Handle> {
   data(): TypedArray {
     const dtype = this.dtype;
     if (!elements.isPlain(dtype)) return tidy(() => this.cast("f32").data());
-    const bytes = call(() => this.handle.read());
+    const Elements = elements.ARRAYS[dtype];
+    // One number comes across several times sooner than a list does.
+    const isBig = dtype === "i64" || dtype === "u64";
+    const item = numbered.item(this.number);
+    if (!isNaN(item)) {
+      const only = new Elements(1);
+      only[0] = isBig ? BigInt(item) : item;
+      return only;
+    }
+    const bytes = call(() => numbered.read(this.number));
     const whole = bytes.byteLength === bytes.buffer.byteLength ? bytes : bytes.slice();
-    return new elements.ARRAYS[dtype](whole.buffer as ArrayBuffer);
+    return new Elements(whole.buffer as ArrayBuffer);
   }
 
   /** The elements as nested arrays. */
@@ -43,41 +68,42 @@ export class Tensor extends Held<Handle> {
 
   /** The only element. */
   item(): number {
-    const data = this.data();
-    if (data.length !== 1) throw new RangeError(`${this} is not one element`);
-    return Number(data[0]);
+    const item = numbered.item(this.number || disposed());
+    if (!isNaN(item)) return item;
+    if (this.size !== 1) throw new RangeError(`${this} is not one element`);
+    return Number(this.data()[0]);
   }
 
   toJSON(): Nested {
     return this.toArray();
   }
 
-  override toString(): string {
+  toString(): string {
     return `Tensor(${this.dtype}[${this.shape.join(", ")}])`;
   }
 
   add(other: Operand): Tensor {
-    return one("Add", [this, other]);
+    return combine("Add", this, other);
   }
 
   sub(other: Operand): Tensor {
-    return one("Sub", [this, other]);
+    return combine("Sub", this, other);
   }
 
   mul(other: Operand): Tensor {
-    return one("Mul", [this, other]);
+    return combine("Mul", this, other);
   }
 
   div(other: Operand): Tensor {
-    return one("Div", [this, other]);
+    return combine("Div", this, other);
   }
 
   pow(exponent: Operand): Tensor {
-    return one("Pow", [this, exponent]);
+    return combine("Pow", this, exponent);
   }
 
   matmul(other: Operand): Tensor {
-    return one("MatMul", [this, other]);
+    return combine("MatMul", this, other);
   }
 
   cast(to: Dtype): Tensor {
@@ -133,12 +159,13 @@ export function tensor(
     return tidy(() => tensor(flat, { dtype: "f64", shape }).cast(dtype));
   const packed = elements.pack(dtype, flat);
   const bytes = new Uint8Array(packed.buffer, packed.byteOffset, packed.byteLength);
-  return new Tensor(call(() => Handle.create(dtype, BigUint64Array.from(shape, BigInt), bytes)));
+  const handle = call(() => Handle.create(dtype, BigUint64Array.from(shape, BigInt), bytes));
+  return new Tensor(numbered.adopt(handle));
 }
 
 /** One of the tenant's stored tensors. */
 export function stored(name: string): Tensor {
-  return new Tensor(call(() => Handle.stored(name)));
+  return new Tensor(numbered.adopt(call(() => Handle.stored(name))));
 }
 
 export function full(shape: readonly number[], value: Element, dtype: Dtype = "f32"): Tensor {
@@ -147,7 +174,11 @@ export function full(shape: readonly number[], value: Element, dtype: Dtype = "f
 
 /** Computes several tensors now, in one wave, so that they share its work. */
 export function evaluate(...tensors: Tensor[]): void {
-  call(() => operators.evaluate(tensors.map((each) => each.handle)));
+  if (tensors.length !== 1 && tensors.length !== 2) {
+    call(() => numbered.evaluateAll(Uint32Array.from(tensors, numberOf)));
+  } else if (!numbered.evaluate(numberOf(tensors[0]), tensors[1] ? numberOf(tensors[1]) : 0)) {
+    refused();
+  }
 }
 
 /** The first `count` outputs of any operator. It is checked now, and run when it is needed. */
@@ -157,12 +188,9 @@ export function apply(
   attributes: Record<string, unknown> = {},
   count = 1,
 ): Tensor[] {
-  const named: [string, operators.Argument][] = [];
-  for (const name in attributes) {
-    if (attributes[name] !== undefined) named.push([name, argument(attributes[name])]);
-  }
-  const handles = call(() => operators.apply(operator, inputs.map(argument), named, count));
-  return handles.map((handle) => new Tensor(handle));
+  const values: number[] = [];
+  const form = findForm(operator, inputs, split(inputs, values), attributes, count);
+  return applyAll(form, values);
 }
 
 export function one(
@@ -170,22 +198,41 @@ export function one(
   inputs: readonly (Operand | undefined)[],
   attributes?: Record<string, unknown>,
 ): Tensor {
-  return apply(operator, inputs, attributes)[0]!;
+  const values: number[] = [];
+  const form = findForm(operator, inputs, split(inputs, values), attributes, 1);
+  if (values.length > 2) return applyAll(form, values)[0]!;
+  return new Tensor(numbered.apply(form, values[0] ?? 0, values[1] ?? 0) || refused());
 }
 
-function argument(value: unknown): operators.Argument {
-  if (value instanceof Tensor) return { tag: "tensor", val: value.handle };
-  if (value === undefined) return { tag: "absent" };
-  if (typeof value === "number") return { tag: "number", val: value };
-  if (typeof value === "string") return { tag: "text", val: value };
-  if (typeof value === "boolean" || typeof value === "bigint") {
-    return { tag: "integer", val: elements.pack("i64", [value])[0] as bigint };
-  }
-  if (Array.isArray(value) && value.every((item) => typeof item === "number")) {
-    return { tag: "numbers", val: Float64Array.from(value) };
-  }
-  if (Array.isArray(value) && value.every((item) => typeof item === "bigint")) {
-    return { tag: "integers", val: elements.pack("i64", value) as BigInt64Array };
-  }
-  return { tag: "json", val: JSON.stringify(value) };
+/** A short cut to `one`, for arithmetic. */
+function combine(operator: string, left: Tensor, right: Operand): Tensor {
+  const isNumber = typeof right === "number";
+  const form = forms.get(operator + (isNumber ? ",t,n" : right instanceof Tensor ? ",t,t" : ""));
+  if (form === undefined) return one(operator, [left, right]);
+  const second = isNumber ? right : (right as Tensor).number || disposed();
+  return new Tensor(numbered.apply(form, left.number || disposed(), second) || refused());
+}
+
+function applyAll(form: number, values: number[]): Tensor[] {
+  const outputs = call(() => numbered.applyAll(form, new Float64Array(values)));
+  return Array.from(outputs, (number) => new Tensor(number));
+}
+
+/** Gives each input's kind, and adds to the `values` for a form's blanks. */
+function split(inputs: readonly unknown[], values: number[]): string[] {
+  return inputs.map((input) => {
+    if (input instanceof Tensor) return (values.push(input.number || disposed()), "t");
+    if (typeof input === "number") return (values.push(input), "n");
+    const isInteger = typeof input === "bigint" && Number.isSafeInteger(Number(input));
+    return isInteger ? (values.push(Number(input)), "i") : text(input);
+  });
+}
+
+export function numberOf(given: unknown): number {
+  if (given instanceof Tensor) return given.number || disposed();
+  throw new TypeError(`a tensor is needed, not ${typeof given}: wg.tensor makes one`);
+}
+
+function disposed(): never {
+  throw new TypeError("this Tensor has been disposed of");
 }

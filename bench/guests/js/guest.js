@@ -1,15 +1,16 @@
-// Adds 1 to the job's input `x`, `turns` times, and reads each sum before it makes the next.
+// Adds 1 to the job's input `x`, in a wave for each turn. It may read each sum.
 
 import * as wg from "wavegate";
 
-/** @param {number} turns */
-export default function main(turns) {
+/** @param {[number, number]} args */
+export default function main([turns, reads]) {
   let { x } = wg.inputs();
   for (let turn = 0; turn < turns; turn++) {
     const next = x.add(1);
     x.dispose();
     x = next;
-    x.data();
+    if (reads) x.data();
+    else wg.evaluate(x);
   }
   wg.output("y", x);
 }

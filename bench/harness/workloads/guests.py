@@ -1,4 +1,4 @@
-"""Guests: what each language adds to a job, a turn of dependent waves, and k-means."""
+"""Guests: what each language adds to a job, turns of dependent waves, and k-means."""
 
 import json
 import shutil
@@ -61,15 +61,17 @@ def _measure(
     floor = bench.each("launches", launches)
     for language in languages:
         runner = _job_us(bench, {"wave": "add-one", "inputs": {"x": zero, "one": one}}, 1)
-        short, long = (
-            _job_us(bench, {"module": language, "args": turns, "inputs": {"x": zero}}, turns)
-            for turns in (1, 1 + TURNS)
+        job = {"module": language, "inputs": {"x": zero}}
+        short, reading, chained = (
+            _job_us(bench, job | {"args": [turns, reads]}, turns)
+            for turns, reads in ((1, 1), (1 + TURNS, 1), (1 + TURNS, 0))
         )
         allowed = ALLOWED_US[language]
         figures = {WAVEGATE: short, f"runner+{allowed}": runner + allowed}
         yield Row(f"{bench.name} {language} job", "us", figures, 1, f"adds {short - runner:.1f} us")
-        figures = {WAVEGATE: (long - short) / TURNS} | floor
-        yield Row(f"{bench.name} {language} turn", "us", figures, 0.5)
+        for name, long in (("turn", reading), ("unread turn", chained)):
+            figures = {WAVEGATE: (long - short) / TURNS} | floor
+            yield Row(f"{bench.name} {language} {name}", "us", figures, 0.5)
     yield _k_means(bench, eager)
 
 

@@ -23,7 +23,8 @@ impl Language {
                 ("src/ops.rs", bindings::rust::write()),
             ),
             Self::Python => (
-                embed!("python/": "wavegate_entry.py" "wavegate/__init__.py" "wavegate/_host.py"
+                embed!("python/": "wavegate_entry.py" "wavegate/__init__.py" "wavegate/_forms.py"
+                    "wavegate/_host.py"
                     "wavegate/checkpoints.py" "wavegate/job.py" "wavegate/waves.py"
                     "wavegate/array/__init__.py"
                     "wavegate/array/backend.py" "wavegate/array/creation.py"
@@ -31,8 +32,9 @@ impl Language {
                 ("wavegate/array/ops.py", bindings::python::write()),
             ),
             Self::Js => (
-                embed!("js/": "build/bindings.mjs" "checkpoints.ts" "elements.ts" "entry.ts" "errors.ts" "handles.ts"
-                    "host.d.ts" "index.ts" "job.ts" "tensors.ts" "waves.ts"),
+                embed!("js/": "build/bindings.mjs" "checkpoints.ts" "elements.ts" "entry.ts"
+                    "errors.ts" "forms.ts" "handles.ts" "host.d.ts" "index.ts" "job.ts" "tensors.ts"
+                    "waves.ts"),
                 ("ops.ts", bindings::js::write()),
             ),
             Self::C => (

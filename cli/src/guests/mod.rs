@@ -9,7 +9,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
+use serde_json::json;
 
+use crate::output::Output;
 use crate::progress;
 
 const COMPONENT: &str = "guest.wasm";
@@ -53,19 +55,20 @@ pub struct Build {
     sdk_only: bool,
 }
 
-pub fn new(New { language, folder }: New) -> anyhow::Result<()> {
+pub fn new(New { language, folder }: New, output: Output) -> anyhow::Result<()> {
     let is_used = fs::read_dir(&folder).is_ok_and(|mut entries| entries.next().is_some());
     let shown = folder.display();
+    ensure!(!folder.is_file(), "{shown} is a file, not a folder");
     ensure!(!is_used, "{shown} is not empty");
     language.template().iter().try_for_each(|(path, text)| write(&folder.join(path), text))?;
     write_sdk(language, &folder)?;
     let job = folder.join("job.json");
     eprintln!("wrote {shown}. Next:\n  wavegate build {shown}\n  wavegate run {}", job.display());
-    Ok(())
+    Ok(output.print(&json!({"job": job.to_string_lossy()}), |_| String::new())?)
 }
 
-pub fn build(Build { folder, sdk_only }: Build) -> anyhow::Result<()> {
-    let Some(&(_, language)) = MARKS.iter().find(|(mark, _)| folder.join(mark).is_file()) else {
+pub fn build(Build { folder, sdk_only }: Build, output: Output) -> anyhow::Result<()> {
+    let Some(language) = Language::of(&folder) else {
         let (folder, marks) = (folder.display(), MARKS.map(|(mark, _)| mark).join(", "));
         bail!(
             "{folder} is not a guest's project: it has none of {marks}. `wavegate new` makes one"
@@ -79,12 +82,32 @@ pub fn build(Build { folder, sdk_only }: Build) -> anyhow::Result<()> {
     // A failed build must not leave an older component to be run by mistake.
     _ = fs::remove_file(&component);
     toolchains::build(language, &fs::canonicalize(&folder)?)?;
-    let bytes = progress::Bytes(fs::metadata(&component)?.len());
-    eprintln!("built {} ({bytes})", component.display());
-    Ok(())
+    let bytes = fs::metadata(&component)?.len();
+    eprintln!("built {} ({})", component.display(), progress::Bytes(bytes));
+    let built = json!({"component": component.to_string_lossy(), "bytes": bytes});
+    Ok(output.print(&built, |_| String::new())?)
+}
+
+/// Refuses a project's component that is not there yet, with the step that was left out.
+pub fn check_built(component: &Path) -> anyhow::Result<()> {
+    let project = component.parent().filter(|_| component.ends_with(COMPONENT));
+    match project.filter(|project| !component.exists() && Language::of(project).is_some()) {
+        Some(project) => {
+            bail!(
+                "{} has not been built: run `wavegate build {}`",
+                component.display(),
+                project.display()
+            )
+        }
+        None => Ok(()),
+    }
 }
 
 impl Language {
+    fn of(project: &Path) -> Option<Self> {
+        MARKS.iter().find(|(mark, _)| project.join(mark).is_file()).map(|&(_, language)| language)
+    }
+
     /// Within a project.
     fn sdk_folder(self) -> String {
         format!(".wavegate/sdk/{self}")

@@ -85,7 +85,7 @@ class Draft:
         return "" if operand is None else self._names[operand]
 
 
-class Remote:
+class Remote(backend.Backend):
     def __init__(self, client: Client) -> None:
         self._client = client
         self._ask = functools.lru_cache(CACHED_CONTRACTS)(self._ask_service)

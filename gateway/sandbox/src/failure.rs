@@ -5,6 +5,7 @@ use std::fmt::Write;
 
 use serde_json::value::RawValue;
 use wasmtime::{Trap, WasmBacktrace};
+use wasmtime_wasi::I32Exit;
 use wavegate_wave::{Code, Error, Result};
 
 use crate::bounds;
@@ -67,6 +68,7 @@ pub fn stopped(cause: &wasmtime::Error, log: &str) -> Error {
     let mut error = cause.downcast_ref::<Error>().cloned().unwrap_or_else(|| {
         let reason = match cause.downcast_ref::<Trap>() {
             Some(trap) => trap.to_string(),
+            None if cause.is::<I32Exit>() => "it called `exit`, but a guest must return".to_owned(),
             None => cause.root_cause().to_string(),
         };
         let reason = quote(reason.trim_start_matches("wasm trap: "));
@@ -77,16 +79,46 @@ pub fn stopped(cause: &wasmtime::Error, log: &str) -> Error {
         _ = write!(error.detail, "\nits log ends:\n{}", end.trim_end());
     }
     if let Some(backtrace) = cause.downcast_ref::<WasmBacktrace>() {
-        error.detail.push_str("\nbacktrace:");
-        // A guest chooses its functions' names, so each line is cut.
-        for line in backtrace.to_string().lines().skip(1).take(bounds::BACKTRACE_FRAMES) {
-            _ = write!(error.detail, "\n{}", Error::excerpt(line));
-        }
+        error.detail += &abridge(&backtrace.to_string());
     }
     error
+}
+
+/// Wasmtime's backtrace, with a recursion on one line and without the hashes of Rust's crates.
+fn abridge(backtrace: &str) -> String {
+    // A guest chooses its functions' names, so each line is cut.
+    let lines = backtrace.lines().skip(1).take(bounds::BACKTRACE_FRAMES).map(Error::excerpt);
+    let place = |line: &str| line.split_once(':').map(|(_, place)| place.to_owned());
+    let mut abridged = "\nbacktrace:".to_owned();
+    for same in Vec::from_iter(lines).chunk_by(|a, b| place(a) == place(b)) {
+        let mut parts = same[0].split('[');
+        abridged.extend(["\n"].into_iter().chain(parts.next()));
+        for part in parts {
+            let is_hash = |it: &str| it.len() > 12 && it.bytes().all(|it| it.is_ascii_hexdigit());
+            match part.split_once(']') {
+                Some((inside, rest)) if is_hash(inside) => abridged += rest,
+                _ => abridged.extend(["[", part]),
+            }
+        }
+        if same.len() > 1 {
+            _ = write!(abridged, " ({} times)", same.len());
+        }
+    }
+    abridged
 }
 
 /// As much of a guest's text as an error should repeat.
 pub fn quote(text: &str) -> &str {
     &text[..text.floor_char_boundary(bounds::QUOTE_BYTES)]
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_backtrace_is_abridged() {
+        let whole = "heading\n 0: 0x1 - g!std[956da3f6164b2d19]::sort::<[u8]>\n 1: 0x2 - g!deep\n \
+                     2: 0x2 - g!deep\n 3: 0x3 - g!run";
+        let abridged = "\nbacktrace:\n 0: 0x1 - g!std::sort::<[u8]>\n 1: 0x2 - g!deep (2 times)\n 3: 0x3 - g!run";
+        assert_eq!(super::abridge(whole), abridged);
+    }
 }

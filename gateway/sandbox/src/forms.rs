@@ -66,3 +66,49 @@ impl Forms {
         Ok(application)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sum(inputs: Vec<Argument>) -> Application {
+        Application { operator: "Sum".into(), inputs, attributes: Vec::new(), outputs: 1 }
+    }
+
+    fn tensor() -> Argument {
+        Argument::Tensor(TensorHandle(0))
+    }
+
+    #[test]
+    fn a_blank_takes_only_its_own_kind() {
+        let mut forms = Forms::default();
+        forms
+            .define(sum(vec![Argument::Integer(0), Argument::Absent, tensor()]), vec![0, 2])
+            .unwrap();
+        let mut fill = |values: &[f64]| {
+            let filled = forms.fill(0, values, |number| Ok(TensorHandle(number))).ok()?;
+            Some(format!("{:?}", filled.inputs))
+        };
+        assert_eq!(fill(&[-3.0, 7.0]).unwrap(), "[Integer(-3), Absent, Tensor(TensorHandle(7))]");
+        for values in [&[1.0][..], &[0.5, 1.0], &[f64::NAN, 1.0], &[1.0, -1.0], &[1.0, 1e10]] {
+            assert_eq!(fill(values), None, "{values:?}");
+        }
+    }
+
+    #[test]
+    fn a_form_keeps_no_handle() {
+        let mut attributed = sum(vec![tensor()]);
+        attributed.attributes.push(("axis".into(), tensor()));
+        for application in [sum(vec![tensor(), tensor()]), attributed] {
+            let refusal = Forms::default().define(application, vec![0]).unwrap_err();
+            assert_eq!(refusal.code, Code::InvalidValue);
+        }
+    }
+
+    #[test]
+    fn forms_are_forgotten_when_they_fill_their_room() {
+        let mut forms = Forms::default();
+        let large = || sum(vec![Argument::Numbers(vec![0.0; limits::ARGUMENT_BYTES / 12])]);
+        assert_eq!([(); 5].map(|()| forms.define(large(), Vec::new()).unwrap()), [0, 1, 0, 1, 0]);
+    }
+}

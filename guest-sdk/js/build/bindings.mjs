@@ -23,9 +23,11 @@ function $reclaim() {
 function mend(bindings) {
   const mended = bindings
     .replace(/\$realloc(?=\(0|, \$memory)/g, "$$lend")
-    .replace(/^ *(ret = )?\$import_[\w$]+\(.*\);$/gm, "$& $$reclaim();")
+    .replace(/^ *(ret = )?\$import_[\w$]+\(.*\);$/gm, "$& if ($$lent.length) $$reclaim();")
     // The registry never fires while a guest runs, and its upkeep grows with the handles made.
     .replace(/^ *finalizationRegistry_import[\w$]+\.(un)?register\(.*\);$/gm, "")
+    // These cost an interpreter more than the calls that they surround.
+    .replace(/toUint32\((arg\d)\)/g, "$1 >>> 0")
     .replace(/^ *_debugLog\('[^']*', \{[^}]*\}\);$/gm, "");
   return LENDING + mended;
 }

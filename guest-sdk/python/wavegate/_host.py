@@ -1,20 +1,32 @@
 """The array layer's back end in a guest: the host interface."""
 
-import json
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar, get_args
+from typing import Any, NoReturn, ParamSpec, TypeVar, get_args
 
 from componentize_py_types import Err
-from wit_world.imports import operators, tensors
+from wit_world.imports import numbered, tensors
+from wit_world.imports.errors import Error
 
+from ._forms import EXACT, attribute, form_input, split
 from .array import Dtype, Tensor, WavegateError
+from .array.backend import Backend
 
 P = ParamSpec("P")
 T = TypeVar("T")
 DTYPES: dict[Dtype, tensors.Dtype] = {name: tensors.Dtype[name.upper()] for name in get_args(Dtype)}
-DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
-ABSENT = operators.Argument_Absent()
-I64 = range(-(1 << 63), 1 << 63)
+DTYPE_NAMES = tuple(DTYPES)
+
+
+class Number(int):
+    """The host's number for a tensor, which is given back when nothing refers to it."""
+
+    __slots__ = ()
+    __del__ = numbered.release
+
+
+def _refuse(error: Error | None) -> NoReturn:
+    assert error is not None
+    raise WavegateError(error.detail, error.code, error.pointer) from None
 
 
 def call(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -22,62 +34,78 @@ def call(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     try:
         return function(*args, **kwargs)
     except Err as refusal:
-        error = refusal.value
-    raise WavegateError(error.detail, error.code, error.pointer)
+        _refuse(refusal.value)
 
 
-def _numbers(value: Any) -> operators.Argument | None:
-    if isinstance(value, float):
-        return operators.Argument_Number(value)
-    if isinstance(value, int):
-        if int(value) not in I64:
-            raise OverflowError(f"{value} does not fit i64: make a tensor of it")
-        return operators.Argument_Integer(int(value))
-    if isinstance(value, list | tuple | range):
-        if all(isinstance(item, int) and int(item) in I64 for item in value):
-            return operators.Argument_Integers([int(item) for item in value])
-        if all(isinstance(item, int | float) for item in value):
-            return operators.Argument_Numbers([float(item) for item in value])
-    return None
+def adopt(named: Sequence[tuple[str, tensors.Tensor]]) -> dict[str, Tensor]:
+    return {name: Tensor(Number(numbered.adopt(handle))) for name, handle in named}
 
 
-def _input(value: object) -> operators.Argument:
-    if isinstance(value, Tensor):
-        return operators.Argument_Tensor(value.handle)
-    if argument := ABSENT if value is None else _numbers(value):
-        return argument
-    raise TypeError(f"an input is a tensor, a number or a flat list, not {value!r:.80}")
+def share(named: dict[str, Tensor]) -> list[tuple[str, tensors.Tensor]]:
+    return [(name, call(numbered.share, number_of(tensor))) for name, tensor in named.items()]
 
 
-def _attribute(value: object) -> operators.Argument:
-    if isinstance(value, str):
-        return operators.Argument_Text(value)
-    return _numbers(value) or operators.Argument_Json(json.dumps(value))
+def number_of(tensor: Tensor) -> int:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"a tensor is needed, not {tensor!r:.80}: wg.tensor makes one")
+    number: int = tensor.handle
+    return number
 
 
-class Host:
-    def create(self, dtype: Dtype, shape: Sequence[int], data: bytes) -> tensors.Tensor:
+class Host(Backend):
+    def __init__(self) -> None:
+        self._forms: dict[tuple[object, ...], int] = {}
+
+    def create(self, dtype: Dtype, shape: Sequence[int], data: bytes) -> Number:
         if dtype not in DTYPES or not all(extent in range(1 << 64) for extent in shape):
             raise ValueError(f"{dtype}{list(shape)} is not a tensor's type")
-        return call(tensors.Tensor.create, DTYPES[dtype], list(shape), bytes(data))
+        handle = call(tensors.Tensor.create, DTYPES[dtype], list(shape), bytes(data))
+        return Number(numbered.adopt(handle))
 
-    def stored(self, name: str) -> tensors.Tensor:
-        return call(tensors.Tensor.stored, name)
+    def stored(self, name: str) -> Number:
+        return Number(numbered.adopt(call(tensors.Tensor.stored, name)))
 
-    def dtype(self, handle: tensors.Tensor) -> Dtype:
-        return DTYPE_NAMES[handle.dtype()]
+    def dtype(self, handle: Number) -> Dtype:
+        return DTYPE_NAMES[numbered.dtype_of(handle)._value_]
 
-    def shape(self, handle: tensors.Tensor) -> Sequence[int]:
-        return handle.shape()
+    shape = staticmethod(numbered.shape)
+    number = staticmethod(numbered.item)
 
-    def read(self, handle: tensors.Tensor) -> bytes:
-        return call(handle.read)
+    def read(self, handle: Number) -> bytes:
+        try:
+            return numbered.read(handle)
+        except Err as refusal:
+            _refuse(refusal.value)
 
     def apply(
         self, operator: str, inputs: Sequence[object], attributes: dict[str, object], count: int
-    ) -> Sequence[tensors.Tensor]:
-        named = [(name, _attribute(each)) for name, each in attributes.items() if each is not None]
-        return call(operators.apply, operator, [_input(each) for each in inputs], named, count)
+    ) -> Sequence[Number]:
+        kinds, values = split(inputs)
+        key = (operator, *kinds)
+        if attributes or count != 1:
+            key += ((repr(attributes), count),)
+        if (form := self._forms.get(key)) is None:
+            given = list(map(form_input, kinds, inputs))
+            named = [(name, attribute(it)) for name, it in attributes.items() if it is not None]
+            form = call(numbered.define, operator, given, named, count)
+            if form == 0:
+                self._forms.clear()
+            self._forms[key] = form
+        if count != 1 or len(values) > 2:
+            return list(map(Number, call(numbered.apply_all, form, values)))
+        values += (0.0, 0.0)
+        return [Number(numbered.apply(form, values[0], values[1]) or _refuse(numbered.refusal()))]
 
-    def evaluate(self, handles: Sequence[tensors.Tensor]) -> None:
-        call(operators.evaluate, list(handles))
+    def combine(self, operator: str, tensor: Tensor, other: Any) -> Number:
+        kind = type(other)
+        form = self._forms.get((operator, Tensor, kind))
+        if form is None or (kind is int and not -EXACT < other < EXACT):
+            return self.apply(operator, (tensor, other), {}, 1)[0]
+        number = numbered.apply(form, tensor.handle, other.handle if kind is Tensor else other)
+        return Number(number or _refuse(numbered.refusal()))
+
+    def evaluate(self, handles: Sequence[Number]) -> None:
+        if len(handles) not in (1, 2):
+            call(numbered.evaluate_all, list(handles))
+        elif not numbered.evaluate(handles[0], handles[-1]):
+            _refuse(numbered.refusal())

@@ -5,7 +5,7 @@ from typing import Any
 
 from wit_world.imports import checkpoints
 
-from ._host import call
+from ._host import adopt, call, share
 from .array import Tensor
 from .job import to_json
 
@@ -18,7 +18,7 @@ BYTES, JSON = b"b", b"j"
 def save_checkpoint(state: Any, /, **tensors: Tensor) -> None:
     """Replaces the job's checkpoint with bytes or JSON data, and tensors, and syncs it."""
     saved = BYTES + state if isinstance(state, bytes) else JSON + to_json(state).encode()
-    call(checkpoints.save, saved, [(name, tensor.handle) for name, tensor in tensors.items()])
+    call(checkpoints.save, saved, share(tensors))
 
 
 def load_checkpoint() -> tuple[Any, dict[str, Tensor]] | None:
@@ -27,4 +27,4 @@ def load_checkpoint() -> tuple[Any, dict[str, Tensor]] | None:
     if saved is None:
         return None
     state = saved.state[1:] if saved.state[:1] == BYTES else json.loads(saved.state[1:])
-    return state, {name: Tensor(handle) for name, handle in saved.tensors}
+    return state, adopt(saved.tensors)

@@ -6,7 +6,7 @@ from typing import Any
 from wit_world.imports import job
 from wit_world.imports.job import Device
 
-from ._host import call
+from ._host import adopt, call, share
 from .array import Tensor
 
 __all__ = ["Device", "devices", "emit", "inputs", "output", "progress"]
@@ -23,12 +23,12 @@ to_json = json.JSONEncoder(allow_nan=False, default=_listed).encode
 
 def inputs() -> dict[str, Tensor]:
     """The descriptor's `inputs`."""
-    return {name: Tensor(handle) for name, handle in call(job.inputs)}
+    return adopt(call(job.inputs))
 
 
 def output(name: str, tensor: Tensor) -> None:
     """Adds a tensor to the result's `outputs`, where `store` and `keep` can name it too."""
-    call(job.output, name, tensor.handle)
+    call(job.output, *share({name: tensor})[0])
 
 
 def devices() -> list[Device]:

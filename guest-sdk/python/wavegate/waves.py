@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from wit_world.imports import waves
+from wit_world.imports import numbered, waves
 
-from ._host import call
+from ._host import Number, adopt, call, number_of, share
 from .array import Tensor
 
 __all__ = ["Completion", "Wave"]
@@ -23,8 +23,7 @@ class Completion:
         if self._outputs is None:
             handle = self._handle
             del self._handle
-            outputs = call(waves.Completion.wait, handle)
-            self._outputs = {name: Tensor(tensor) for name, tensor in outputs}
+            self._outputs = adopt(call(waves.Completion.wait, handle))
         return self._outputs
 
 
@@ -39,8 +38,9 @@ class Wave:
 
     def submit(self, /, **inputs: Tensor) -> Completion:
         """Queues the wave, without waiting for it."""
-        named = [(name, tensor.handle) for name, tensor in inputs.items()]
-        return Completion(call(self._handle.submit, named))
+        return Completion(call(self._handle.submit, share(inputs)))
 
     def __call__(self, /, **inputs: Tensor) -> dict[str, Tensor]:
-        return self.submit(**inputs).wait()
+        named = [(name, number_of(tensor)) for name, tensor in inputs.items()]
+        outputs = call(numbered.run_wave, self._handle, named)
+        return {name: Tensor(Number(number)) for name, number in outputs}

@@ -88,6 +88,25 @@ function throws(fail: () => unknown, kind: new (detail: string) => Error, cause:
   throw new Error(`nothing said ${cause}`);
 }
 
+/** Each case comes twice, since the second takes a short cut. */
+function checkForms(): void {
+  const [big, one] = [wg.tensor([2n ** 60n]), wg.tensor(1)];
+  for (const whole of [1n, 1n, 2n ** 53n + 1n]) same(big.add(whole), [2n ** 60n + whole]);
+  same(big.sub(big).add(7), [7]);
+  for (const number of [2.5, 2.5, 0, -0, Infinity, NaN]) {
+    const read = [one.mul(number).item(), one.mul([number]).data()[0]];
+    if (!read.every((it) => Object.is(it, number))) throw new Error(`${read} is not ${number}`);
+  }
+  // More than the host has room for.
+  for (let extent = 4000; extent < 4020; extent++) {
+    same(one.mul(Array(extent).fill(1)).sum(), one.mul(extent).item());
+  }
+  wg.evaluate(one.add(1), one.add(2), one.add(3));
+  throws(() => wg.evaluate(wg.gather(big, wg.tensor(2n))), wg.WavegateError, "index-out-of-range");
+  throws(() => wg.gather(big, wg.tensor(2n)).item(), wg.WavegateError, "index-out-of-range");
+  throws(() => wg.output("y", 1 as never), TypeError, "tensor is needed");
+}
+
 async function check(): Promise<number> {
   const m = wg.tensor(new Int32Array([9, 0, 1, 2, 3, 4, 5]).subarray(1), { shape: [2, 3] });
   same(m.sum(0), [3, 5, 7]);
@@ -98,6 +117,8 @@ async function check(): Promise<number> {
   same(wg.tensor([1.5, -2], { dtype: "bf16" }), [1.5, -2]);
   same(wg.tensor([2n ** 60n]).add(1n), [2n ** 60n + 1n]);
   same(wg.full([2, 0], 1), [[], []]);
+
+  checkForms();
 
   let dropped = m;
   const { kept } = wg.tidy(() => ({ kept: [(dropped = m.add(1)).max()] }));

@@ -1,5 +1,7 @@
 """Exercises the Python SDK. Every language's guest here takes the same args."""
 
+import copy
+import math
 import random
 from collections.abc import Callable
 from pathlib import Path
@@ -21,6 +23,7 @@ def main(do: str, turns: int = 0) -> Any:
             check_arithmetic()
             check_indexing()
             check_errors()
+            check_forms()
             return random.random()
         case "chain":
             x = wg.tensor(0.0)
@@ -120,12 +123,32 @@ def check_indexing() -> None:
     same(m[wg.tensor([2]), 1:3], [[9, 10]])
 
 
+def check_forms() -> None:
+    """Each case comes twice, since the second takes a short cut."""
+    big, zero = wg.tensor(1 << 60), wg.tensor(0.0)
+    for whole in [1, 1, (1 << 53) + 1, (1 << 53) + 1, True, -(1 << 60)]:
+        assert (big + whole).item() == (1 << 60) + whole
+    for number in [2.5, 2.5, -0.0, math.inf, math.nan]:
+        assert repr((wg.tensor(1.0) * number).item()) == repr(number)
+    assert repr([(zero < 1).item(), wg.tensor(3, "u8").item()]) == "[True, 3]"
+    # More than the host has room for.
+    for extent in range(4000, 4020):
+        assert (zero + [1] * extent).sum().item() == (zero + extent).item()
+    kept = copy.deepcopy(big)
+    del big
+    wg.evaluate(kept, zero + 1, zero + 2)
+    same(kept, 1 << 60)
+
+
 def check_errors() -> None:
     x = wg.tensor([1, 2])
     failures: list[tuple[Callable[[], object], type[Exception], str]] = [
         (lambda: x + wg.zeros(2), wg.WavegateError, "dtype-mismatch"),
         (lambda: x * 0.5, wg.WavegateError, "i64 cannot hold 0.5"),
         (lambda: x[wg.tensor([2])].tolist(), wg.WavegateError, "index-out-of-range"),
+        (lambda: x[wg.tensor(2)].item(), wg.WavegateError, "index-out-of-range"),
+        (lambda: wg.evaluate(x[wg.tensor(2)]), wg.WavegateError, "index-out-of-range"),
+        (lambda: wg.output("y", 1), TypeError, "tensor is needed"),  # type: ignore[arg-type]
         (lambda: x[2], IndexError, "out of range"),
         (lambda: x[0, 0], IndexError, "too many"),
         (lambda: x.item(), ValueError, "one element"),

@@ -49,6 +49,12 @@ fn run_needs_no_driver_and_leaves_nothing_behind() {
 }
 
 #[test]
+fn an_error_cannot_steer_the_terminal() {
+    let (_folder, mut command) = run(&json!({"\u{1b}[2J": 1}));
+    assert_fails(&mut command, "at /\u{fffd}[2J");
+}
+
+#[test]
 fn run_reaches_each_device() {
     for device in devices() {
         let job = with(&device.pin(&unary("Neg", ints(&[1]))), json!({"explain": true}));

@@ -79,6 +79,41 @@ fn a_loop_that_reads_nothing_is_cut_into_waves() {
 }
 
 #[test]
+fn evaluating_waits_for_a_wave_that_its_values_can_fail() {
+    let Some(tenant) = tenant() else { return };
+    let steps = [
+        json!({"op": "Cast", "in": ["x"], "attrs": {"to": "i64"}, "out": ["places"]}),
+        step("Gather", json!(["x", "places"]), "unused"),
+        json!({"evaluate": ["unused"]}),
+    ];
+    tenant.job(&express(&steps, 1)).refused(422, "index-out-of-range");
+}
+
+#[test]
+fn waves_that_run_ahead_are_all_run_and_counted() {
+    let Some(tenant) = tenant() else { return };
+    let steps = [step("Add", json!(["x", "turn"]), "x"), json!({"evaluate": ["x"]})];
+    for device in devices() {
+        assert_eq!(waves(&tenant.run(&device.pin(&express(&steps, 50)))).len(), 50);
+        let steps = [&steps[..], &[json!({"copy": "x", "to": "y"})]].concat();
+        let result = tenant.run(&device.pin(&express(&steps, 50)));
+        assert_eq!(numbers(&result["outputs"]["y"]), [1226.0, 1227.0]);
+    }
+}
+
+#[test]
+fn a_habit_of_reading_that_ends_costs_at_most_one_wave() {
+    let Some(tenant) = tenant() else { return };
+    let add = step("Add", json!(["x", 1]), "x");
+    let mut steps = vec![[add.clone(), read("x")]; 60].concat();
+    steps.extend(vec![add; 20].into_iter().chain([read("x")]));
+    let result = tenant.run(&express(&steps, 1));
+    let sums = (1..=60).chain([80]).map(|added| [1.0, 2.0].map(|x| x + f64::from(added)));
+    assert_eq!(result["result"], json!(Vec::from_iter(sums)));
+    assert!((61..=62).contains(&waves(&result).len()), "{} waves", waves(&result).len());
+}
+
+#[test]
 fn a_computed_value_can_decide_a_shape() {
     let Some(tenant) = tenant() else { return };
     let steps = [

@@ -36,6 +36,7 @@ mod modules;
 mod native;
 mod neighbours;
 mod npy;
+mod numbered;
 mod onnx_models;
 mod outputs;
 mod overload;

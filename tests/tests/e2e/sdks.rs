@@ -127,6 +127,20 @@ fn a_missing_toolchain_is_named() {
 }
 
 #[test]
+fn a_project_that_has_not_been_built_says_so() {
+    let folder = tempdir().unwrap();
+    let types = |line: &str| {
+        let mut command = wavegate();
+        command.args(line.split(' ')).current_dir(&folder).envs(Setup::without_drivers().env);
+        command
+    };
+    assert_eq!(result(&mut types("new c hello --json")), json!({"job": "hello/job.json"}));
+    assert_fails(&mut types("run hello"), "run `wavegate build hello`");
+    assert_fails(&mut types("modules put m hello --data data"), "hello is a folder");
+    assert_fails(&mut types("new c hello/guest.c"), "is a file");
+}
+
+#[test]
 fn a_failed_build_shows_why_and_leaves_no_component() {
     let Some(mut build) = with_tools("c", wavegate().get_program()) else { return };
     let folder = tempdir().unwrap();

@@ -1,14 +1,17 @@
-//! Adds 1 to the job's input `x`, `turns` times, and reads each sum before it makes the next.
+//! Adds 1 to the job's input `x`, in a wave for each turn. It may read each sum.
 
-use wavegate_guest::{Result, job};
+use wavegate_guest::{Result, evaluate, job};
 
 wavegate_guest::entry!(main);
 
-fn main(turns: u32) -> Result<()> {
+fn main((turns, reads): (u32, u8)) -> Result<()> {
     let mut x = job::inputs()?.take("x")?;
     for _ in 0..turns {
         x = x + 1;
-        x.to_bytes()?;
+        match reads {
+            0 => evaluate(&[&x])?,
+            _ => _ = x.to_bytes()?,
+        }
     }
     job::output("y", &x)
 }

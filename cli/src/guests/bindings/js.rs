@@ -2,7 +2,7 @@ use super::{Form, Function, NOTICE, Parameter, Results, functions, list};
 
 const KEYWORDS: &[&str] = &["arguments", "if"];
 const IMPORTS: &str =
-    r#"import { apply, type Dtype, type Operand, type Tensor } from "./tensors";"#;
+    r#"import { apply, one, type Dtype, type Operand, type Tensor } from "./tensors";"#;
 
 pub fn write() -> String {
     let functions: String = functions().map(|function| define(&function)).collect();
@@ -27,14 +27,14 @@ fn define(function: &Function) -> String {
     let inputs = list(function.inputs().map(|each| format!("{}{}", spread(each), name(each))));
     let attributes =
         list(function.attributes().map(|(key, each)| format!("{key}: {}", name(each))));
-    let call = format!("apply({:?}, [{inputs}], {{ {attributes} }}", operator.name);
+    let call = format!("({:?}, [{inputs}], {{ {attributes} }}", operator.name);
     let (returns, body) = match results {
-        Results::One => ("Tensor", format!("return {call})[0];")),
+        Results::One => ("Tensor", format!("return one{call});")),
         Results::ValuesAndIndices => (
             "{ values: Tensor; indices: Tensor }",
-            format!("const [values, indices] = {call}, 2);\n  return {{ values, indices }};"),
+            format!("const [values, indices] = apply{call}, 2);\n  return {{ values, indices }};"),
         ),
-        Results::Counted => ("Tensor[]", format!("return {call}, count);")),
+        Results::Counted => ("Tensor[]", format!("return apply{call}, count);")),
     };
     let (name, parameters) = (camel_case(&function.name_beside(KEYWORDS)), list(parameters));
     let about = operator.about;

@@ -1,5 +1,6 @@
 """What the array layer needs of the place where its tensors live."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal, Protocol
 
@@ -28,7 +29,7 @@ class Backend(Protocol):
 
     def dtype(self, handle: Handle) -> Dtype: ...
 
-    def shape(self, handle: Handle) -> Sequence[int]: ...
+    def shape(self, handle: Handle, /) -> Sequence[int]: ...
 
     def read(self, handle: Handle) -> bytes: ...
 
@@ -38,6 +39,16 @@ class Backend(Protocol):
         """An input is a `Tensor`, numbers or `None`. An attribute is JSON data or `None`."""
 
     def evaluate(self, handles: Sequence[Handle]) -> None: ...
+
+    # Short cuts, which a back end need not improve on.
+
+    def combine(self, operator: str, tensor: Any, other: Any) -> Handle:
+        """Applies an operator to a `Tensor` and one more input."""
+        return self.apply(operator, (tensor, other), {}, 1)[0]
+
+    def number(self, handle: Handle, /) -> float:
+        """The only element, exactly, or else NaN."""
+        return math.nan
 
 
 # Set by the package that this layer is part of.

@@ -40,7 +40,10 @@ def _both_ways(function: Callable[[Any, Any], Tensor]) -> tuple[Method, Method]:
 
 
 def _arithmetic(operator: str) -> tuple[Method, Method]:
-    return _both_ways(lambda left, right: one(operator, left, right))
+    def method(self: Tensor, other: Operand) -> Tensor:
+        return Tensor(backend.current.combine(operator, self, other))
+
+    return method, lambda self, other: one(operator, other, self)
 
 
 def _dtype_of(left: Any, right: Any) -> Dtype:
@@ -107,7 +110,11 @@ class Tensor:
         return elements.unpack(dtype, self.shape, self.tobytes())
 
     def item(self) -> Any:
-        if (dtype := self.dtype) == "bf16":
+        dtype = backend.current.dtype(self.handle)
+        kind = float if dtype in FLOATS else bool if dtype == "bool" else int
+        if not math.isnan(number := backend.current.number(self.handle)):
+            return kind(number)
+        if dtype == "bf16":
             return self.astype("f32").item()
         if self.size != 1:
             raise ValueError(f"a tensor of shape {self.shape} is not one element")
@@ -188,6 +195,9 @@ class Tensor:
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[row] for row in range(len(self)))
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self
 
     def __repr__(self) -> str:
         return f"Tensor({self.dtype}{list(self.shape)})"
