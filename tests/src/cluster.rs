@@ -4,13 +4,14 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::ops::{Deref, DerefMut};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use serde_json::Value;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::proxy::proxy;
@@ -20,7 +21,7 @@ use crate::{Client, Process, Server, Setup, eventually};
 /// Servers with JetStream on loopback ports, which are one cluster if there are several.
 pub struct Nats {
     members: Vec<Member>,
-    folder: TempDir,
+    _folder: TempDir,
 }
 
 struct Member {
@@ -61,7 +62,8 @@ impl Nats {
             fs::write(folder.join("nats.conf"), text).unwrap();
             Member { address, folder, running: None }
         };
-        let mut nats = Self { members: routes.iter().enumerate().map(member).collect(), folder };
+        let mut nats =
+            Self { members: routes.iter().enumerate().map(member).collect(), _folder: folder };
         (0..count).for_each(|index| nats.restart(index));
         nats
     }
@@ -95,11 +97,6 @@ impl Nats {
         Process(self.members[index].running.as_ref().expect("it has been killed")[1].id())
     }
 
-    /// Everything that the servers store is under it.
-    pub fn folder(&self) -> &Path {
-        self.folder.path()
-    }
-
     /// What `--cluster` takes.
     pub fn urls(&self) -> String {
         urls(self.members.iter().map(|member| member.address))
@@ -110,7 +107,8 @@ impl Nats {
         let mut answer = None;
         eventually(&format!("NATS answers {subject}"), || {
             let running = self.members.iter().filter(|member| member.running.is_some());
-            answer = running.filter_map(|it| it.ask(subject)).find(|it| it.get("error").is_none());
+            answer =
+                running.filter_map(|it| it.ask(subject, "")).find(|it| it.get("error").is_none());
             answer.is_some()
         });
         answer.unwrap()
@@ -118,6 +116,27 @@ impl Nats {
 
     pub fn stream(&self, name: &str) -> Value {
         self.ask(&format!("$JS.API.STREAM.INFO.{name}"))
+    }
+
+    /// Whether any message that the cluster's state is kept in has these bytes.
+    pub fn holds(&self, bytes: &[u8]) -> bool {
+        let has = |stream: &str, sequence: u64| {
+            let (subject, body) =
+                (format!("$JS.API.STREAM.MSG.GET.{stream}"), json!({"seq": sequence}));
+            let mut answer = None;
+            eventually("NATS answers", || {
+                answer = self.members.iter().find_map(|it| it.ask(&subject, &body.to_string()));
+                answer.is_some()
+            });
+            let data =
+                BASE64_STANDARD.decode(answer.unwrap()["message"]["data"].as_str().unwrap_or(""));
+            data.unwrap().windows(bytes.len()).any(|window| window == bytes)
+        };
+        ["WAVEGATE_LOG", "WAVEGATE_BLOBS"].iter().any(|stream| {
+            let state = self.stream(stream)["state"].take();
+            let [first, last] = ["first_seq", "last_seq"].map(|end| state[end].as_u64().unwrap());
+            (first.max(1)..=last).any(|sequence| has(stream, sequence))
+        })
     }
 
     /// The index of the running server that leads a stream.
@@ -160,10 +179,13 @@ impl Member {
         self.running.take().iter_mut().flatten().for_each(dismiss);
     }
 
-    fn ask(&self, subject: &str) -> Option<Value> {
+    fn ask(&self, subject: &str, body: &str) -> Option<Value> {
         let (mut stream, inbox) = (TcpStream::connect(self.address).ok()?, fastrand::u64(..));
         stream.set_read_timeout(Some(Duration::from_secs(1))).ok()?;
-        let request = format!("CONNECT {{}}\r\nSUB {inbox} 1\r\nPUB {subject} {inbox} 0\r\n\r\n");
+        let request = format!(
+            "CONNECT {{}}\r\nSUB {inbox} 1\r\nPUB {subject} {inbox} {}\r\n{body}\r\n",
+            body.len()
+        );
         stream.write_all(request.as_bytes()).ok()?;
         let mut reader = BufReader::new(stream);
         let head =

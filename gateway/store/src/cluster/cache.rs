@@ -105,12 +105,12 @@ impl Cache {
 
     pub fn open_file(&self, digest: &str) -> Result<File> {
         let path = self.folder.join(digest);
-        let is_checked = self.files.lock().by_digest.to_back(digest).map(|file| file.is_checked);
+        let is_checked = self.files.lock().by_digest.get(digest).map(|file| file.is_checked);
         let is_right = |file: &File| -> io::Result<bool> {
             Ok(*blake3::Hasher::new().update_reader(file)?.finalize().to_hex() == *digest)
         };
         let file = match (is_checked, File::open(&path)) {
-            (Some(true), Ok(file)) => return Ok(file),
+            (Some(true), Ok(file)) => file,
             (_, Ok(file)) if is_right(&file)? => File::open(&path)?,
             _ => self.fetch(digest)?,
         };

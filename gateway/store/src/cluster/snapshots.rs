@@ -58,7 +58,8 @@ impl Replica {
         let rows = serde_json::Deserializer::from_reader(BufReader::new(file)).into_iter();
 
         let turn = self.folder.turn.lock();
-        let changed = self.folder.records.replace(rows.map(|row| row.map_err(damaged)))?;
+        let mut changed = self.folder.records.replace(rows.map(|row| row.map_err(damaged)))?;
+        changed.retain(|key| !key.starts_with(PLACES));
         turn.watcher.iter().for_each(|watcher| watcher(&changed));
         self.reach(mark - 1);
         let unused = self.folder.records.unused_under(PLACES)?;

@@ -1,0 +1,170 @@
+//! What only a cluster must do.
+
+use std::fs;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::sync::mpsc;
+use std::thread;
+
+use wavegate_tests::eventually;
+
+use super::*;
+
+fn catch_up(store: &Store) {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    eventually("it has caught up", || {
+        runtime.block_on(store.cluster().unwrap().catch_up()).is_ok()
+    });
+}
+
+fn state(site: &Site, stream: &str, figure: &str) -> u64 {
+    site.nats.as_ref().unwrap().stream(stream)["state"][figure].as_u64().unwrap()
+}
+
+#[test]
+fn each_addition_counts_once_through_cut_links_and_the_leaders_death() {
+    let (mut nats, site) = (Nats::start(3), Site::new(None));
+    let links = [(); 3].map(|()| nats.link());
+    let stores = links.each_ref().map(|link| site.join(&settings(&link.urls)));
+    let (sure, unsure, is_over) = (AtomicI64::new(0), AtomicI64::new(0), AtomicBool::new(false));
+    let progress = || {
+        let before = sure.load(Relaxed);
+        eventually("more are added", || sure.load(Relaxed) > before + 50);
+    };
+    thread::scope(|scope| {
+        for store in &stores {
+            scope.spawn(|| {
+                while !is_over.load(Relaxed) {
+                    let is_sure = add(store, &[("count", 1), ("debt", -1)]).is_ok();
+                    (if is_sure { &sure } else { &unsure }).fetch_add(1, Relaxed);
+                }
+            });
+        }
+        let faults = scope.spawn(|| {
+            progress();
+            // For long enough that its commit is sent again, and both copies arrive.
+            links[0].cut();
+            thread::sleep(std::time::Duration::from_millis(2500));
+            links[0].heal();
+            progress();
+            let leader = nats.leader();
+            nats.kill(leader);
+            progress();
+            nats.restart(leader);
+            progress();
+        });
+        let outcome = faults.join();
+        is_over.store(true, Relaxed);
+        outcome.unwrap();
+    });
+    let newcomer = site.join(&settings(&nats.urls()));
+    let (count, sure) = (number(&newcomer, "count"), sure.into_inner());
+    assert!((sure..=sure + unsure.into_inner()).contains(&count), "{count} for {sure}");
+    for store in &stores {
+        catch_up(store);
+        assert_eq!([number(store, "count"), number(store, "debt")], [count, -count]);
+    }
+}
+
+#[test]
+fn a_node_that_the_log_has_left_behind_is_told_what_changed() {
+    let site = Site::new(Some(Nats::start(1)));
+    let (writer, link) = (site.open(), site.nats.as_ref().unwrap().link());
+    writer.write(&["same", "changed", "deleted"].map(|key| put(key, 1, None))).unwrap();
+    let (late, (shown, seen)) = (site.join(&settings(&link.urls)), mpsc::channel());
+    late.watch::<()>(|| {
+        Ok(Box::new(move |keys| keys.iter().for_each(|key| _ = shown.send(key.clone()))))
+    })
+    .unwrap();
+
+    // What is pushed to a connection that has been given up is lost.
+    link.cut();
+    let connection = || late.cluster().unwrap().client().connection_state();
+    eventually("it gives up", || connection() != async_nats::connection::State::Connected);
+    let mut nats = site.nats.unwrap();
+    nats.kill(0);
+    nats.restart(0);
+    let site = Site { nats: Some(nats), ..site };
+    let blob = writer.save_blob(&noise(1, 9000)).ok();
+    writer
+        .write(&[put("changed", 2, None), ("deleted".into(), None), put("new", 2, blob)])
+        .unwrap();
+    let written = writer.position();
+    eventually("the log is cut", || state(&site, "WAVEGATE_LOG", "first_seq") > written);
+    link.heal();
+
+    for store in [late, site.open()] {
+        catch_up(&store);
+        add(&store, &[("added", 1)]).unwrap();
+        assert_eq!(["same", "changed", "deleted"].map(|key| number(&store, key)), [1, 2, 0]);
+        assert!(blob_of(&store, "new").read().unwrap() == noise(1, 9000));
+    }
+    let mut seen = Vec::from_iter(seen.try_iter().filter(|key| key != "added"));
+    seen.sort();
+    assert_eq!(seen, ["changed", "deleted", "new"]);
+}
+
+#[test]
+fn a_blob_that_another_node_holds_stays_until_it_lets_go() {
+    let site = Site::new(Some(Nats::start(1)));
+    // Long enough for a holder to speak up on a crowded machine.
+    let slow = Settings { reclaim_ms: 1500, ..settings(&site.nats.as_ref().unwrap().urls()) };
+    let (writer, reader) = (site.join(&slow), site.join(&slow));
+    let record = |(key, seed)| put(key, "", writer.save_blob(&noise(seed, 9000)).ok());
+    writer.write(&[("held", 1), ("unused", 2)].map(record)).unwrap();
+    catch_up(&reader);
+    let held = blob_of(&reader, "held");
+    writer.write(&["held", "unused"].map(|key| (key.into(), None))).unwrap();
+    eventually("one blob goes", || state(&site, "WAVEGATE_BLOBS", "messages") < 2);
+    assert!(!held.is_cached() && held.read().unwrap() == noise(1, 9000));
+    drop(held);
+    eventually("the other goes", || !site.holds(&noise(1, 32)));
+}
+
+#[test]
+fn an_upload_that_was_never_committed_and_old_snapshots_are_deleted() {
+    let site = Site::new(Some(Nats::start(1)));
+    let store =
+        site.join(&Settings { reclaim_ms: 50, ..settings(&site.nats.as_ref().unwrap().urls()) });
+    let (since, blob) = (store.position(), |seed| store.save_blob(&noise(seed, 9000)).ok());
+    store.write(&[put("key", "", blob(1))]).unwrap();
+    let changes = vec![put("key", "", blob(2))];
+    assert!(matches!(
+        store.commit(Commit { since, changes, ..Commit::default() }),
+        Err(Error::Conflict)
+    ));
+    assert!(site.nats.as_ref().unwrap().holds(&noise(2, 32)));
+    eventually("the upload goes", || !site.holds(&noise(2, 32)));
+    eventually("one blob and one snapshot are left", || {
+        state(&site, "WAVEGATE_BLOBS", "messages") == 2
+    });
+    assert!(blob_of(&site.open(), "key").read().unwrap() == noise(1, 9000));
+}
+
+#[test]
+fn a_nodes_cache_is_bounded_and_a_damaged_file_is_fetched_again() {
+    const BYTES: usize = 100_000;
+    let site = Site::new(Some(Nats::start(1)));
+    let mut small = settings(&site.nats.as_ref().unwrap().urls());
+    small.blob_cache_bytes = 3 * BYTES as u64;
+    let data = site.folder.path().join("node");
+    let files = || fs::read_dir(data.join("cluster/blobs")).unwrap().map(|it| it.unwrap().path());
+    let read_all = |store: &Store| {
+        for seed in (0..6).rev().chain(0..6) {
+            assert!(blob_of(store, &format!("{seed}")).read().unwrap() == noise(seed, BYTES));
+            assert_eq!(files().count(), 2);
+        }
+    };
+    let store = Store::join(&data, &small).unwrap();
+    let record = |seed| put(&format!("{seed}"), "", store.save_blob(&noise(seed, BYTES)).ok());
+    store.write(&Vec::from_iter((0..6).map(record))).unwrap();
+    read_all(&store);
+    drop(store);
+
+    files().for_each(|file| fs::write(file, noise(9, BYTES)).unwrap());
+    let mut reopened = None;
+    eventually("the folder is free", || {
+        reopened = Store::join(&data, &small).ok();
+        reopened.is_some()
+    });
+    read_all(&reopened.unwrap());
+}
