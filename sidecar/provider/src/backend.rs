@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use wavegate_compiler::ir::Kernel;
 use wavegate_compiler::schedule::{Command, NativeLaunch, Work};
-use wavegate_compiler::target::Target;
+use wavegate_compiler::target::{Libraries, Target};
 use wavegate_device::{Armed, DeviceError, Result};
 use wavegate_protocol::{Candidate, Candidates, DeviceInfo, GraphUpdate, Region};
 use wavegate_wave::TensorType;
@@ -84,6 +84,12 @@ pub enum Graphs {
 }
 
 impl Features {
+    /// The same with no libraries and no graphs.
+    pub(crate) fn plain(&self) -> Self {
+        let target = Target { libraries: Libraries::default(), ..self.target.clone() };
+        Self { target, convolves: None, graphs: Graphs::Nothing, ..*self }
+    }
+
     pub fn has_library(&self) -> bool {
         !self.target.libraries.matmul.is_empty() || self.convolves.is_some()
     }

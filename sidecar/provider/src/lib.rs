@@ -3,6 +3,7 @@
 //! of it.
 #![forbid(unsafe_code)]
 
+mod admit;
 mod backend;
 mod executable;
 mod frame;

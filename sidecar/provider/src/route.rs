@@ -3,15 +3,16 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use wavegate_compiler::schedule::{Command, Launch, Schedule};
+use wavegate_compiler::schedule::{Command, Launch};
 use wavegate_device::{Frame, Result, Route};
 use wavegate_protocol::{Candidate, Candidates};
 use wavegate_wave::program::Value;
 
+use crate::admit::Admitted;
 use crate::frame::SegmentedFrame;
 use crate::kernels::KernelCache;
 use crate::slice::{Grid, Timings};
-use crate::{Backend, Executable, Layout, Step, segment};
+use crate::{Backend, Executable, Step, segment};
 
 /// What a driver is assumed to keep on the device for each launch in a graph.
 const GRAPH_BYTES_PER_LAUNCH: u64 = 2 << 10;
@@ -20,17 +21,6 @@ const GRAPH_BYTES_PER_LAUNCH: u64 = 2 << 10;
 const RESIDENT_ITEMS_PER_UNIT: usize = 2048;
 const STANDING_PRIVATE_BYTES: usize = 1 << 10;
 const RESIDENT_GROUPS_PER_UNIT: usize = 32;
-
-/// A schedule that the device can run, and the memory that it takes.
-pub struct Admitted {
-    /// `provider-operation` or `provider-fusion`.
-    pub tier: Candidate,
-    pub schedule: Schedule,
-    pub layout: Layout,
-    pub calls: usize,
-    pub workspace_bytes: usize,
-    pub driver_bytes: usize,
-}
 
 pub struct ScheduleRoute<B: Backend> {
     pub backend: Arc<B>,

@@ -49,25 +49,14 @@ impl Scheduler<'_> {
 
     /// Schedules a step and the next two as one kernel, or returns false and schedules none.
     fn attention(&mut self, first: &Step, rest: &[Step]) -> bool {
-        let (
-            Step::MatMul(scoring),
-            [second @ Step::Nest(weighing), third @ Step::MatMul(mixing), ..],
-        ) = (first, rest)
-        else {
-            return false;
-        };
-        let in_halves = matmul::Flash::find(self, scoring, weighing, mixing);
-        let in_singles = matmul::Attention::find(self, scoring, weighing, mixing);
-        if in_halves.is_none() && in_singles.is_none() {
-            return false;
-        }
+        let [second, third, ..] = rest else { return false };
+        let Some(fused) = matmul::Fused::find(self, [first, second, third]) else { return false };
         let indices = [first, second, third].map(|step| {
             self.begin(step);
             self.index
         });
         self.index = if indices.contains(&Dtype::U64) { Dtype::U64 } else { Dtype::U32 };
-        in_halves.into_iter().for_each(|attention| attention.launch(self));
-        in_singles.into_iter().for_each(|attention| attention.launch(self));
+        fused.launch(self);
         true
     }
 

@@ -48,6 +48,23 @@ impl<'b, 'n> Terms<'b, 'n> {
         point
     }
 
+    /// Gives values to the terms that a kernel has at hand.
+    pub fn supply(
+        &self,
+        point: &mut Point<'b>,
+        wants: impl Fn(&TermKind) -> bool,
+        given: &[Val<'b>],
+    ) {
+        let values = self.nest.terms.iter().zip(&mut point.values);
+        values
+            .filter(|(term, _)| wants(&term.kind))
+            .for_each(|(_, values)| *values = given.to_vec());
+    }
+
+    pub fn supply_product(&self, point: &mut Point<'b>, sums: &[Val<'b>]) {
+        self.supply(point, |kind| *kind == TermKind::Product, sums);
+    }
+
     /// Computes these terms, and what they need. Products and reductions must be known.
     pub fn compute(&self, point: &mut Point<'b>, wanted: impl IntoIterator<Item = TermId>) {
         let terms = &self.nest.terms;

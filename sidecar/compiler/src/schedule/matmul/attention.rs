@@ -1,13 +1,13 @@
-//! A product, a nest along its rows, and a product with the result: attention, whatever its mask
-//! and softmax. A workgroup keeps the scores of its rows in its own memory.
+//! Attention in `f32` by plain arithmetic, whatever its mask and softmax. A workgroup keeps the
+//! scores of its rows in its own memory.
 
 use wavegate_wave::Dtype;
 
+use super::chain::Chain;
 use super::operand::{Operand, Rows};
 use super::skinny::multiply;
 use crate::ir::{Builder, Pointer, Val};
-use crate::plan::{Access, BufferId, MatMul, Nest, Role, TermId, TermKind};
-use crate::schedule::nest::dense;
+use crate::plan::{MatMul, TermId, TermKind};
 use crate::schedule::scheduler::Scheduler;
 use crate::schedule::team::Lanes;
 use crate::schedule::terms::{Point, Terms};
@@ -17,15 +17,12 @@ const GRID: usize = 16;
 const VECTOR: usize = 4;
 /// The terms of the first product that are staged at once.
 const DEPTH: usize = 32;
-/// With fewer rows most of a tile is idle, and with wider heads a library is faster.
+/// With fewer rows most of a tile is idle.
 const LEAST_ROWS: usize = 8;
-const WIDEST_HEAD: usize = 128;
 
 #[derive(Clone, Copy)]
 pub struct Attention<'p> {
-    scoring: &'p MatMul,
-    weighing: &'p Nest,
-    mixing: &'p MatMul,
+    chain: Chain<'p>,
     rows: usize,
     /// The keys that are scored at once.
     keys: usize,
@@ -33,17 +30,12 @@ pub struct Attention<'p> {
 }
 
 impl<'p> Attention<'p> {
-    pub fn find(
-        scheduler: &Scheduler,
-        scoring: &'p MatMul,
-        weighing: &'p Nest,
-        mixing: &'p MatMul,
-    ) -> Option<Self> {
+    pub fn find(scheduler: &Scheduler, chain: Chain<'p>) -> Option<Self> {
+        let Chain { scoring, mixing, .. } = chain;
         let suits = scheduler.workgroup() == GRID * GRID
             && scoring.m >= LEAST_ROWS
-            && scoring.k.max(mixing.n) <= WIDEST_HEAD
             && [scoring, mixing].iter().all(|it| scheduler.dtype(it.left.buffer) == Dtype::F32);
-        if !suits || !are_chained(scheduler, scoring, weighing, mixing) {
+        if !suits {
             return None;
         }
         let heads: usize = scoring.batch.iter().product();
@@ -52,7 +44,7 @@ impl<'p> Attention<'p> {
         let tiles = [(2 * GRID, 128), (2 * GRID, 64), (GRID, 128), (GRID, 64)].into_iter();
         tiles
             .filter(|&(rows, keys)| (fills || rows == GRID) && (keys == 64 || scoring.n > 64))
-            .map(|(rows, keys)| Self { scoring, weighing, mixing, rows, keys, lanes })
+            .map(|(rows, keys)| Self { chain, rows, keys, lanes })
             .find(|tile| tile.workgroup_bytes() <= scheduler.target.workgroup_bytes)
     }
 
@@ -62,12 +54,12 @@ impl<'p> Attention<'p> {
     }
 
     fn grid(self) -> [usize; 2] {
-        [self.scoring.batch.iter().product(), self.scoring.m.div_ceil(self.rows)]
+        [self.chain.scoring.batch.iter().product(), self.chain.scoring.m.div_ceil(self.rows)]
     }
 
     /// Of a row of scores. One vector more spreads neighbouring rows over the memory's banks.
     fn pitch(self) -> usize {
-        self.scoring.n.next_power_of_two().max(self.keys) + VECTOR
+        self.chain.scoring.n.next_power_of_two().max(self.keys) + VECTOR
     }
 
     /// The elements of the scores, and of a slab of queries and of keys or values.
@@ -91,7 +83,7 @@ impl<'p> Attention<'p> {
     }
 
     fn score<'b>(self, tile: Tile<'b>, queries: Pointer<'b>, keys: Pointer<'b>) {
-        let (b, product) = (tile.b, self.scoring);
+        let (b, product) = (tile.b, self.chain.scoring);
         let queries = Slab { memory: queries, rows: self.rows, pitch: DEPTH + VECTOR };
         let keys = Slab { memory: keys, rows: self.keys, ..queries };
         let (start, k) = (b.zero(b.index_dtype()), b.size(product.k));
@@ -114,10 +106,9 @@ impl<'p> Attention<'p> {
 
     /// Each work-item reads and replaces the scores that it has written itself.
     fn weigh<'b>(self, tile: Tile<'b>) {
-        let (b, nest, MatMul { m, n, .. }) = (tile.b, self.weighing, self.scoring);
+        let (b, nest, MatMul { m, n, .. }) = (tile.b, self.chain.weighing, self.chain.scoring);
         let (terms, stages) = (Terms::new(b, nest), nest.stages());
-        let (source, (team, lane)) =
-            (self.scoring.epilogue.stores[0].to.buffer, self.lanes.locate(b));
+        let (team, lane) = self.lanes.locate(b);
         let (rows, length) = (b.size(*m), b.size(*n).cast(Dtype::U32));
         let mut reductions =
             Vec::from_iter(nest.terms.iter().enumerate().filter_map(|(at, term)| {
@@ -133,7 +124,7 @@ impl<'p> Attention<'p> {
                 let mut point = known.clone();
                 point.coordinates.push(Val::cast(column, b.index_dtype()));
                 let score = tile.scores.memory.load(tile.scores.at(row, column));
-                supply(&mut point, nest, |kind| loads(kind, source).is_some(), &[score]);
+                terms.supply(&mut point, |kind| self.chain.reads_scores(kind), &[score]);
                 terms.compute(&mut point, [wanted]);
                 point.value(wanted, 0)
             };
@@ -160,7 +151,7 @@ impl<'p> Attention<'p> {
     }
 
     fn mix<'b>(self, tile: Tile<'b>, memory: Pointer<'b>) {
-        let (b, product) = (tile.b, self.mixing);
+        let (b, product) = (tile.b, self.chain.mixing);
         let columns = product.n.next_power_of_two().clamp(2 * GRID, self.keys);
         let depth = self.keys * DEPTH / columns;
         let values = Slab { memory, rows: columns, pitch: depth + VECTOR };
@@ -180,62 +171,6 @@ impl<'p> Attention<'p> {
             });
         });
     }
-}
-
-/// Whether the scores and the weights are dense, and pass only from each step to the next.
-pub fn are_chained(
-    scheduler: &Scheduler,
-    scoring: &MatMul,
-    weighing: &Nest,
-    mixing: &MatMul,
-) -> bool {
-    let ([scores], [weights]) = (&scoring.epilogue.stores[..], &weighing.stores[..]) else {
-        return false;
-    };
-    let (scores, weights) = (&scores.to, &weights.to);
-    let is_dense = |access: &Access, axes: &[usize]| {
-        let mut strides = access.index.strides.iter().zip(dense(axes, 0).strides).zip(axes);
-        access.index.offset == 0
-            && access.index.terms.is_empty()
-            && strides.all(|((own, dense), &extent)| *own == dense || extent == 1)
-    };
-    let is_private = |buffer: BufferId, reads: usize| {
-        matches!(scheduler.buffers[buffer.0].role, Role::Temporary)
-            && scheduler.reads[buffer.0] == reads
-    };
-    let read =
-        Vec::from_iter(weighing.terms.iter().filter_map(|it| loads(&it.kind, scores.buffer)));
-    let mut sources = scoring.epilogue.loads().chain(weighing.loads());
-    let is_written =
-        |access: &Access| mixing.epilogue.stores.iter().any(|it| it.to.buffer == access.buffer);
-    weighing.columns[..] == [scoring.n]
-        && weighing.row_count() * scoring.n == scoring.epilogue.row_count()
-        && (mixing.m, mixing.k) == (scoring.m, scoring.n)
-        && mixing.batch.iter().product::<usize>() * mixing.m == weighing.row_count()
-        && mixing.left.buffer == weights.buffer
-        && is_private(scores.buffer, read.len())
-        && scheduler.dtype(scores.buffer) == Dtype::F32
-        && is_private(weights.buffer, 1)
-        && is_dense(scores, &scoring.epilogue.rows)
-        && read.into_iter().chain([weights]).all(|access| is_dense(access, &weighing.axes()))
-        && is_dense(&mixing.left, &[&mixing.batch[..], &[mixing.m, mixing.k]].concat())
-        && !sources.any(is_written)
-        && ![&scoring.left, &scoring.right].into_iter().any(is_written)
-}
-
-pub fn loads(kind: &TermKind, buffer: BufferId) -> Option<&Access> {
-    let TermKind::Load(access) = kind else { return None };
-    (access.buffer == buffer).then_some(access)
-}
-
-pub fn supply<'b>(
-    point: &mut Point<'b>,
-    nest: &Nest,
-    wants: impl Fn(&TermKind) -> bool,
-    given: &[Val<'b>],
-) {
-    let values = nest.terms.iter().zip(&mut point.values);
-    values.filter(|(term, _)| wants(&term.kind)).for_each(|(_, values)| *values = given.to_vec());
 }
 
 /// A workgroup's rows of one head.
@@ -283,7 +218,7 @@ impl<'b> Tile<'b> {
             b.when((self.first_row + row).lt(m) & column.lt(n), || {
                 let mut point =
                     terms.point([&batch[..], &[self.first_row + row, column]].concat(), 1);
-                supply(&mut point, &product.epilogue, |kind| *kind == TermKind::Product, &[sum]);
+                terms.supply_product(&mut point, &[sum]);
                 each(point, row, column.cast(Dtype::U32));
             });
         }

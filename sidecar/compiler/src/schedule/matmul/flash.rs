@@ -1,5 +1,6 @@
-//! Attention over 16-bit floats on matrix units, for any number of keys. A subgroup takes sixteen
-//! queries through the keys a tile at a time, and rescales its sums whenever a greater score comes.
+//! Attention on matrix units, for any number of keys. A subgroup takes sixteen queries through the
+//! keys a tile at a time, and rescales its sums whenever a greater score comes. An `f32` is
+//! multiplied in [`pieces`].
 //!
 //! A sum may take its terms in any order, so the units are fed whole vectors, as in `tiled`.
 
@@ -8,26 +9,26 @@ use std::f64::consts::LOG2_E;
 use wavegate_wave::program::{Combine, Op};
 use wavegate_wave::{Dtype, Scalar};
 
-use super::attention::{are_chained, loads, supply};
+use super::chain::Chain;
 use super::operand::{Operand, Rows};
+use super::pieces::{self, PAIRS, PIECES};
 use crate::ir::{Builder, Expression, Intrinsic, Pointer, Val};
-use crate::plan::{MatMul, Nest, Store, TermId, TermKind};
+use crate::plan::{MatMul, Nest, TermId, TermKind};
 use crate::schedule::scheduler::Scheduler;
 use crate::schedule::terms::{Point, Terms};
 
 const WORKGROUP: usize = 256;
 const SUBGROUP: usize = 32;
 const QUERIES: usize = WORKGROUP / SUBGROUP * 16;
-const KEYS: usize = 64;
-/// The elements of a vector, and its 32-bit words.
+/// The keys of a tile: the first number for which workgroup memory has room.
+const KEYS: [usize; 2] = [64, 32];
+/// The elements of a vector, and the 32-bit words of each of its pieces.
 const VECTOR: usize = 8;
 const WORDS: usize = 4;
 /// The words of a row that its four lanes load at once. Rows an odd number of these apart lie in
 /// different banks.
 const CHUNK: usize = 4 * WORDS;
-const VALUES_PITCH: usize = KEYS / 2 + CHUNK;
 const LEAST_ROWS: usize = 16;
-const WIDEST_HEAD: usize = 128;
 /// The terms that make a score are written out for each of a lane's scores.
 const MOST_TERMS: usize = 40;
 /// So many keys take too little time to be worth sharing among workgroups.
@@ -35,12 +36,11 @@ const FEW_KEYS: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub struct Flash<'p> {
-    scoring: &'p MatMul,
-    weighing: &'p Nest,
+    chain: Chain<'p>,
     /// The term of `weighing` whose softmax it stores.
     score: TermId,
-    mixing: &'p MatMul,
     dtype: Dtype,
+    keys: usize,
 }
 
 /// What a lane knows of one of its two queries.
@@ -52,29 +52,33 @@ struct Running<'b> {
 }
 
 impl<'p> Flash<'p> {
-    pub fn find(
-        scheduler: &Scheduler,
-        scoring: &'p MatMul,
-        weighing: &'p Nest,
-        mixing: &'p MatMul,
-    ) -> Option<Self> {
+    pub fn find(scheduler: &Scheduler, chain: Chain<'p>) -> Option<Self> {
+        let Chain { scoring, weighing, mixing } = chain;
         let (dtype, score) = (scheduler.dtype(scoring.left.buffer), under_softmax(weighing)?);
-        let flash = Self { scoring, weighing, score, mixing, dtype };
+        let fits = |flash: &Self| {
+            flash.words().iter().sum::<usize>() * 4 <= scheduler.target.workgroup_bytes
+        };
+        let flash = KEYS
+            .map(|keys| Self { chain, score, dtype, keys: keys.min(crate::knob("KEYS", 64)) })
+            .into_iter()
+            .find(fits)?;
         let ([queries, keys], [_, values]) = (Operand::both(scoring), Operand::both(mixing));
-        let fills = flash.groups() >= scheduler.target.compute_units / 4;
+        let has_vectors = [queries, keys].iter().all(|side| side.has_vectors_in_rows(VECTOR));
         let suits = scheduler.target.matrix_units
             && scheduler.workgroup() == WORKGROUP
-            && flash.dtype.is_half()
-            && scheduler.dtype(mixing.left.buffer) == flash.dtype
+            && (dtype.is_half() && has_vectors
+                || dtype == Dtype::F32 && crate::knob("FLASH", 0) == 1)
+            && scheduler.dtype(mixing.left.buffer) == dtype
             && scoring.m >= LEAST_ROWS
-            && (fills || scoring.n <= FEW_KEYS)
-            && scoring.k.max(mixing.n) <= WIDEST_HEAD
+            && (flash.fills(scheduler) || scoring.n <= FEW_KEYS)
             && scoring.k.is_multiple_of(VECTOR)
             && scoring.epilogue.terms.len() + weighing.terms.len() <= MOST_TERMS
-            && [queries, keys].iter().all(|side| side.has_vectors_in_rows(VECTOR))
-            && values.has_vectors_across_rows(VECTOR)
-            && are_chained(scheduler, scoring, weighing, mixing);
+            && values.has_vectors_across_rows(VECTOR);
         suits.then_some(flash)
+    }
+
+    pub fn fills(self, scheduler: &Scheduler) -> bool {
+        self.groups() >= scheduler.target.compute_units / 4
     }
 
     pub fn launch(self, scheduler: &mut Scheduler) {
@@ -82,62 +86,87 @@ impl<'p> Flash<'p> {
     }
 
     fn grid(self) -> [usize; 2] {
-        [self.scoring.batch.iter().product(), self.scoring.m.div_ceil(QUERIES)]
+        [self.chain.scoring.batch.iter().product(), self.chain.scoring.m.div_ceil(QUERIES)]
     }
 
     fn groups(self) -> usize {
         self.grid().iter().product()
     }
 
+    fn pieces(self) -> usize {
+        if self.dtype.is_half() { 1 } else { PIECES }
+    }
+
+    /// Of a query.
+    fn chunks(self) -> usize {
+        self.chain.scoring.k.div_ceil(2 * CHUNK)
+    }
+
+    /// The rows and the pitch of a tile of keys, and of one of values, whose rows are their columns.
+    fn tiles(self) -> [(usize, usize); 2] {
+        [(self.keys, self.chunks()), (self.chain.mixing.n, self.keys / (2 * CHUNK))]
+            .map(|(rows, chunks)| (rows, (chunks | 1) * CHUNK))
+    }
+
+    fn words(self) -> [usize; 2] {
+        self.tiles().map(|(rows, pitch)| self.pieces() * rows * pitch)
+    }
+
     fn build(self, b: &Builder) {
-        b.keep_resident(2);
-        let (scoring, mixing) = (self.scoring, self.mixing);
+        b.keep_resident(crate::knob("FRES", if self.dtype.is_half() { 2 } else { 1 }) as u32);
+        let Chain { scoring, mixing, .. } = self.chain;
         let [head, tile] = b.group().coordinates(&self.grid())[..] else { unreachable!() };
         let first = tile * QUERIES + (b.item() / SUBGROUP * 16 + b.item() % SUBGROUP / 4);
-        let chunks = scoring.k.div_ceil(2 * CHUNK);
-        let lane = Lane {
-            flash: self,
-            b,
-            head,
-            rows: [first, first + 8],
-            depth: b.size(scoring.k),
-            length: b.size(scoring.n),
-            chunks,
-            keys: b.array(Dtype::U32, KEYS * (chunks | 1) * CHUNK),
-            values: b.array(Dtype::U32, mixing.n * VALUES_PITCH),
-        };
+        let [keys, values] = self.tiles().map(|(rows, pitch)| {
+            let array = |_| b.array(Dtype::U32, rows * pitch);
+            Staged { pieces: (0..self.pieces()).map(array).collect(), pitch }
+        });
+        let (depth, length) = (b.size(scoring.k), b.size(scoring.n));
+        let lane =
+            Lane { flash: self, b, head, rows: [first, first + 8], depth, length, keys, values };
         let bind = |product: &MatMul, side: usize| {
             let corner = [head.coordinates(&product.batch), vec![head; 2]].concat();
             Operand::both(product)[side].bind(self.dtype, &corner)
         };
         let (queries, keys, values) = (bind(scoring, 0), bind(scoring, 1), bind(mixing, 1));
-        let (queries, zero) = (lane.queries(queries), b.zero(Dtype::F32));
+        let (start, zero, carried) =
+            (b.zero(b.index_dtype()), b.zero(Dtype::F32), 4 + mixing.n / 2);
         let mut state = vec![number(b, f64::NEG_INFINITY); 2];
-        state.resize(4 + mixing.n / 2, zero);
-        let tiles = (b.zero(b.index_dtype()), lane.length, KEYS);
-        let state = b.fold(tiles, &state, |first, state| {
+        state.resize(carried, zero);
+        let ahead = crate::knob("AHEAD", 0) == 1;
+        if ahead {
+            state.extend(lane.fetch(keys, values, start));
+        }
+        let queries = lane.queries(queries);
+        let state = b.fold((start, length, self.keys), &state, |first, state| {
             let mut running =
                 [0, 1].map(|row| Running { greatest: state[row], total: state[2 + row] });
-            lane.stage(keys, values, first);
-            let (mut scores, mut sums) = (lane.scores(&queries, first), state[4..].to_vec());
+            lane.stage(&if ahead {
+                state[carried..].to_vec()
+            } else {
+                lane.fetch(keys, values, first)
+            });
+            let next = if ahead { lane.fetch(keys, values, first + self.keys) } else { vec![] };
+            let (mut scores, mut sums) = (lane.scores(&queries, first), state[4..carried].to_vec());
             for (row, running) in running.iter_mut().enumerate() {
                 running.weigh(of_row(&mut scores, row), of_row(&mut sums, row));
             }
             let [a, b] = running;
-            [vec![a.greatest, b.greatest, a.total, b.total], lane.mix(&scores, sums)].concat()
+            [vec![a.greatest, b.greatest, a.total, b.total], lane.mix(&scores, sums), next].concat()
         });
-        lane.store(&state[2..4], &state[4..]);
+        lane.store(&state[2..4], &state[4..carried]);
     }
 }
 
-/// The term whose softmax is all that a nest stores, narrowed.
+/// The term whose softmax is all that a nest stores, perhaps narrowed.
 fn under_softmax(nest: &Nest) -> Option<TermId> {
     let kind = |term: TermId| &nest.terms[term.0].kind;
     let args = |term, wanted| match kind(term) {
         TermKind::Map(op, args) if *op == wanted => Some(&args[..]),
         _ => None,
     };
-    let quotient = args(args(nest.stores.first()?.value, Op::Cast)?[0], Op::Div)?;
+    let stored = nest.stores.first()?.value;
+    let quotient = args(args(stored, Op::Cast).map_or(stored, |args| args[0]), Op::Div)?;
     let difference = args(args(quotient[0], Op::Exp)?[0], Op::Sub)?;
     let is_softmax = *kind(quotient[1]) == TermKind::Reduce(Combine::Add, quotient[0])
         && *kind(difference[1]) == TermKind::Reduce(Combine::Max, difference[0])
@@ -185,19 +214,26 @@ fn number(b: &Builder, value: f64) -> Val<'_> {
     b.constant(Scalar::from_f64(Dtype::F32, value))
 }
 
+/// A tile of a right operand in workgroup memory.
+struct Staged<'b> {
+    pieces: Vec<Pointer<'b>>,
+    pitch: usize,
+}
+
+/// For each piece, its words.
+type Vector<'b> = Vec<Vec<Val<'b>>>;
+
 struct Lane<'p, 'b> {
     flash: Flash<'p>,
     b: &'b Builder,
     head: Val<'b>,
     rows: [Val<'b>; 2],
-    /// Of a query, in elements and in chunks.
+    /// Of a query.
     depth: Val<'b>,
-    chunks: usize,
     /// How many keys there are.
     length: Val<'b>,
-    /// A tile of each in workgroup memory. A row of `values` is a column of theirs.
-    keys: Pointer<'b>,
-    values: Pointer<'b>,
+    keys: Staged<'b>,
+    values: Staged<'b>,
 }
 
 impl<'b> Lane<'_, 'b> {
@@ -207,49 +243,108 @@ impl<'b> Lane<'_, 'b> {
         (self.b.item() % 4, self.b.item() % SUBGROUP / 4)
     }
 
-    /// A vector's words, or zeros if its place in the sum is not below `end`.
-    fn fetch(&self, from: Rows<'b>, row: Val<'b>, place: Val<'b>, end: Val<'b>) -> Vec<Val<'b>> {
-        let load = || from.buffer.retyped(Dtype::U32).load_vector(from.at(row, place) / 2, WORDS);
-        self.b.choose(place.lt(end), load, || vec![self.b.word(0); WORDS])
+    /// A vector's bits as words, or zeros if its place in the sum is not below `end`. It runs along
+    /// the sum, unless it is whole.
+    fn load(
+        &self,
+        from: Rows<'b>,
+        [row, place, end]: [Val<'b>; 3],
+        is_whole: bool,
+    ) -> Vec<Val<'b>> {
+        let (words, count) = (from.buffer.retyped(Dtype::U32), self.loaded_words());
+        let load = || match is_whole {
+            true => words.load_vector(from.at(row, place) / (VECTOR / count), count),
+            false => (0..count).map(|next| words.load(from.at(row, place + next))).collect(),
+        };
+        self.b.choose(place.lt(end), load, || vec![self.b.word(0); count])
+    }
+
+    fn loaded_words(&self) -> usize {
+        VECTOR * self.flash.dtype.bytes() / 4
+    }
+
+    /// Of the queries or the keys.
+    fn has_vectors(&self, side: usize) -> bool {
+        Operand::both(self.flash.chain.scoring)[side].has_vectors_in_rows(VECTOR)
+    }
+
+    /// What has been loaded, as a matrix unit takes it.
+    fn cut(&self, loaded: &[Val<'b>]) -> Vector<'b> {
+        match self.flash.dtype.is_half() {
+            true => vec![loaded.to_vec()],
+            false => in_pairs(loaded.iter().map(|word| pieces::cut_any(word.bitcast(Dtype::F32)))),
+        }
     }
 
     /// For each chunk, a vector of each row.
-    fn queries(&self, from: Rows<'b>) -> Vec<[Vec<Val<'b>>; 2]> {
-        let place = |chunk: usize| (self.place().0 + chunk * 4) * VECTOR;
-        let chunk = |chunk| self.rows.map(|row| self.fetch(from, row, place(chunk), self.depth));
-        (0..self.chunks).map(chunk).collect()
+    fn queries(&self, from: Rows<'b>) -> Vec<[Vector<'b>; 2]> {
+        let load = |row, chunk: usize| {
+            let place = (self.place().0 + chunk * 4) * VECTOR;
+            self.load(from, [row, place, self.depth], self.has_vectors(0))
+        };
+        let loaded = Vec::from_iter(
+            (0..self.flash.chunks()).map(|chunk| self.rows.map(|row| load(row, chunk))),
+        );
+        loaded.iter().map(|rows| rows.each_ref().map(|row| self.cut(row))).collect()
     }
 
-    fn stage(&self, keys: Rows<'b>, values: Rows<'b>, first: Val<'b>) {
-        let (b, in_row, columns) = (self.b, 4 * self.chunks, self.flash.mixing.n);
-        let of_keys = |piece: usize| {
-            let at = b.item() + piece * WORKGROUP;
-            let (key, vector) = (at / in_row, at % in_row);
-            let to = key * ((self.chunks | 1) * CHUNK) + vector * WORDS;
-            (to, self.fetch(keys, first + key, vector * VECTOR, self.depth))
+    /// Each vector of a tile of keys that the lane moves: its key, and its number there. If there
+    /// are too few, two lanes move the same.
+    fn key_vectors(&self) -> Vec<(Val<'b>, Val<'b>)> {
+        let (keys, in_row) = (self.flash.keys, 4 * self.flash.chunks());
+        let vector = |first: usize| {
+            let at = self.b.item() + first;
+            match self.has_vectors(1) {
+                true => (at / in_row % keys, at % in_row),
+                false => (at % keys, at / keys % in_row),
+            }
         };
-        // Neighbours take the two halves of a memory transaction.
-        let of_values = |piece: usize| {
-            let at = b.item() + piece * WORKGROUP;
-            let (pair, column) = (at % KEYS / 2, (at / KEYS * 2 + at % 2) * VECTOR);
-            let both =
-                [0, 1].map(|key| self.fetch(values, column, first + (pair * 2 + key), self.length));
-            (pair, column, both)
+        (0..keys * in_row).step_by(WORKGROUP).map(vector).collect()
+    }
+
+    /// Likewise a pair of keys, and a first column. Neighbours take the halves of a memory transaction.
+    fn value_vectors(&self) -> Vec<(Val<'b>, Val<'b>)> {
+        let (keys, columns) = (self.flash.keys, self.flash.chain.mixing.n);
+        let vectors = |first: usize| {
+            let at = self.b.item() + first;
+            (at % keys / 2, (at / keys * 2 + at % 2) * VECTOR)
         };
-        let keys: Vec<_> = (0..self.chunks).map(of_keys).collect();
-        let values: Vec<_> =
-            (0..columns.div_ceil(WORKGROUP / KEYS * 2 * VECTOR)).map(of_values).collect();
+        (0..columns.div_ceil(2 * VECTOR) * keys).step_by(WORKGROUP).map(vectors).collect()
+    }
+
+    /// The lane's share of the tiles that start at the key `first`.
+    fn fetch(&self, keys: Rows<'b>, values: Rows<'b>, first: Val<'b>) -> Vec<Val<'b>> {
+        let of_keys = self.key_vectors().into_iter().map(|(key, vector)| {
+            self.load(keys, [first + key, vector * VECTOR, self.depth], self.has_vectors(1))
+        });
+        let of_values = self.value_vectors().into_iter().flat_map(|(pair, column)| {
+            [0, 1]
+                .map(|key| self.load(values, [column, first + (pair * 2 + key), self.length], true))
+        });
+        of_keys.chain(of_values).flatten().collect()
+    }
+
+    fn stage(&self, fetched: &[Val<'b>]) {
+        let (b, pitch) = (self.b, self.values.pitch);
+        let mut vectors = fetched.chunks(self.loaded_words());
+        let mut next = || self.cut(vectors.next().expect("it was fetched"));
         b.barrier();
-        keys.iter().for_each(|(to, words)| self.keys.store_vector(*to, words));
-        for (pair, column, [even, odd]) in values {
+        for (key, vector) in self.key_vectors() {
+            for (tile, words) in self.keys.pieces.iter().zip(next()) {
+                tile.store_vector(key * self.keys.pitch + vector * WORDS, &words);
+            }
+        }
+        for (pair, column) in self.value_vectors() {
             // The four pairs that a lane multiplies in turn make a vector.
-            let to =
-                column * VALUES_PITCH + (pair / CHUNK * CHUNK + pair % 4 * 4 + pair % CHUNK / 4);
-            b.when(column.lt(columns), || {
-                for (at, (even, odd)) in even.into_iter().zip(odd).enumerate() {
-                    self.values.store(to + 2 * at * VALUES_PITCH, even & 0xffff | odd << 16);
-                    self.values
-                        .store(to + (2 * at + 1) * VALUES_PITCH, even >> 16 | odd & 0xffff_0000);
+            let to = column * pitch + (pair / CHUNK * CHUNK + pair % 4 * 4 + pair % CHUNK / 4);
+            b.when(column.lt(self.flash.chain.mixing.n), || {
+                for (tile, (even, odd)) in
+                    self.values.pieces.iter().zip(next().into_iter().zip(next()))
+                {
+                    for (at, (even, odd)) in even.into_iter().zip(odd).enumerate() {
+                        tile.store(to + 2 * at * pitch, even & 0xffff | odd << 16);
+                        tile.store(to + (2 * at + 1) * pitch, pieces::paired(even, odd));
+                    }
                 }
             });
         }
@@ -257,42 +352,45 @@ impl<'b> Lane<'_, 'b> {
     }
 
     /// Adds the products of a chunk of two rows and one of a right operand's eight.
-    fn multiply(
-        &self,
-        [upper, lower]: &[Vec<Val<'b>>; 2],
-        right: &[Val<'b>],
-        sums: &mut [Val<'b>],
-    ) {
-        for at in [0, 2] {
-            let left = [upper[at], lower[at], upper[at + 1], lower[at + 1]];
-            let operands = (left, [right[at], right[at + 1]]);
-            sums.copy_from_slice(&self.b.matrix_step(self.flash.dtype, operands, sums));
+    fn multiply(&self, [upper, lower]: &[Vector<'b>; 2], right: &Vector<'b>, sums: &mut [Val<'b>]) {
+        let add = |dtype, (of_left, of_right): (usize, usize), sums: [Val<'b>; 4]| {
+            let (upper, lower, right) = (&upper[of_left], &lower[of_left], &right[of_right]);
+            [0, 2].into_iter().fold(sums, |sums, at| {
+                let left = [upper[at], lower[at], upper[at + 1], lower[at + 1]];
+                self.b.matrix_step(dtype, (left, [right[at], right[at + 1]]), &sums)
+            })
+        };
+        if self.flash.dtype.is_half() {
+            return sums.copy_from_slice(&add(
+                self.flash.dtype,
+                (0, 0),
+                std::array::from_fn(|at| sums[at]),
+            ));
         }
+        let zeros = [self.b.zero(Dtype::F32); 4];
+        let parts = PAIRS.into_iter().fold(zeros, |parts, pair| add(Dtype::Bf16, pair, parts));
+        sums.iter_mut().zip(parts).for_each(|(sum, part)| *sum = *sum + part);
     }
 
-    /// Multiplies `left`, by chunks, with the rows of a tile that lie `pitch` apart.
-    fn product(
-        &self,
-        left: &[[Vec<Val<'b>>; 2]],
-        right: Pointer<'b>,
-        pitch: usize,
-        sums: &mut [Val<'b>],
-    ) {
-        let own = self.place().1 * pitch + self.place().0 * WORDS;
+    /// Multiplies `left`, by chunks, with the rows of a tile.
+    fn product(&self, left: &[[Vector<'b>; 2]], right: &Staged<'b>, sums: &mut [Val<'b>]) {
+        let own = self.place().1 * right.pitch + self.place().0 * WORDS;
         for (chunk, left) in left.iter().enumerate() {
             for (eighth, sums) in sums.chunks_mut(4).enumerate() {
-                let at = own + (eighth * 8 * pitch + chunk * CHUNK);
-                self.multiply(left, &right.load_vector(at, WORDS), sums);
+                let at = own + (eighth * 8 * right.pitch + chunk * CHUNK);
+                let right = right.pieces.iter().map(|tile| tile.load_vector(at, WORDS));
+                self.multiply(left, &right.collect(), sums);
             }
         }
     }
 
-    fn scores(&self, queries: &[[Vec<Val<'b>>; 2]], first: Val<'b>) -> Vec<Val<'b>> {
-        let (b, Flash { scoring, weighing, score, .. }) = (self.b, self.flash);
-        let mut sums = vec![b.zero(Dtype::F32); KEYS / 2];
-        self.product(queries, self.keys, (self.chunks | 1) * CHUNK, &mut sums);
+    fn scores(&self, queries: &[[Vector<'b>; 2]], first: Val<'b>) -> Vec<Val<'b>> {
+        let (b, Flash { chain, score, keys, .. }) = (self.b, self.flash);
+        let (scoring, weighing) = (chain.scoring, chain.weighing);
+        let mut sums = vec![b.zero(Dtype::F32); keys / 2];
+        self.product(queries, &self.keys, &mut sums);
 
-        let (m, Store { to, value }) = (b.size(scoring.m), &scoring.epilogue.stores[0]);
+        let (m, value) = (b.size(scoring.m), scoring.epilogue.stores[0].value);
         let (batch, rows) =
             (self.head.coordinates(&scoring.batch), self.rows.map(|row| row.min(m - 1)));
         let lines = rows.map(|row| (self.head * m + row).coordinates(&weighing.rows));
@@ -300,17 +398,17 @@ impl<'b> Lane<'_, 'b> {
         let (before, after) = (early.constants(), late.constants());
         let finish = |(at, sum): (usize, Val<'b>)| {
             let (row, key) = (at % 4 / 2, first + (self.place().0 * 2 + (at / 4 * 8 + at % 2)));
-            let is_whole = scoring.n.is_multiple_of(KEYS);
+            let is_whole = scoring.n.is_multiple_of(keys);
             let is_real = if is_whole { b.flag(true) } else { key.lt(self.length) };
             let key = is_real.select(key, 0);
             let mut point =
                 Point { coordinates: [&batch[..], &[rows[row], key]].concat(), ..before.clone() };
-            supply(&mut point, &scoring.epilogue, |kind| *kind == TermKind::Product, &[sum]);
-            early.compute(&mut point, [*value]);
-            let stored = point.value(*value, 0);
+            early.supply_product(&mut point, &[sum]);
+            early.compute(&mut point, [value]);
+            let stored = point.value(value, 0);
             let mut point =
                 Point { coordinates: [&lines[row][..], &[key]].concat(), ..after.clone() };
-            supply(&mut point, weighing, |kind| loads(kind, to.buffer).is_some(), &[stored]);
+            late.supply(&mut point, |kind| chain.reads_scores(kind), &[stored]);
             late.compute(&mut point, [score]);
             is_real.select(point.value(score, 0), number(b, f64::NEG_INFINITY))
         };
@@ -319,18 +417,21 @@ impl<'b> Lane<'_, 'b> {
 
     fn mix(&self, weights: &[Val<'b>], mut sums: Vec<Val<'b>>) -> Vec<Val<'b>> {
         let bits =
-            |weight: Val<'b>| weight.cast(self.flash.dtype).bitcast(Dtype::U16).cast(Dtype::U32);
-        let chunk = |weights: &[Val<'b>]| {
-            let pairs = |row| weights.chunks(2).skip(row).step_by(2);
-            [0, 1].map(|row| pairs(row).map(|pair| bits(pair[0]) | bits(pair[1]) << 16).collect())
+            |weight: &Val<'b>| weight.cast(self.flash.dtype).bitcast(Dtype::U16).cast(Dtype::U32);
+        let vector = |weights: &[Val<'b>], row| {
+            let pairs = weights.chunks(2).skip(row).step_by(2);
+            match self.flash.dtype.is_half() {
+                true => vec![pairs.map(|pair| bits(&pair[0]) | bits(&pair[1]) << 16).collect()],
+                false => in_pairs(pairs.flatten().map(|&weight| pieces::cut(weight))),
+            }
         };
-        let weights: Vec<_> = weights.chunks(CHUNK).map(chunk).collect();
-        self.product(&weights, self.values, VALUES_PITCH, &mut sums);
+        let chunks = weights.chunks(CHUNK).map(|weights| [0, 1].map(|row| vector(weights, row)));
+        self.product(&Vec::from_iter(chunks), &self.values, &mut sums);
         sums
     }
 
     fn store(&self, totals: &[Val<'b>], sums: &[Val<'b>]) {
-        let (b, MatMul { batch, m, epilogue, .. }) = (self.b, self.flash.mixing);
+        let (b, MatMul { batch, m, epilogue, .. }) = (self.b, self.flash.chain.mixing);
         let batch = self.head.coordinates(batch);
         let (terms, stores, m) =
             (Terms::new(b, epilogue), Vec::from_iter(&epilogue.stores), b.size(*m));
@@ -343,10 +444,18 @@ impl<'b> Lane<'_, 'b> {
                     let coordinates = [&batch[..], &[row, column]].concat();
                     let mut point = Point { coordinates, width: 2, ..known.clone() };
                     let pair = [pair[0] * scale, pair[1] * scale];
-                    supply(&mut point, epilogue, |kind| *kind == TermKind::Product, &pair);
+                    terms.supply_product(&mut point, &pair);
                     terms.store(&mut point, &stores);
                 }
             });
         }
     }
+}
+
+fn in_pairs<'b>(numbers: impl Iterator<Item = [Val<'b>; PIECES]>) -> Vector<'b> {
+    let numbers = Vec::from_iter(numbers);
+    let words = |piece: usize| {
+        numbers.chunks(2).map(move |pair| pieces::paired(pair[0][piece], pair[1][piece]))
+    };
+    (0..PIECES).map(|piece| words(piece).collect()).collect()
 }

@@ -1,6 +1,7 @@
 //! Matrix products: by a library, by one of two tiled kernels, or as an ordinary nest.
 
 mod attention;
+mod chain;
 mod flash;
 mod library;
 mod operand;
@@ -16,8 +17,7 @@ use smallvec::smallvec;
 use wavegate_wave::Dtype;
 use wavegate_wave::program::{Combine, Op};
 
-pub use attention::Attention;
-pub use flash::Flash;
+pub use chain::Fused;
 pub use top::schedule_top;
 
 use super::scheduler::Scheduler;

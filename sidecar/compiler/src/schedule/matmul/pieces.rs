@@ -9,11 +9,10 @@
 use wavegate_wave::Dtype;
 use wavegate_wave::program::Op;
 
-use super::attention::supply;
 use super::operand::{Operand, Rows};
 use super::output::Tile;
 use crate::ir::{Builder, Pointer, Val};
-use crate::plan::{MatMul, TermKind};
+use crate::plan::MatMul;
 use crate::schedule::scheduler::Scheduler;
 use crate::schedule::team::Lanes;
 use crate::schedule::terms::{Point, Terms};
@@ -24,11 +23,11 @@ const SUBGROUP: usize = 32;
 const BLOCK: usize = 16;
 /// A lane has two neighbouring rows of a block, and so many neighbouring terms or columns of each.
 const RUN: usize = 4;
-const PIECES: usize = 3;
+pub const PIECES: usize = 3;
 /// The 32-bit words of one piece of a block.
 const PIECE_WORDS: usize = SUBGROUP * RUN;
 /// The pieces that are multiplied, from the least product to the greatest.
-const PAIRS: [(usize, usize); 6] = [(2, 0), (0, 2), (1, 1), (1, 0), (0, 1), (0, 0)];
+pub const PAIRS: [(usize, usize); 6] = [(2, 0), (0, 2), (1, 1), (1, 0), (0, 1), (0, 0)];
 /// The epilogue is written out for each of a lane's sums.
 const MOST_TERMS: usize = 32;
 
@@ -158,7 +157,7 @@ impl<'b> Side<'_, 'b> {
         let cut: Vec<_> = fetched.iter().map(|&number| cut(number)).collect();
         let order = if self.is_left { [0, 4, 2, 6] } else { [0, 2, 4, 6] };
         for piece in 0..PIECES {
-            let words = order.map(|at| cut[at][piece] >> 16 | cut[at + 1][piece] & UPPER_HALF);
+            let words = order.map(|at| paired(cut[at][piece], cut[at + 1][piece]));
             self.memory.store_vector(self.word(slab, self.staged, piece), &words);
         }
         cut[1..].iter().fold(cut[0][2], |lost, pieces| lost | pieces[2])
@@ -183,11 +182,25 @@ const UPPER_HALF: usize = 0xffff_0000;
 /// The bits of three `f32` that add up to a number. Their lower halves are zero, unless the number
 /// is not finite or is tiny. The first is cut short, so that it cannot overflow. The second is
 /// rounded, so that the products that are left out have either sign.
-fn cut(number: Val) -> [Val; PIECES] {
+pub fn cut(number: Val) -> [Val; PIECES] {
     let high = number.bitcast(Dtype::U32) & UPPER_HALF;
     let rest = number - high.bitcast(Dtype::F32);
     let middle = (rest.bitcast(Dtype::U32) + 0x8000) & UPPER_HALF;
     [high, middle, (rest - middle.bitcast(Dtype::F32)).bitcast(Dtype::U32)]
+}
+
+/// Like [`cut`], where nothing can be computed again. What is not finite is all in the last piece,
+/// which meets only the other side's first, and the first keeps its sign.
+pub fn cut_any(number: Val) -> [Val; PIECES] {
+    let (bits, [high, middle, low]) = (number.bitcast(Dtype::U32), cut(number));
+    let is_finite = low.bitcast(Dtype::F32).eq(low.bitcast(Dtype::F32));
+    let (one, quiet) = (bits & (-1f32).to_bits() as usize, (number + number).bitcast(Dtype::U32));
+    [is_finite.select(high, one), is_finite.select(middle, 0), is_finite.select(low, quiet)]
+}
+
+/// Two pieces in one word.
+pub fn paired<'b>(first: Val<'b>, second: Val<'b>) -> Val<'b> {
+    first >> 16 | second & UPPER_HALF
 }
 
 /// A work-item. Its sums are in row-major order of the rows and columns that it owns.
@@ -339,7 +352,7 @@ impl<'b> Lane<'_, 'b> {
                 (rows[at * width / columns.len()], columns[at * width % columns.len()]);
             let coordinates = [batch, &[row.min(last_row), column.min(last_column)]].concat();
             let mut point = Point { coordinates, width, ..known.clone() };
-            supply(&mut point, epilogue, |kind| *kind == TermKind::Product, sums);
+            terms.supply_product(&mut point, sums);
             terms.compute_loads(&mut point, |_| true);
             (!(last_row.lt(row) | last_column.lt(column)), point)
         };
