@@ -20,13 +20,13 @@ pub fn server_with_probe(setup: Setup) -> Option<Server> {
 }
 
 /// Its first run saves a checkpoint after step 3, emits step 4, and never gets past step 5.
-fn stalling() -> Value {
+pub fn stalling() -> Value {
     let job = probe(json!({"do": "resume", "length": 300_000, "steps": 7, "every": 4, "stall": 5}));
     with(&job, json!({"store": {"y": "y"}, "limits": {"timeout_ms": LONG_MS}}))
 }
 
 /// The lines of a job's events, as they come.
-fn lines(server: &Server, client: &Client, path: &str) -> impl Iterator<Item = String> + use<> {
+pub fn lines(server: &Server, client: &Client, path: &str) -> impl Iterator<Item = String> + use<> {
     let mut stream = TcpStream::connect(server.url().trim_start_matches("http://")).unwrap();
     let token = client.token();
     write!(stream, "GET {path}/events HTTP/1.0\r\nAuthorization: Bearer {token}\r\n\r\n").unwrap();
@@ -34,11 +34,11 @@ fn lines(server: &Server, client: &Client, path: &str) -> impl Iterator<Item = S
     BufReader::new(stream).lines().map(Result::unwrap)
 }
 
-fn until_stalled(lines: &mut impl Iterator<Item = String>) -> Vec<String> {
+pub fn until_stalled(lines: &mut impl Iterator<Item = String>) -> Vec<String> {
     lines.take_while(|line| line != r#"data: {"text":"step 4\n"}"#).collect()
 }
 
-fn assert_resumed(client: &Client, path: &str) {
+pub fn assert_resumed(client: &Client, path: &str) {
     assert_eq!(await_status(client, path, "succeeded")["result"], 4);
     assert_eq!(client.get("/v1/tensors/y").json()["data"], json!([-1.0]));
     assert!(client.usage("stored_bytes") < 1000, "the checkpoint is still there");

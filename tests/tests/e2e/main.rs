@@ -35,6 +35,7 @@ mod long_work;
 mod modules;
 mod native;
 mod neighbours;
+mod nodes;
 mod npy;
 mod numbered;
 mod onnx_models;

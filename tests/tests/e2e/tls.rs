@@ -11,7 +11,7 @@ use crate::cli::{assert_fails, printed};
 use crate::overload::{assert_closed, connect};
 
 /// Writes NAME.crt and NAME.key.
-fn certify(folder: &Path, name: &str) -> bool {
+pub fn certify(folder: &Path, name: &str) -> bool {
     let line = format!(
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -days 2 \
          -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE \
