@@ -27,7 +27,7 @@ impl Service {
             let (service, sweeps) = (self.clone(), swept_at.elapsed() >= limits::WAVE_IDLE_TIME);
             blocking::run(move || {
                 // A failure has been logged, and the next call saves what this one could not.
-                _ = service.tenants.save_usage(|_| false);
+                _ = service.tenants.save_usage(false);
                 if sweeps {
                     service.tenants.all().iter().for_each(|tenant| tenant.forget_idle_waves());
                 }

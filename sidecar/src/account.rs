@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use wavegate_protocol::{Ration, Share};
 use wavegate_wave::limits;
 
+const EXILE_FACTOR: u32 = 500;
+
 /// Device time divided by a weight, in 2⁻³² ns.
 pub type Service = u128;
 
@@ -13,12 +15,20 @@ pub struct Account {
     served: Service,
     ration: Ration,
     /// Until then its kernels are long work.
+    kernels_exiled_until: Option<Instant>,
+    /// The same for all its waves.
     exiled_until: Option<Instant>,
 }
 
 impl Account {
     pub fn new(share: Share) -> Self {
-        Self { share, served: 0, ration: Ration::default(), exiled_until: None }
+        Self {
+            share,
+            served: 0,
+            ration: Ration::default(),
+            kernels_exiled_until: None,
+            exiled_until: None,
+        }
     }
 
     pub fn served(&self) -> Service {
@@ -44,12 +54,18 @@ impl Account {
         self.served += self.weigh(time);
     }
 
-    pub fn exile(&mut self, now: Instant) {
-        self.exiled_until = Some(now + limits::KERNEL_EXILE_TIME);
+    pub fn exile_kernels(&mut self, now: Instant) {
+        self.kernels_exiled_until = Some(now + limits::KERNEL_EXILE_TIME);
     }
 
-    pub fn is_exiled(&self, now: Instant) -> bool {
-        self.exiled_until.is_some_and(|until| now < until)
+    /// For long enough that a hold of this length, which could not be stopped, stays a rare event.
+    pub fn exile(&mut self, held: Duration, now: Instant) {
+        let time = (held * EXILE_FACTOR).min(limits::QUARANTINE_TIME);
+        self.exiled_until = self.exiled_until.max(Some(now + time));
+    }
+
+    pub fn is_exiled(&self, has_kernel: bool, now: Instant) -> bool {
+        Some(now) < self.exiled_until || has_kernel && Some(now) < self.kernels_exiled_until
     }
 
     pub fn is_over_quota(&self, now: Instant) -> bool {
@@ -62,6 +78,6 @@ impl Account {
 
     /// Whether a new account would be no kinder to the tenant.
     pub fn is_settled(&self, clock: Service, now: Instant) -> bool {
-        self.served <= clock && self.ration.is_repaid(now) && !self.is_exiled(now)
+        self.served <= clock && self.ration.is_repaid(now) && !self.is_exiled(true, now)
     }
 }

@@ -3,6 +3,7 @@
 //! Nothing preempts a workgroup within a context, and only running a tenant's kernel shows how long
 //! its workgroups take. So a kernel is stopped as soon as a neighbour is seen to wait for it, and
 //! since the next one may be no better, its tenant's kernels are all sent away for a while.
+//! Built-in operators cannot be stopped, so after those all of the tenant's waves are.
 
 use std::time::{Duration, Instant};
 
@@ -25,7 +26,9 @@ impl Dispatcher<'_> {
             && self.queues.has_neighbour(run.tenant(), now)
         {
             run.evict_as_long_work();
-            self.exile(run.tenant(), run.plan.has_kernel, now);
+            if run.plan.has_kernel {
+                self.queues.amend(run.tenant(), |account| account.exile_kernels(now));
+            }
         }
     }
 
@@ -35,36 +38,42 @@ impl Dispatcher<'_> {
         for at in 0..self.lanes.runs.len() {
             let run = &self.lanes.runs[at];
             let Some(age) = run.age(now).filter(|&age| age > limits::HOLD_TIME) else { continue };
+            let (tenant, has_kernel) = (run.tenant(), run.plan.has_kernel);
+            if !has_kernel && self.is_holding_long(run, age, now) {
+                self.queues.amend(tenant, |account| account.exile(age, now));
+            }
             if !run.may_move() || run.is_stopped() {
                 continue;
             }
-            let (tenant, has_kernel) = (run.tenant(), run.plan.has_kernel);
             let is_overdue = age > run.patience(self.state);
             let hinders = is_overdue && self.queues.has_neighbour(tenant, now)
-                || has_kernel && self.holds_a_neighbour(tenant, now);
+                || has_kernel && self.holds_a_neighbour(tenant, Duration::ZERO, now);
             if hinders || is_overdue && GAPS.is_wanted() {
                 self.lanes.runs[at].evict_as_long_work();
-                self.exile(tenant, hinders && has_kernel, now);
+            }
+            if hinders && has_kernel {
+                self.queues.amend(tenant, |account| account.exile_kernels(now));
             }
         }
     }
 
-    fn exile(&mut self, tenant: u64, is_deserved: bool, now: Instant) {
-        if is_deserved {
-            self.queues.amend(tenant, |account| account.exile(now));
-        }
+    /// A library's large call holds the device for some milliseconds, which is no worse than a
+    /// second context would be. Slices that came later may only be waiting behind this one.
+    fn is_holding_long(&self, run: &Run, age: Duration, now: Instant) -> bool {
+        age > limits::LONG_RUN
+            && self.lanes.runs.iter().all(|other| other.age(now) <= Some(age))
+            && self.holds_a_neighbour(run.tenant(), limits::LONG_RUN, now)
     }
 
     /// Whether a job must go to a sidecar for long work without being tried here.
     pub fn is_exiled(&self, job: &Job, now: Instant) -> bool {
         let plan = &job.prepared.plan;
-        plan.has_kernel
-            && job.may_move
-            && self.queues.tenant(plan.spec.share.tenant).account.is_exiled(now)
+        let account = &self.queues.tenant(plan.spec.share.tenant).account;
+        job.may_move && account.is_exiled(plan.has_kernel, now)
     }
 
-    /// Whether another tenant's short run has waited for longer than the runs ahead of it explain.
-    fn holds_a_neighbour(&self, tenant: u64, now: Instant) -> bool {
+    /// Whether another tenant's short run has waited `grace` longer than the runs ahead of it explain.
+    fn holds_a_neighbour(&self, tenant: u64, grace: Duration, now: Instant) -> bool {
         let info = self.state.device.info();
         // A device on the host's cores may lose them for a while to any other program.
         if info.memory == "host" {
@@ -76,7 +85,7 @@ impl Dispatcher<'_> {
             let (has_priorities, others) =
                 (info.id.kind == DeviceKind::Cuda, self.outings.tenants_out());
             let fair = fair_wait(run.urgency, slices.clone(), has_priorities, others);
-            run.wait(now).is_some_and(|wait| wait > fair) && run.plan.planner.is_measured()
+            run.wait(now).is_some_and(|wait| wait > fair + grace) && run.plan.planner.is_measured()
         };
         let is_short = |run: &&Run| run.tenant() != tenant && run.urgency < Urgency::Long;
         self.lanes.runs.iter().filter(is_short).any(is_held)

@@ -69,6 +69,8 @@ def _tenants(bench: Bench, size: int) -> Phases:
     served = bench.service
     yield "join", partial(crowd.gather, served, bench.tenant.device, range(size))
     yield "usage", partial(_pages, served, "/v1/admin/usage")
+    paths = [f"/v1/admin/tenants/member-{number}" for number in range(size)]
+    yield "leave", lambda: [served.operator.send("DELETE", path) for path in paths]
 
 
 def _pages(served: Service, path: str) -> None:

@@ -60,7 +60,7 @@ pub async fn usage(operator: Operator, uri: Uri) -> Reply {
     let seconds = period(&from, &to)?;
     let read = move |tenants: &Tenants| {
         // What cannot be saved yet is read from memory.
-        _ = tenants.save_usage(|it| given(&tenant).is_none_or(|name| name == it.name));
+        _ = given(&tenant).map_or_else(|| tenants.save_usage(true), |it| tenants.save_usage_of(it));
         if let Some(name) = given(&tenant) {
             if name.contains('/') || !tenants.is_metered(name)? {
                 tenants.named(name)?;

@@ -133,7 +133,7 @@ pub async fn delete(operator: Operator, Named { name, .. }: Named) -> Reply {
         .manage(move |tenants| {
             tenants.delete(&name)?;
             // The deletion stands even if its last use has to be saved later.
-            _ = tenants.save_usage(|_| false);
+            _ = tenants.save_usage_of(&name);
             Ok::<_, Error>(())
         })
         .await?;

@@ -93,7 +93,7 @@ impl Server {
         }
         let threads: Vec<_> = self.workers.into_iter().map(|(_, thread)| thread).collect();
         let ended = threads.into_iter().try_for_each(JoinHandle::join);
-        self.service.tenants.save_usage(|_| true).context("the latest use was not saved")?;
+        self.service.tenants.save_usage(true).context("the latest use was not saved")?;
         ended.map_err(|_| anyhow!("a worker panicked"))
     }
 

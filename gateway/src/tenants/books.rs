@@ -19,7 +19,7 @@ use wavegate_wave::{Result, limits};
 
 use super::meter::Used;
 use super::tenant::Surroundings;
-use super::{Tenant, Tenants, record};
+use super::{OPERATOR, Tenant, Tenants, record};
 use crate::blocking;
 
 pub(super) const TOTALS: &str = "used/";
@@ -146,13 +146,30 @@ pub fn minutes_around(from: Timestamp, to: Timestamp) -> Range<i64> {
 impl Tenants {
     /// Saves what has been used since the last call. An idle tenant's storage is saved at the turn
     /// of each hour, or if `is_wanted`.
-    pub fn save_usage(&self, is_wanted: impl Fn(&Tenant) -> bool) -> Result<()> {
-        let Books { minute: latest, unwritten } = &mut *self.books.lock();
-        let minute = replace(latest, this_minute());
-        for tenant in self.all() {
-            let is_due = minute / HOUR != *latest / HOUR || is_wanted(&tenant);
-            unwritten.extend(tenant.close(minute, is_due).into_iter().flatten());
-        }
+    pub fn save_usage(&self, is_wanted: bool) -> Result<()> {
+        let books = &mut *self.books.lock();
+        let minute = replace(&mut books.minute, this_minute());
+        let is_due = is_wanted || minute / HOUR != books.minute / HOUR;
+        self.write_up(books, &self.all(), minute, is_due)
+    }
+
+    /// The same for the tenants of one name, at a cost that does not grow with the others.
+    pub fn save_usage_of(&self, name: &str) -> Result<()> {
+        let tenant = if name == OPERATOR { Ok(self.operator.clone()) } else { self.named(name) };
+        let books = &mut *self.books.lock();
+        self.write_up(books, tenant.ok().as_slice(), books.minute, true)
+    }
+
+    /// Saves the use of these tenants, and of those that have been deleted.
+    fn write_up(
+        &self,
+        books: &mut Books,
+        tenants: &[Arc<Tenant>],
+        minute: i64,
+        is_due: bool,
+    ) -> Result<()> {
+        let unwritten = &mut books.unwritten;
+        unwritten.extend(tenants.iter().filter_map(|it| it.close(minute, is_due)).flatten());
         self.departed.lock().retain(|tenant| {
             let is_in_use = Arc::strong_count(tenant) > 1
                 || tenant.shards().any(|shard| Arc::strong_count(&shard.meter) > 1);

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use wavegate_tests::{Client, Device, Process, Server, Setup, devices, eventually, skip};
 
 use crate::descriptor::{assert_unharmed, ints, ones, stored, unary, with, y};
+use crate::recovery::slow_sum;
 use crate::shares::{size_for, spin, spun, under_load};
 use crate::wire::{LONG_MS, Posted};
 
@@ -75,6 +76,27 @@ fn workgroups_of_a_few_milliseconds_move_only_if_a_neighbour_waits_for_them() {
             assert_eq!(y(&tenant, &slow), spun(20_000));
             annexes(&server).len() == 1
         });
+    });
+}
+
+#[test]
+fn once_operators_have_held_a_neighbour_up_all_their_tenants_waves_keep_away() {
+    let Some(device) = providers().find(|device| device.kind() == "cuda") else {
+        return skip("operators that hold a short run up, which need CUDA");
+    };
+    let server = Server::start(Setup::default());
+    let (hog, mut count) = (server.tenant(), 1e9);
+    beside_a_neighbour(&server, device, || {
+        eventually("it is moved", || {
+            // Each count is a new plan, of which nothing is known.
+            count += 1.0;
+            hog.run(&device.pin(&slow_sum(count)));
+            assert_unharmed(&hog, device);
+            !annexes(&server).is_empty()
+        });
+        annexes(&server).into_iter().for_each(Process::stop);
+        let harmless = device.pin(&unary("Neg", ints(&[1])));
+        hog.job(&within(&harmless, 500)).refused(422, "deadline-exceeded");
     });
 }
 

@@ -60,14 +60,8 @@ fn a_wave_that_is_there_whenever_a_sidecar_ends_is_quarantined() {
     innocent.run(&brief);
 }
 
-#[test]
-fn a_kernel_that_only_its_sidecars_end_can_stop_takes_no_kept_tensor_with_it() {
-    let Some(device) = devices().iter().find(|device| device.kind() == "cuda") else {
-        return skip("a stuck kernel, which needs a device that can copy beside it");
-    };
-    let server = Server::start(Setup::default());
-    let (tenant, neighbour) = (server.tenant(), server.tenant());
-    // The remainder of a huge float takes hundreds of times what the planner expects.
+/// The remainder of a huge float takes hundreds of times what the planner expects.
+pub fn slow_sum(count: f64) -> Value {
     let mut nodes =
         vec![node("Range", &["zero", "count", "one"], "x"), node("Mul", &["x", "huge"], "r0")];
     for at in 0..4 {
@@ -76,11 +70,21 @@ fn a_kernel_that_only_its_sidecars_end_can_stop_takes_no_kept_tensor_with_it() {
         nodes.push(node("Add", &[&last, &rest], &next));
     }
     nodes.push(node("ReduceSum", &["r4"], "y"));
-    let numbers = [("zero", 0.0), ("one", 1.0), ("count", 1e11), ("huge", 1e290), ("tiny", 3e-300)];
+    let numbers =
+        [("zero", 0.0), ("one", 1.0), ("count", count), ("huge", 1e290), ("tiny", 3e-300)];
     let inputs = Value::from_iter(numbers.map(|(name, it)| (name, tensor("f64", &[], json!(it)))));
     let wave = json!({"nodes": nodes, "outputs": ["y"]});
-    let stuck =
-        device.pin(&json!({"wave": wave, "inputs": inputs, "limits": {"timeout_ms": 2000}}));
+    json!({"wave": wave, "inputs": inputs})
+}
+
+#[test]
+fn a_kernel_that_only_its_sidecars_end_can_stop_takes_no_kept_tensor_with_it() {
+    let Some(device) = devices().iter().find(|device| device.kind() == "cuda") else {
+        return skip("a stuck kernel, which needs a device that can copy beside it");
+    };
+    let server = Server::start(Setup::default());
+    let (tenant, neighbour) = (server.tenant(), server.tenant());
+    let stuck = device.pin(&with(&slow_sum(1e11), json!({"limits": {"timeout_ms": 2000}})));
 
     let keep = with(&unary("Neg", ints(&[3; 2000])), json!({"keep": {"y": "kept"}}));
     neighbour.run(&device.pin(&keep));
