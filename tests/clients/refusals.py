@@ -19,8 +19,6 @@ RULES = {
     "POST /v1/jobs": "an Idempotency-Key is",
     "GET /v1/admin/usage": "is not a time|ends before",
     "POST /v1/admin/tenants/{name}/tokens": "is not a time|has passed|not both|no name starts|one line",
-    "POST /v2/models/{name}/infer": "Inference-Header-Content-Length is [0-9]",
-    "POST /v2/models/{name}/versions/1/infer": "Inference-Header-Content-Length is [0-9]",
 }
 
 
@@ -30,7 +28,8 @@ def is_excused(case: Case, response: Response) -> bool:
         return True
     if not PROGRAMS.match(operation):
         return False
-    if case.media_type != "application/json":
+    # With that header, the JSON is only a part of the body.
+    if case.media_type != "application/json" or "Inference-Header-Content-Length" in case.headers:
         return response.status_code in (400, 415, 422)
     return response.status_code == 422 and not FORM.match(problem["detail"])
 

@@ -168,7 +168,8 @@ def test_binary_data_must_match_its_sizes() -> None:
     send(8, bytes(7)).refused(422, "data-length", "7 bytes are left")
     send(8, bytes(9)).refused(422, "data-length", "last 1 bytes")
     send(4, bytes(4)).refused(422, "data-length", "takes 8 bytes")
-    send(8, bytes(8), more=9).refused(400, "bad-request", "Inference-Header-Content-Length")
+    for more in (9, 3, -5):
+        send(8, bytes(8), more).refused(400, "bad-request", "Inference-Header-Content-Length")
     caller.send("POST", INFER, request(data=[[1, 2]])).ok()
     caller.send("POST", INFER, request(data=[1])).refused(422, "data-length")
     caller.send("POST", INFER, request(shape=[1 << 30, 2])).refused(422, "data-length")

@@ -237,7 +237,7 @@ scenario("stored things are listed, uploaded, used and deleted", async (user) =>
   await user.click("button", "Queue");
   assert.deepEqual(await user.texts(".grid tbody td"), ["1", "1"]);
   await user.click("tab", "Graph");
-  assert.deepEqual(await user.texts(".graph .node text"), ["Exp", "y"]);
+  assert.deepEqual(await user.texts(".graph .node :is(.title, .subtitle)"), ["Exp", "y"]);
   await user.visit("Jobs");
   assert.deepEqual(await user.texts("tbody .badge"), ["succeeded"]);
   await user.visit("Usage");

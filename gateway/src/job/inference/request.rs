@@ -96,11 +96,12 @@ impl<'a> HasInputs<'a> for Request<'a> {
 impl Call {
     /// The JSON, and the tensors' bytes that follow it.
     pub fn split<'a>(&self, body: &'a [u8]) -> Result<(&'a [u8], &'a [u8])> {
-        let json_bytes = self.json_bytes.unwrap_or(body.len());
-        body.split_at_checked(json_bytes).ok_or_else(|| {
-            let bytes = body.len();
+        let Some(json_bytes) = self.json_bytes else { return Ok((body, &[])) };
+        let parts = body.split_at_checked(json_bytes);
+        parts.filter(|(json, _)| json.trim_ascii_end().ends_with(b"}")).ok_or_else(|| {
             let detail = format!(
-                "Inference-Header-Content-Length is {json_bytes}, but the body has {bytes} bytes"
+                "Inference-Header-Content-Length is {json_bytes}, but the JSON does not end there. \
+                 Triton's client leaves that header in a `headers` dict, so share none between calls"
             );
             Error::new(Code::BadRequest, detail)
         })

@@ -179,7 +179,8 @@ fn a_wave_that_mixes_at_one_count_is_not_proved_there() {
 
 #[test]
 fn a_loop_is_proved_unless_rows_meet_in_it_or_decide_its_end() {
-    let node = |op, inputs: &[&str], output| json!({"op": op, "in": inputs, "out": [output]});
+    let node =
+        |op: &str, inputs: &[&str], output: &str| json!({"op": op, "in": inputs, "out": [output]});
     let proof = |step: &str, tested: &str| {
         let nodes = [
             node(step, &["v", "zero"], "w2"),
