@@ -3,6 +3,7 @@
 
 use std::num::NonZero;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -19,6 +20,8 @@ pub struct Allotments(Mutex<HashMap<Key, Arc<Allotment>>>);
 pub struct Allotment {
     share: Share,
     ration: Mutex<Ration>,
+    /// What has been used since other nodes were last told.
+    untold_ns: AtomicU64,
 }
 
 /// One wave's part of an allotment.
@@ -31,8 +34,23 @@ impl Allotments {
     /// `None` if there is nothing to count, which keeps most tenants' waves off these locks.
     pub fn on(&self, device: DeviceId, share: Share) -> Option<Arc<Allotment>> {
         let key = (device, share.device_ms_per_minute?);
-        let new = || Arc::new(Allotment { share, ration: Mutex::default() });
+        let new = || Arc::new(Allotment { share, ration: Mutex::default(), untold_ns: 0.into() });
         Some(self.0.lock().entry(key).or_insert_with(new).clone())
+    }
+
+    /// The nanoseconds that have been used on each device since the last call.
+    pub fn take_untold(&self) -> Vec<(DeviceId, u64)> {
+        let allotments = self.0.lock();
+        let used =
+            allotments.iter().map(|(&(device, _), it)| (device, it.untold_ns.swap(0, Relaxed)));
+        used.filter(|&(_, ns)| ns > 0).collect()
+    }
+
+    /// Counts time that was used on another node's device of this name.
+    pub fn charge(&self, device: DeviceId, share: Share, time: Duration) {
+        if let Some(allotment) = self.on(device, share) {
+            allotment.ration.lock().charge(share, time, Instant::now());
+        }
     }
 }
 
@@ -53,7 +71,8 @@ impl Allotment {
 impl Claim {
     /// Charged as of its start, so that a wave which its sidecar has slowed does not wait twice.
     pub fn end(self, used: DeviceTime) {
-        let Allotment { share, ration, .. } = &*self.allotment;
+        let Allotment { share, ration, untold_ns } = &*self.allotment;
+        untold_ns.fetch_add(used.ns, Relaxed);
         ration.lock().charge(*share, Duration::from_nanos(used.ns), self.since);
     }
 }

@@ -22,7 +22,7 @@ pub struct PlanAllowance {
     /// The time that sidecars have spent on its plans, until the tenant is charged for it.
     spent_ns: AtomicU64,
     planned: Mutex<Planned>,
-    pub(super) allotments: Allotments,
+    pub allotments: Allotments,
 }
 
 /// A turn at having a sidecar quote or prepare.

@@ -21,6 +21,7 @@ use crate::worker::Worker;
 pub type Descriptor<'a> = json::Descriptor<'a, Candidate>;
 
 /// How to read a request's body.
+#[derive(Clone)]
 pub enum Protocol {
     /// As a descriptor, whose result is wanted in this form.
     Own(Form),
@@ -41,6 +42,7 @@ pub struct Job {
     pub explain: bool,
     pub form: Form,
     pub writes: Vec<Write>,
+    pub(super) source: Option<Box<super::reading::Source>>,
     /// The inputs' part of `host_memory_bytes`.
     _held: Option<Held>,
 }
@@ -145,6 +147,7 @@ impl Job {
             explain: descriptor.explain,
             form,
             writes,
+            source: None,
             _held: held,
         })
     }

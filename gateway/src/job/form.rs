@@ -11,6 +11,7 @@ use super::result::{self, Rest};
 use crate::tenants::Held;
 use crate::{blocking, npy, safetensors};
 
+#[derive(Clone)]
 pub enum Form {
     Json,
     /// The one output that is returned, and nothing else.

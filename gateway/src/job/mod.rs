@@ -10,6 +10,7 @@ mod form;
 mod host;
 pub mod inference;
 mod outputs;
+mod reading;
 mod result;
 mod trace;
 mod turn;
@@ -17,9 +18,8 @@ mod turn;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bytes::Bytes;
 use wavegate_sandbox::{Limits, Outcome};
-use wavegate_wave::{Code, Error, limits};
+use wavegate_wave::{Code, Error};
 
 pub use self::bundle::Bundle;
 use self::descriptor::Program;
@@ -28,11 +28,10 @@ pub use self::events::{Event, Listener, frame};
 pub use self::expression::{Answer, Question};
 pub use self::form::{Form, Parts};
 use self::host::JobHost;
+pub use self::reading::read;
 pub use self::result::JobResult;
 pub use self::turn::Turn;
-use crate::blocking;
-use crate::tenants::{Change, Scope, Tenant};
-use crate::worker::Worker;
+use crate::tenants::Change;
 
 /// An error, and what the job's guest had logged by then.
 pub struct Failure {
@@ -59,26 +58,6 @@ pub struct Success {
     pub writes: Vec<Change>,
 }
 
-/// Finds what is wrong with a descriptor, as far as that shows without running it.
-pub async fn read(
-    worker: &Arc<Worker>,
-    tenant: &Arc<Tenant>,
-    scope: &Scope,
-    body: Bytes,
-    protocol: Protocol,
-) -> Result<Job, Error> {
-    if body.len() <= limits::INLINE_WORK_BYTES {
-        return Job::read(worker.clone(), tenant.clone(), scope, &body, protocol).await;
-    }
-    let (turn, worker, tenant) = (tenant.admit_decode().await, worker.clone(), tenant.clone());
-    let scope = scope.clone();
-    blocking::run(move || {
-        (blocking::wait(Job::read(worker, tenant, &scope, &body, protocol)), turn)
-    })
-    .await
-    .0
-}
-
 /// Runs a job that is not async.
 pub async fn run(
     job: Arc<Job>,
@@ -91,15 +70,17 @@ pub async fn run(
     let mut id = [0; 32];
     hex::encode_to_slice(fastrand::u128(..).to_le_bytes(), &mut id).expect("it has the room");
     let id = str::from_utf8(&id).expect("it is ASCII");
-    let mut outcome = attempt(&job, id, &listener).await;
-    // A job's writes commit only at its end, so one whose sidecar died can be run again. But what
-    // it has emitted cannot be taken back.
-    if outcome.as_ref().is_err_and(Failure::is_loss)
-        && !listener.as_ref().is_some_and(|listener| listener.has_emitted())
-    {
-        outcome = Box::pin(attempt(&job, id, &listener)).await;
-    }
-    outcome
+    let failure = match attempt(&job, id, &listener).await {
+        Err(failure) if !listener.as_ref().is_some_and(|it| it.has_emitted()) => failure,
+        outcome => return outcome,
+    };
+    // A job's writes commit only at its end, so one can be run again, unless it has emitted what
+    // cannot be taken back. That helps if its sidecar died, or if this node was behind the others.
+    let again = match failure.error.code {
+        Code::NotFound => Box::pin(job.renewed()).await?.map(Arc::new),
+        _ => failure.is_loss().then_some(job),
+    };
+    Box::pin(attempt(&again.ok_or(failure)?, id, &listener)).await
 }
 
 pub async fn attempt(

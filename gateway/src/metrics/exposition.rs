@@ -24,6 +24,9 @@ const FAMILIES: &[(&str, MetricType, &str)] = &[
     ("connections", Gauge, "Open connections."),
     ("evicted_connections", Counter, "Idle connections that were closed to make room."),
     ("draining", Gauge, "1 once the service has been told to stop."),
+    ("cluster_silence_seconds", Gauge, "How long ago this node was last known to be up to date."),
+    ("cluster_position", Gauge, "How much of the cluster's log this node has."),
+    ("blob_cache_bytes", Gauge, "The cluster's blobs on this node's disk."),
     ("tenants", Gauge, "Tenants."),
     ("running_jobs", Gauge, "Jobs in progress."),
     ("async_jobs", Gauge, "Async jobs that have not ended."),
@@ -116,7 +119,7 @@ impl Scrape {
         for tenant in service.tenants.all() {
             let usage = tenant.usage();
             self.add("tenants", &[], (!tenant.is_operator()).into());
-            self.add("running_jobs", &[], usage.running_jobs);
+            self.add("running_jobs", &[], tenant.jobs_here());
             self.add("stored_bytes", &[], usage.stored_bytes);
             self.add("async_jobs", &[], tenant.queue.unended() as u64);
             for (kind, jobs) in tenant.queue.waiting(service, &tenant) {
@@ -127,6 +130,11 @@ impl Scrape {
         DeviceKind::VARIANTS
             .iter()
             .for_each(|kind| self.add("waiting_jobs", &[("device", kind)], 0));
+        if let Some(cluster) = service.tenants.store.cluster() {
+            self.series("cluster_silence_seconds", &[]).0 = cluster.silence().as_secs_f64();
+            self.add("cluster_position", &[], service.tenants.store.position());
+            self.add("blob_cache_bytes", &[], cluster.cached_bytes());
+        }
         let memory = service.tenants.host_memory();
         self.add("host_memory_bytes", &[], memory.used_bytes());
         self.add("host_memory_limit_bytes", &[], memory.limit_bytes);

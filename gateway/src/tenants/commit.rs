@@ -84,8 +84,11 @@ impl Tenants {
             if tenant.is_deleted.load(Relaxed) {
                 return Err(Error::new(Code::Unauthorized, "the operator has deleted this tenant"));
             }
-            let changes = decide.clone()(self.view(tenant)).await?;
-            match self.attempt(tenant, changes, since, turn).await? {
+            let before = tenant.catalog.load_full();
+            let changes =
+                decide.clone()(View::new(before.clone(), self.operator.catalog.load_full()))
+                    .await?;
+            match self.attempt(tenant, before, changes, since, turn).await? {
                 Attempt::Done(replaced) => return Ok(replaced),
                 Attempt::Crowded => is_alone = true,
                 // Only another node's commit can have come between.
@@ -101,13 +104,13 @@ impl Tenants {
     async fn attempt(
         &self,
         tenant: &Arc<Tenant>,
+        before: Arc<Catalog>,
         changes: Vec<Change>,
         since: u64,
         turn: OwnedSemaphorePermit,
     ) -> Result<Attempt> {
         let is_alone = turn.num_permits() == COMMITS as usize;
         let readers = self.readers(tenant, changes.iter().map(|change| &change.name));
-        let before = tenant.catalog.load_full();
         let Plan { mut commit, after, replaced } = Plan::new(tenant, &before, &changes)?;
         let growth = after.stored_bytes.saturating_sub(before.stored_bytes);
         if commit.changes.is_empty() {

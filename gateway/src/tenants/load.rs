@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::{FutureExt, StreamExt};
 use serde::{Deserialize, Serialize};
+use wavegate_protocol::DeviceId;
 use wavegate_store::Cluster;
 
 use super::{Tenant, Tenants};
@@ -34,6 +35,8 @@ struct Load {
     jobs: u64,
     requests: u64,
     compile_ns: u64,
+    /// Only of a tenant that has a `device_ms_per_minute`.
+    device_ns: Vec<(DeviceId, u64)>,
 }
 
 struct Neighbours<'a> {
@@ -130,14 +133,18 @@ impl Tenant {
         let rate = self.rate.load();
         rate.repay(0);
         Load {
-            jobs: self.running_jobs.load(Relaxed),
+            jobs: self.jobs_here(),
             requests: rate.take_drawn(),
             compile_ns: self.compile_debt.take_own().as_nanos() as u64,
+            device_ns: self.plans.allotments.take_untold(),
         }
     }
 
     fn charge(&self, load: Load) {
         self.rate.load().repay(load.requests);
         self.owe_compiling(Duration::from_nanos(load.compile_ns));
+        for (device, ns) in load.device_ns {
+            self.plans.allotments.charge(device, self.share(), Duration::from_nanos(ns));
+        }
     }
 }

@@ -43,7 +43,7 @@ pub struct Tenant {
     pub(super) host_bytes: Arc<AtomicU64>,
     pub(super) host_memory: Arc<HostMemory>,
     pub(super) pins: Pins,
-    pub(super) running_jobs: Arc<AtomicU64>,
+    running_jobs: Arc<AtomicU64>,
     /// Those that other nodes last said they were running.
     pub(super) jobs_elsewhere: AtomicU64,
     /// The tensors that its guests hold.
@@ -78,7 +78,7 @@ pub struct Usage {
     used: Used,
     reserved_bytes: u64,
     host_memory_bytes: u64,
-    pub running_jobs: u64,
+    running_jobs: u64,
     pub stored_bytes: u64,
     quota: Quota,
 }
@@ -175,6 +175,10 @@ impl Tenant {
         &self.shard(worker).meter
     }
 
+    pub fn jobs_here(&self) -> u64 {
+        self.running_jobs.load(Relaxed)
+    }
+
     pub fn admit_job(&self) -> Result<Held> {
         let limit = self.terms().quota.concurrent_jobs;
         let left = limit.saturating_sub(self.jobs_elsewhere.load(Relaxed));
@@ -223,7 +227,7 @@ impl Tenant {
             used: self.used(),
             reserved_bytes: self.shards().map(|shard| shard.meter.reserved_bytes()).sum(),
             host_memory_bytes: self.host_bytes.load(Relaxed),
-            running_jobs: self.running_jobs.load(Relaxed) + self.jobs_elsewhere.load(Relaxed),
+            running_jobs: self.jobs_here() + self.jobs_elsewhere.load(Relaxed),
             stored_bytes: self.stored_bytes(),
             quota: self.terms().quota,
         }

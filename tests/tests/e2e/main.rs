@@ -16,6 +16,7 @@ mod candidates;
 mod checkpoints;
 mod cli;
 mod clients;
+mod cluster;
 mod commands;
 mod console;
 mod contract;

@@ -14,6 +14,7 @@ use crate::job::outputs::{Fate, Output};
 use crate::job::result::{Rest, append, text_outputs_bytes};
 
 /// What a request asks of its response.
+#[derive(Clone)]
 pub struct Wishes {
     pub(super) model: String,
     pub(super) id: Option<String>,
