@@ -29,6 +29,9 @@ pub const VECTOR_TERMS: usize = 512;
 const CACHED_POINTS: usize = 16;
 /// A lane's loop is not cut shorter than this to fill a GPU.
 const SHORT_LOOP: usize = 16;
+const STEPS_AT_ONCE: usize = 4;
+/// Fewer than are ever cut into slices.
+const WINDOW_POINTS: usize = 2 * SHORT_LOOP - 1;
 /// A longer loop is always cut, which also bounds a sum's rounding error.
 const LONG_LOOP: usize = 4096;
 /// A turn of a ready-built program takes microseconds, and nothing interrupts a workgroup.
@@ -82,7 +85,7 @@ fn width(scheduler: &Scheduler, nest: &Nest) -> usize {
 }
 
 fn reduce(scheduler: &mut Scheduler, nest: &Nest, width: usize) {
-    let passes = Passes::new(nest, width);
+    let mut passes = Passes::new(nest, width);
     let (rows, steps) = (nest.row_count(), nest.column_count() / width);
     let mut lanes = scheduler.lanes(rows, steps, is_contiguous(nest));
     if passes.count > 1 && lanes.spacing == 1 {
@@ -95,6 +98,7 @@ fn reduce(scheduler: &mut Scheduler, nest: &Nest, width: usize) {
     let to_fill = (scheduler.capacity() / (rows * lanes.count)).min(turns / shortest);
     let longest = if scheduler.tier == Tier::ReadyBuilt { LONG_PROGRAM_LOOP } else { LONG_LOOP };
     let slices = to_fill.max(turns.div_ceil(longest));
+    passes.walk = Walk::new(scheduler, nest, width, [lanes.count, turns]);
     if slices == 1 || passes.count != 1 {
         return scheduler.teams("reduce", (rows, cost(steps)), lanes, |b, member| {
             passes.whole_row(b, member);
@@ -151,6 +155,43 @@ struct Passes<'n> {
     stages: Vec<Stage>,
     width: usize,
     count: usize,
+    walk: Walk,
+}
+
+/// How a lane goes through its columns. A GPU's compiler starts no load of a later turn early.
+#[derive(Clone, Copy)]
+enum Walk {
+    /// So many steps in each turn, whose loads start together.
+    Loop { steps: usize },
+    /// All at once, for one lane over a few columns on several axes.
+    Window,
+}
+
+impl Walk {
+    const PLAIN: Self = Self::Loop { steps: 1 };
+
+    fn new(scheduler: &Scheduler, nest: &Nest, width: usize, [lanes, turns]: [usize; 2]) -> Self {
+        let fits = |steps: usize| steps * width * nest.terms.len() <= VECTOR_TERMS;
+        let is_thin = width < STEPS_AT_ONCE
+            || nest.row_count() * lanes < scheduler.capacity()
+            || crate::knob("WALK", 0) == 2;
+        match turns {
+            _ if scheduler.workgroup() == 1 || crate::knob("WALK", 0) == 0 => Self::PLAIN,
+            ..=WINDOW_POINTS if lanes == 1 && nest.columns.len() > 1 && fits(turns) => Self::Window,
+            STEPS_AT_ONCE.. if is_thin && fits(STEPS_AT_ONCE) => {
+                Self::Loop { steps: STEPS_AT_ONCE }
+            }
+            _ => Self::PLAIN,
+        }
+    }
+}
+
+/// The coordinates of a row-major position, as constants.
+fn known_coordinates<'b>(b: &'b Builder, position: usize, shape: &[usize]) -> Vec<Val<'b>> {
+    let inner = |axis: usize| shape[axis + 1..].iter().product::<usize>();
+    (0..shape.len())
+        .map(|axis| b.zero(b.index_dtype()) + position / inner(axis) % shape[axis])
+        .collect()
 }
 
 impl<'n> Passes<'n> {
@@ -159,7 +200,7 @@ impl<'n> Passes<'n> {
         let stored = nest.stores.iter().filter(|store| nest.follows_columns(&store.to.index));
         let stored = stored.map(|store| stages[store.value.0].reductions + 1);
         let count = stages.iter().map(|stage| stage.reductions).chain(stored).max().unwrap_or(0);
-        Self { nest, stages, width, count }
+        Self { nest, stages, width, count, walk: Walk::PLAIN }
     }
 
     /// Each reduction of a pass: its term, its operation and its source.
@@ -249,18 +290,42 @@ impl<'n> Passes<'n> {
         };
         let identities: Vec<_> = reductions.iter().map(identity).collect();
         let (first, end) = (first + member.lane * width, member.active.select(end, 0));
-        let totals = b.fold((first, end, member.lanes.count * width), &identities, |at, totals| {
+        let start = |columns: Vec<Val<'b>>| {
             let mut point = Point { width, ..row.clone() };
-            point.coordinates.splice(nest.rows.len().., at.coordinates(&nest.columns));
+            point.coordinates.splice(nest.rows.len().., columns);
+            let sources = reductions.iter().map(|&(.., source)| source);
+            terms.start(&mut point, sources.chain(stores.iter().map(|store| store.value)));
+            point
+        };
+        let add = |totals: Vec<Val<'b>>, (is_real, mut point): (Val<'b>, Point<'b>)| {
             terms.compute(&mut point, reductions.iter().map(|&(.., source)| source));
-            terms.store(&mut point, &stores);
-            let add = |(&(_, combine, source), &total): (&(_, Combine, _), &Val<'b>)| {
+            b.when(is_real, || terms.store(&mut point, &stores));
+            let add = |(&(_, combine, source), total): (&(_, Combine, _), Val<'b>)| {
                 let values = (0..width).map(|at| point.value(source, at));
                 let step = values.reduce(|sum, value| sum.binary(combine.op(), value));
-                total.binary(combine.op(), step.expect("there is a point"))
+                is_real.select(total.binary(combine.op(), step.expect("there is a point")), total)
             };
-            reductions.iter().zip(totals).map(add).collect()
-        });
+            reductions.iter().zip(totals).map(add).collect::<Vec<_>>()
+        };
+        let totals = match self.walk {
+            Walk::Window => {
+                let places = (0..nest.column_count()).step_by(width);
+                let points = places
+                    .map(|at| (member.active, start(known_coordinates(b, at, &nest.columns))));
+                Vec::from_iter(points).into_iter().fold(identities, add)
+            }
+            Walk::Loop { steps } => {
+                let stride = member.lanes.count * width;
+                b.fold((first, end, stride * steps), &identities, |at, totals| {
+                    let points = (0..steps).map(|step| {
+                        let own = at + step * stride;
+                        let is_real = if step == 0 { b.flag(true) } else { own.lt(end) };
+                        (is_real, start(is_real.select(own, at).coordinates(&nest.columns)))
+                    });
+                    Vec::from_iter(points).into_iter().fold(totals.to_vec(), add)
+                })
+            }
+        };
         for ((term, combine, _), total) in reductions.into_iter().zip(totals) {
             row.values[term.0] = vec![member.lanes.combine(combine.op(), total)];
         }

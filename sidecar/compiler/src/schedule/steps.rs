@@ -12,6 +12,8 @@ use crate::plan::{Access, BufferId, Conv, MatMul, Repeat, Step};
 
 /// Up to this many elements, positions are `u32`, with room for padding and for `Val::divide`.
 pub const NARROW_ELEMENTS: usize = 1 << 30;
+/// The most steps that may stand between attention's scores and its softmax.
+const MASK_STEPS: usize = 3;
 /// About how many times faster matrix units multiply 16-bit floats than plain arithmetic does.
 const MATRIX_UNIT_SPEEDUP: usize = 8;
 
@@ -19,8 +21,8 @@ impl Scheduler<'_> {
     pub fn steps(&mut self, steps: &[Step]) {
         let mut steps = steps.iter();
         while let Some(step) = steps.next() {
-            if self.attention(step, steps.as_slice()) {
-                steps.nth(1);
+            if let Some(taken) = self.attention(step, steps.as_slice()) {
+                steps.nth(taken - 1);
                 continue;
             }
             if !matches!(step, Step::Repeat(_)) {
@@ -47,17 +49,27 @@ impl Scheduler<'_> {
         }
     }
 
-    /// Schedules a step and the next two as one kernel, or returns false and schedules none.
-    fn attention(&mut self, first: &Step, rest: &[Step]) -> bool {
-        let [second, third, ..] = rest else { return false };
-        let Some(fused) = matmul::Fused::find(self, [first, second, third]) else { return false };
+    /// Schedules a step and two later ones as one kernel, after those that make its mask. Gives how
+    /// many of the rest it took.
+    fn attention(&mut self, first: &Step, rest: &[Step]) -> Option<usize> {
+        let (masking, [second, third], fused) = (0..=MASK_STEPS).find_map(|between| {
+            let (masking, [second, third, ..]) = rest.split_at_checked(between)? else {
+                return None;
+            };
+            Some((masking, [second, third], matmul::Fused::find(self, [first, second, third])?))
+        })?;
+        let used = [first.reads(), first.writes()].concat();
+        let can_lead = |step: &Step| {
+            matches!(step, Step::Nest(_)) && !step.writes().iter().any(|it| used.contains(it))
+        };
+        masking.iter().all(can_lead).then(|| self.steps(masking))?;
         let indices = [first, second, third].map(|step| {
             self.begin(step);
             self.index
         });
         self.index = if indices.contains(&Dtype::U64) { Dtype::U64 } else { Dtype::U32 };
         fused.launch(self);
-        true
+        Some(masking.len() + 2)
     }
 
     /// Chooses a step's index dtype and gate, and counts its work.

@@ -67,6 +67,20 @@ impl<'b, 'n> Terms<'b, 'n> {
 
     /// Computes these terms, and what they need. Products and reductions must be known.
     pub fn compute(&self, point: &mut Point<'b>, wanted: impl IntoIterator<Item = TermId>) {
+        let needed = self.start(point, wanted);
+        for (position, term) in self.nest.terms.iter().enumerate().filter(|&(at, _)| needed[at]) {
+            if point.values[position].is_empty() {
+                point.values[position] = self.term(point, term);
+            }
+        }
+    }
+
+    /// Starts the first loads that these terms need, and says of each term whether they need it.
+    pub fn start(
+        &self,
+        point: &mut Point<'b>,
+        wanted: impl IntoIterator<Item = TermId>,
+    ) -> Vec<bool> {
         let terms = &self.nest.terms;
         let mut needed = vec![false; terms.len()];
         wanted.into_iter().for_each(|term| needed[term.0] = true);
@@ -77,11 +91,7 @@ impl<'b, 'n> Terms<'b, 'n> {
             }
         }
         self.compute_loads(point, |position| needed[position]);
-        for (position, term) in terms.iter().enumerate().filter(|&(at, _)| needed[at]) {
-            if point.values[position].is_empty() {
-                point.values[position] = self.term(point, term);
-            }
-        }
+        needed
     }
 
     /// Starts some loads early, so that a GPU waits for them together. Its compiler would not move

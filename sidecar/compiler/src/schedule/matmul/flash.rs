@@ -37,8 +37,7 @@ const FEW_KEYS: usize = 1024;
 #[derive(Clone, Copy)]
 pub struct Flash<'p> {
     chain: Chain<'p>,
-    /// The term of `weighing` whose softmax it stores.
-    score: TermId,
+    softmax: Softmax,
     dtype: Dtype,
     keys: usize,
 }
@@ -54,12 +53,13 @@ struct Running<'b> {
 impl<'p> Flash<'p> {
     pub fn find(scheduler: &Scheduler, chain: Chain<'p>) -> Option<Self> {
         let Chain { scoring, weighing, mixing } = chain;
-        let (dtype, score) = (scheduler.dtype(scoring.left.buffer), under_softmax(weighing)?);
+        let dtype = scheduler.dtype(scoring.left.buffer);
+        let softmax = Softmax::of(weighing, dtype)?;
         let fits = |flash: &Self| {
             flash.words().iter().sum::<usize>() * 4 <= scheduler.target.workgroup_bytes
         };
         let flash = KEYS
-            .map(|keys| Self { chain, score, dtype, keys: keys.min(crate::knob("KEYS", 64)) })
+            .map(|keys| Self { chain, softmax, dtype, keys: keys.min(crate::knob("KEYS", 64)) })
             .into_iter()
             .find(fits)?;
         let ([queries, keys], [_, values]) = (Operand::both(scoring), Operand::both(mixing));
@@ -158,21 +158,44 @@ impl<'p> Flash<'p> {
     }
 }
 
-/// The term whose softmax is all that a nest stores, perhaps narrowed.
-fn under_softmax(nest: &Nest) -> Option<TermId> {
-    let kind = |term: TermId| &nest.terms[term.0].kind;
-    let args = |term, wanted| match kind(term) {
-        TermKind::Map(op, args) if *op == wanted => Some(&args[..]),
-        _ => None,
-    };
-    let stored = nest.stores.first()?.value;
-    let quotient = args(args(stored, Op::Cast).map_or(stored, |args| args[0]), Op::Div)?;
-    let difference = args(args(quotient[0], Op::Exp)?[0], Op::Sub)?;
-    let is_softmax = *kind(quotient[1]) == TermKind::Reduce(Combine::Add, quotient[0])
-        && *kind(difference[1]) == TermKind::Reduce(Combine::Max, difference[0])
-        && nest.terms[difference[0].0].dtype == Dtype::F32
-        && nest.stages()[difference[0].0].reductions == 0;
-    is_softmax.then_some(difference[0])
+/// All that `weighing` does.
+#[derive(Clone, Copy)]
+struct Softmax {
+    /// The term that it is of.
+    score: TermId,
+    /// Whether a row of NaN becomes zeros, as exporters have it for rows that are wholly masked.
+    clears_nan: bool,
+}
+
+impl Softmax {
+    /// The weights may be narrowed to `dtype` on the way.
+    fn of(nest: &Nest, dtype: Dtype) -> Option<Self> {
+        let kind = |term: TermId| &nest.terms[term.0].kind;
+        let args = |term, wanted| match kind(term) {
+            TermKind::Map(op, args) if *op == wanted => Some(&args[..]),
+            _ => None,
+        };
+        let uncast = |term| {
+            let keeps = |term: &TermId| [dtype, Dtype::F32].contains(&nest.terms[term.0].dtype);
+            let source = |term: &TermId| Some(args(*term, Op::Cast).filter(|_| keeps(term))?[0]);
+            std::iter::successors(Some(term), source).last().unwrap_or(term)
+        };
+        let without_nan = |term| {
+            let &[is_nan, zero, weight] = args(term, Op::Select)? else { return None };
+            let (tested, weight) = (args(args(is_nan, Op::Not)?[0], Op::Equal)?, uncast(weight));
+            let is_zero = matches!(kind(uncast(zero)), TermKind::Constant(it) if it.bits() == 0);
+            (is_zero && tested.iter().all(|&it| uncast(it) == weight)).then_some(weight)
+        };
+        let stored = uncast(nest.stores.first()?.value);
+        let cleared = without_nan(stored);
+        let quotient = args(cleared.unwrap_or(stored), Op::Div)?;
+        let difference = args(args(quotient[0], Op::Exp)?[0], Op::Sub)?;
+        let is_softmax = *kind(quotient[1]) == TermKind::Reduce(Combine::Add, quotient[0])
+            && *kind(difference[1]) == TermKind::Reduce(Combine::Max, difference[0])
+            && nest.terms[difference[0].0].dtype == Dtype::F32
+            && nest.stages()[difference[0].0].reductions == 0;
+        is_softmax.then_some(Self { score: difference[0], clears_nan: cleared.is_some() })
+    }
 }
 
 /// A matrix unit leaves a lane two neighbours in each of two rows, for each eight columns.
@@ -385,7 +408,7 @@ impl<'b> Lane<'_, 'b> {
     }
 
     fn scores(&self, queries: &[[Vector<'b>; 2]], first: Val<'b>) -> Vec<Val<'b>> {
-        let (b, Flash { chain, score, keys, .. }) = (self.b, self.flash);
+        let (b, Flash { chain, softmax: Softmax { score, .. }, keys, .. }) = (self.b, self.flash);
         let (scoring, weighing) = (chain.scoring, chain.weighing);
         let mut sums = vec![b.zero(Dtype::F32); keys / 2];
         self.product(queries, &self.keys, &mut sums);
@@ -437,13 +460,18 @@ impl<'b> Lane<'_, 'b> {
             (Terms::new(b, epilogue), Vec::from_iter(&epilogue.stores), b.size(*m));
         let known = terms.constants();
         for (at, &row) in self.rows.iter().enumerate() {
-            let scale = number(b, 1.0) / across_row(totals[at], |a, b| a + b);
+            let total = across_row(totals[at], |a, b| a + b);
+            let (scale, is_cleared) = (
+                number(b, 1.0) / total,
+                b.flag(self.flash.softmax.clears_nan) & !number(b, 0.0).lt(total),
+            );
             b.when(row.lt(m), || {
                 for (eighth, pair) in sums.chunks(2).skip(at).step_by(2).enumerate() {
                     let column = (self.place().0 * 2 + eighth * 8).cast(b.index_dtype());
                     let coordinates = [&batch[..], &[row, column]].concat();
                     let mut point = Point { coordinates, width: 2, ..known.clone() };
-                    let pair = [pair[0] * scale, pair[1] * scale];
+                    let pair = [pair[0], pair[1]]
+                        .map(|sum| is_cleared.select(number(b, 0.0), sum * scale));
                     terms.supply_product(&mut point, &pair);
                     terms.store(&mut point, &stores);
                 }
