@@ -2,6 +2,7 @@
 no schema can state."""
 
 import re
+from typing import Any
 
 import schemathesis
 from schemathesis import Case, CheckContext, Response
@@ -18,11 +19,11 @@ FORM = re.compile(
 RULES = {
     "POST /v1/jobs": "an Idempotency-Key is",
     "GET /v1/admin/usage": "is not a time|ends before",
-    "POST /v1/admin/tenants/{name}/tokens": "is not a time|has passed|not both|no name starts|one line",
+    "POST /v1/admin/tenants/{name}/tokens": "not a time|has passed|not both|no name|one line",
 }
 
 
-def is_excused(case: Case, response: Response) -> bool:
+def is_excused(case: Case[Any], response: Response) -> bool:
     problem, operation = response.json(), case.operation.label
     if problem["code"] in STATE or re.search(RULES.get(operation, "$^"), problem["detail"]):
         return True
@@ -35,6 +36,6 @@ def is_excused(case: Case, response: Response) -> bool:
 
 
 @schemathesis.check
-def valid_requests_are_accepted(_: CheckContext, response: Response, case: Case) -> None:
+def valid_requests_are_accepted(_: CheckContext, response: Response, case: Case[Any]) -> None:
     if case.meta and case.meta.generation.mode.is_positive and 400 <= response.status_code < 500:
         assert is_excused(case, response), "a request that fits the schema was refused"

@@ -238,6 +238,17 @@ def older_opset(dice: Dice) -> Use:
     return Use(operator, [x], attributes, 1 + (operator in ("Split", "TopK")), opset)
 
 
+def long_recurrence(dice: Dice) -> Use:
+    """Long enough to be run in blocks, of which the last may be short."""
+    operator, gates, outputs = dice.pick(("LSTM", 4, 3), ("GRU", 3, 2))
+    direction = dice.pick("forward", "reverse", "bidirectional")
+    length, ways = dice.roll(60, 100), 1 + (direction == "bidirectional")
+    weights = [dice.floats(ways, gates * 2, 2) / 2 for _ in range(2)]
+    lengths = dice.pick(None, dice.ints(1, length, 3).astype(np.int32))
+    inputs = [dice.floats(length, 3, 2), *weights, None, lengths]
+    return Use(operator, inputs, {"direction": direction, "hidden_size": 2}, outputs)
+
+
 KINDS: list[Callable[[Dice], Use]] = [
     *(conv, conv_transpose, max_pool, average_pool, resize, pad, slices, scatter, gather_nd),
     *(
@@ -252,6 +263,7 @@ KINDS: list[Callable[[Dice], Use]] = [
         older_opset,
         older_opset,
     ),
+    long_recurrence,
 ]
 
 

@@ -52,7 +52,7 @@ fn a_recurrent_layer_is_batched_and_gives_each_job_what_it_gives_alone() {
     let mut layer = node("GRU", &["x", "gates", "gates"], "y");
     layer["attrs"] = json!({"layout": true});
     let wave = json!({
-        "inputs": {"x": {"dtype": "f32", "shape": ["n", 3, 1]}},
+        "inputs": {"x": {"dtype": "f32", "shape": ["n", 70, 1]}},
         "constants": {"gates": {"dtype": "f32", "data": [[[0.5], [-0.25], [1]]]}},
         "nodes": [layer],
         "outputs": ["y"],
@@ -60,7 +60,7 @@ fn a_recurrent_layer_is_batched_and_gives_each_job_what_it_gives_alone() {
     tenant.put("/v1/waves/gru", &wave).ok();
     for device in devices() {
         let run = |number: u64| {
-            let x = json!([[[(number % 5) as f64 / 4.], [-1], [0.5]]]);
+            let x = json!([vec![[(number % 5) as f64 / 4.]; 70]]);
             let job = device.pin(&json!({"wave": "gru", "inputs": {"x": x}}));
             let (outputs, trace) = explained(&tenant, &job);
             (

@@ -9,6 +9,9 @@ use crate::builder::Tensor;
 use crate::program::Op;
 use crate::{Dtype, Result};
 
+/// The longest sequence that is one loop.
+const ONE_BLOCK: usize = 64;
+
 const DIRECTION: Attribute = choice("direction", &["forward", "reverse", "bidirectional"]);
 const HIDDEN_SIZE: Attribute = optional("hidden_size", Kind::Int(None));
 const LAYOUT: Attribute = flag("layout", false);
@@ -129,25 +132,60 @@ fn direction<'b>(
     let peepholes = n.optional(7).map(|_| own(7, 0, &[3 * hidden])?.unsqueeze(0)).transpose()?;
     let lengths = n.optional(4).map(|_| n.shaped(4, &[batch])?.saturate_to_i64()?.unsqueeze(1));
     let lengths = lengths.transpose()?;
-    let mut carried = vec![builder.full(x.dtype(), &[length, batch, hidden], 0.0)?];
-    for state in 0..states {
-        carried.push(own(5 + state, layout, &[batch, hidden])?);
-    }
+    let states = (0..states).map(|state| own(5 + state, layout, &[batch, hidden]));
     let is_reversed = at == 1 || n.text("direction") == "reverse";
-    let turns = builder.full(Dtype::I64, &[], length as f64)?;
-    builder.repeat(turns, &carried, |turn, carried| {
-        let time = if is_reversed { turns.sub(turn)?.sub(1)? } else { turn };
-        let (fed, state) = (fed.take(1, time)?, &carried[1..]);
+    scan(length, is_reversed, &states.collect::<Result<Vec<_>>>()?, &|time, state| {
+        let fed = fed.take(1, time)?;
         let mut next = cell(n, &Step { fed, recurrence, bias, peepholes, state })?;
-        let mut is_written = builder.iota(&[length, 1, 1], 0)?.equal(time)?;
+        let mut output = next[0];
         if let Some(lengths) = lengths {
             let is_inside = time.less(lengths)?;
-            is_written = is_written.and(is_inside)?;
+            output = is_inside.select(output, builder.full(x.dtype(), &[], 0.0)?)?;
             for (next, &old) in next.iter_mut().zip(state) {
                 *next = is_inside.select(*next, old)?;
             }
         }
-        next.insert(0, is_written.select(next[0], carried[0])?);
-        Ok((builder.full(Dtype::Bool, &[], 1.0)?, next))
+        next.insert(0, output);
+        Ok(next)
     })
+}
+
+/// From a time and the states, to an output and the next states.
+type Advance<'a, 'b> = &'a dyn Fn(Tensor<'b>, &[Tensor<'b>]) -> Result<Vec<Tensor<'b>>>;
+
+/// Each time's output, which has the first state's type, and then the last states. Every turn of a
+/// loop copies all that it carries, so a long sequence is a loop over blocks.
+fn scan<'b>(
+    length: usize,
+    is_reversed: bool,
+    states: &[Tensor<'b>],
+    advance: Advance<'_, 'b>,
+) -> Result<Vec<Tensor<'b>>> {
+    let (builder, shape) = (states[0].builder(), states[0].shape());
+    let number = |value: usize| builder.full(Dtype::I64, &[], value as f64);
+    let stacked =
+        |count: Tensor<'b>, all: &[usize], states: &[Tensor<'b>], advance: Advance<'_, 'b>| {
+            let outputs = builder.full(states[0].dtype(), &[all, &shape].concat(), 0.0)?;
+            builder.repeat(count, &[&[outputs], states].concat(), |turn, carried| {
+                let at = if is_reversed { count.sub(turn)?.sub(1)? } else { turn };
+                let mut next = advance(at, &carried[1..])?;
+                let places = [&all[..1], &vec![1; outputs.rank() - 1]].concat();
+                next[0] = builder.iota(&places, 0)?.equal(at)?.select(next[0], carried[0])?;
+                next.truncate(carried.len());
+                Ok((builder.full(Dtype::Bool, &[], 1.0)?, next))
+            })
+        };
+    if length <= ONE_BLOCK {
+        return stacked(number(length)?, &[length], states, advance);
+    }
+    let (size, blocks) = (length.isqrt(), length.div_ceil(length.isqrt()));
+    let mut results = stacked(number(blocks)?, &[blocks, size], states, &|block, states| {
+        let start = block.mul(size as i64)?;
+        let left = number(length)?.sub(start)?;
+        let count = left.less(size as i64)?.select(left, number(size)?)?;
+        stacked(count, &[size], states, &|at, states| advance(start.add(at)?, states))
+    })?;
+    results[0] =
+        results[0].reshape(&[&[blocks * size], &shape[..]].concat())?.slice(0, 0, length)?;
+    Ok(results)
 }
