@@ -45,8 +45,8 @@ fn cluster(Args { k, max_turns, tolerance }: Args) -> Result<Answer> {
 /// The mean of the points that are nearest to each centre. A centre with none stays where it is.
 fn means(points: &Tensor, centres: &Tensor, labels: &Tensor) -> Tensor {
     // The squared distance, less the point's own square, which is the same for every centre.
-    let distances = (centres * centres).sum(&[1]).unsqueeze(1) - centres.matmul(points.t()) * 2.0;
-    let members = ops::equal(labels.unsqueeze(1), distances.argmin(0)).cast(Dtype::F32);
+    let distances = (centres * centres).sum(&[1]) - points.matmul(centres.t()) * 2.0;
+    let members = ops::equal(labels.unsqueeze(1), distances.argmin(1)).cast(Dtype::F32);
     let counts = members.sum(&[1]).unsqueeze(1);
     ops::where_(ops::greater(&counts, 0), members.matmul(points) / &counts, centres)
 }
