@@ -16,6 +16,7 @@ use super::growth::{self, Extent};
 use super::per_sidecar::PerSidecar;
 use super::sidecar::Sidecar;
 use crate::blocking;
+use crate::tenants::Afar;
 
 pub struct Tensor {
     ty: TensorType,
@@ -38,6 +39,7 @@ enum Source {
     Heap(Bytes),
     Stored(Pieces),
     Device(Arc<Resident>),
+    Afar(Arc<Afar>),
 }
 
 /// A tensor in a sidecar, which frees it when this is dropped.
@@ -98,6 +100,15 @@ impl Tensor {
 
     pub fn of_pieces(ty: TensorType, pieces: Pieces) -> Self {
         Self::loadable(ty, Source::Stored(pieces))
+    }
+
+    pub fn afar(ty: TensorType, afar: Afar) -> Self {
+        Self::loadable(ty, Source::Afar(afar.into()))
+    }
+
+    /// Whether another node keeps it.
+    pub fn is_afar(&self) -> bool {
+        matches!(self.home, Home::Loadable { source: Source::Afar(_), .. })
     }
 
     /// The next version of a stored tensor, with the stored `rows` at its end. This blocks.
@@ -189,7 +200,7 @@ impl Tensor {
     pub async fn unsaved(self: &Arc<Self>) -> Result<Arc<Self>> {
         // An extra sidecar is ended when it is idle, or to stop a kernel.
         let is_safe = self.birthplace().is_none_or(|sidecar| sidecar.duty == Duty::Main);
-        if self.arena_offset().is_none() && !self.is_saved() && is_safe {
+        if self.arena_offset().is_none() && !self.is_saved() && !self.is_afar() && is_safe {
             return Ok(self.clone());
         }
         Ok(Arc::new(Self::on_heap(self.ty.clone(), self.bytes().await?)))
@@ -254,7 +265,7 @@ impl Tensor {
             Source::Device(resident) if resident.sidecar.serial == sidecar.serial => return 0,
             _ if copies.get(sidecar).is_some() => return 0,
             Source::Device(resident) => copy_ns(self.ty.bytes(), &resident.sidecar),
-            Source::Heap(_) | Source::Stored(_) => 0,
+            Source::Heap(_) | Source::Stored(_) | Source::Afar(_) => 0,
         };
         (fetch_ns + copy_ns(self.ty.bytes(), sidecar)) / uses.load(Relaxed).max(1)
     }
@@ -285,6 +296,10 @@ impl Source {
             Self::Heap(source) => {
                 let copy = move || Frozen::fill(bytes, |into| into.copy_from_slice(&source));
                 Ok(blocking::run_sized(bytes, copy).await.map_err(blocking::failed)?.0)
+            }
+            Self::Afar(afar) => {
+                let (_, file) = Region::create(bytes).map_err(blocking::failed)?;
+                Box::pin(afar.fetch(&file, bytes)).await.map(|()| file)
             }
             Self::Device(resident) => {
                 let sidecar = resident.sidecar.clone();

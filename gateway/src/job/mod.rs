@@ -76,10 +76,11 @@ pub async fn run(
     };
     // A job's writes commit only at its end, so one can be run again, unless it has emitted what
     // cannot be taken back. That helps if its sidecar died, or if this node was behind the others.
-    let again = match failure.error.code {
-        Code::NotFound => Box::pin(job.renewed()).await?.map(Arc::new),
-        _ => failure.is_loss().then_some(job),
+    let renewed = match failure.error.code {
+        Code::NotFound | Code::TensorLost => Box::pin(job.renewed()).await?.map(Arc::new),
+        _ => None,
     };
+    let again = renewed.or(failure.is_loss().then_some(job));
     Box::pin(attempt(&again.ok_or(failure)?, id, &listener)).await
 }
 

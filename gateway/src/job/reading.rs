@@ -37,10 +37,7 @@ pub async fn read(
         (Err(error), Some(source)) if error.code == Code::NotFound => {
             Box::pin(source.read_anew(worker, tenant, scope)).await?.ok_or(error)
         }
-        // A guest looks up names as it runs.
-        (Ok(job), Some(source)) if matches!(job.program, Program::Module { .. }) => {
-            Ok(job.with_source(source))
-        }
+        (Ok(job), Some(source)) if job.can_miss() => Ok(job.with_source(source)),
         (outcome, _) => outcome,
     }
 }
@@ -79,12 +76,18 @@ impl Source {
 }
 
 impl Job {
+    /// A guest looks up names as it runs, and another node may have replaced what it keeps.
+    fn can_miss(&self) -> bool {
+        matches!(self.program, Program::Module { .. })
+            || self.inputs.iter().any(|(_, it)| it.is_afar())
+    }
+
     fn with_source(mut self, source: Source) -> Self {
         self.source = Some(Box::new(source));
         self
     }
 
-    /// The job as if it began now, if that could find a name which its guest has missed.
+    /// The job as if it began now, if that could find what it has missed.
     pub(super) async fn renewed(&self) -> Result<Option<Self>> {
         let Some(source) = self.source.clone() else { return Ok(None) };
         let mut job = source.read_anew(&self.worker, &self.tenant, &self.view.scope).await?;

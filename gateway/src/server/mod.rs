@@ -87,6 +87,7 @@ impl Server {
             failure = self.accept() => return Err(failure),
             Err(failure) = queue::tend(self.crew.clone()) => return Err(failure),
             Err(failure) = self.announce() => return Err(failure),
+            never = self.service.tenants.lend_kept_tensors() => match never {},
             never = self.service.tenants.share_load() => match never {},
             never = self.service.keep_house() => match never {},
             () = drained => drop(self.listener),

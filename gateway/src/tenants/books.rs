@@ -64,7 +64,7 @@ impl Account {
         let totals_key =
             format!("{TOTALS}{tenant}/{}/", created.map_or(0, Timestamp::as_microsecond));
         Self {
-            total_key: format!("{totals_key}{}", surroundings.node),
+            total_key: format!("{totals_key}{}", surroundings.node.as_deref().unwrap_or("local")),
             totals_key,
             elsewhere: HashMap::new(),
             counts_storage: surroundings.counts_storage.clone(),

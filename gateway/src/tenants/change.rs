@@ -81,7 +81,7 @@ impl Change {
         })
     }
 
-    /// None where only kept tensors are involved.
+    /// None where only a lone node's kept tensors are involved.
     pub(super) fn records(
         &self,
         tenant: &str,
@@ -89,7 +89,7 @@ impl Change {
     ) -> Vec<(String, Option<Record>)> {
         let new = self.thing.as_deref();
         let mut records = Vec::new();
-        if new.or(old).is_some_and(Thing::is_saved) {
+        if new.or(old).is_some_and(Thing::is_recorded) {
             records.push((thing::key(tenant, self.kind, &self.name), new.and_then(Thing::record)));
         }
         if self.kind == Kind::Module {

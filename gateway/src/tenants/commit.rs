@@ -55,7 +55,7 @@ impl Tenants {
     /// Says whether anything was replaced or deleted. Once it has begun to write, it finishes even
     /// if the future is dropped.
     pub async fn commit(&self, tenant: &Arc<Tenant>, changes: Vec<Change>) -> Result<bool> {
-        let is_kept = |change: &Change| change.thing.as_ref().is_some_and(|it| !it.is_saved());
+        let is_kept = |change: &Change| change.thing.as_ref().is_some_and(|it| !it.is_recorded());
         let is_alone = changes.iter().any(is_kept);
         self.commit_in_turn(tenant, is_alone, |_| async { Ok(changes) }).await
     }
@@ -114,7 +114,7 @@ impl Tenants {
         let Plan { mut commit, after, replaced } = Plan::new(tenant, &before, &changes)?;
         let growth = after.stored_bytes.saturating_sub(before.stored_bytes);
         if commit.changes.is_empty() {
-            // Kept tensors are this node's alone, and the store cannot see their conflicts.
+            // A lone node's kept tensors have no records, so the store cannot see their conflicts.
             if !is_alone {
                 return Ok(Attempt::Crowded);
             } else if !tenant.publish(&before, after) {

@@ -70,7 +70,7 @@ impl Tenants {
         kind: Kind,
         name: &str,
     ) -> anyhow::Result<Option<Change>> {
-        let old = tenant.catalog.load().get(kind, name).filter(|old| old.is_saved()).cloned();
+        let old = tenant.catalog.load().get(kind, name).filter(|old| old.is_recorded()).cloned();
         let new = Thing::load(&self.store, &tenant.name, kind, name, old.as_deref())?;
         let is_same = old.map(|old| old.version) == new.as_ref().map(|new| new.version);
         Ok((!is_same).then(|| Change::new(kind, name.to_owned(), new.map(Arc::new))))

@@ -8,6 +8,7 @@ mod change;
 mod commit;
 mod compiling;
 mod held;
+mod kept;
 mod load;
 mod meter;
 mod mirror;
@@ -45,6 +46,7 @@ pub use self::books::minutes_around;
 pub use self::catalog::View;
 pub use self::change::{Change, Precondition, check_keep};
 pub use self::held::{Held, HostMemory};
+pub use self::kept::Afar;
 pub use self::meter::{Meter, Reserved, Used};
 pub use self::model::Model;
 pub use self::moving::{copy_from_cluster, move_into_cluster};
@@ -97,7 +99,7 @@ impl Tenants {
             workers: config.workers(),
             new_lanes: Arc::default(),
             host_memory: Arc::new(HostMemory::new(config.limits.host_memory_bytes as u64)),
-            node: store.cluster().map_or("local", |cluster| cluster.node()).to_owned(),
+            node: store.cluster().map(|cluster| cluster.node().to_owned()),
             counts_storage: Arc::new(store.cluster().is_none().into()),
         };
         let terms = Terms { quota: quota::UNLIMITED, is_suspended: false, native_kernels: true };

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use wavegate_store::{Commit, Settings, Store};
 
-use super::{operator, registry};
+use super::{operator, registry, thing};
 
 /// It is one commit, so a failure leaves the cluster as it was. Gives the number of tenants.
 pub fn move_into_cluster(data: &Path, settings: &Settings) -> anyhow::Result<usize> {
@@ -37,6 +37,8 @@ pub fn copy_from_cluster(settings: &Settings, data: &Path) -> anyhow::Result<()>
     for (key, mut record) in cluster.list("")? {
         if key == operator::KEY {
             operator::export(&record, data)?;
+            continue;
+        } else if thing::is_kept(&key, &record) {
             continue;
         } else if let Some(blob) = record.blob {
             let mut copy = folder.create_blob()?;

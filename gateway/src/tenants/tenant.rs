@@ -27,6 +27,7 @@ pub struct Tenant {
     terms: ArcSwap<Terms>,
     pub queue: Queue,
     number: u64,
+    pub(super) node: Option<String>,
     pub(super) catalog: ArcSwap<Catalog>,
     pub(super) committing: Arc<Semaphore>,
     /// What the commits that are under way will add to `stored_bytes`.
@@ -58,8 +59,8 @@ pub(super) struct Surroundings {
     pub workers: usize,
     pub new_lanes: Arc<Notify>,
     pub host_memory: Arc<HostMemory>,
-    /// Its name in the books.
-    pub node: String,
+    /// This one's name, in a cluster.
+    pub node: Option<String>,
     /// Only one node of a cluster meters what is stored.
     pub counts_storage: Arc<AtomicBool>,
 }
@@ -95,6 +96,7 @@ impl Tenant {
             name: name.to_owned(),
             terms: ArcSwap::from_pointee(terms),
             queue: Queue::new(surroundings.new_lanes.clone()),
+            node: surroundings.node.clone(),
             number: NEXT_NUMBER.fetch_add(1, Relaxed),
             catalog: ArcSwap::default(),
             committing: Arc::new(Semaphore::new(COMMITS as usize)),

@@ -9,6 +9,7 @@ use tokio::sync::OnceCell;
 use wavegate_store::{Blob, Piece, Pieces, Record, Store};
 use wavegate_wave::{Dtype, Error, Shape, TensorType};
 
+use super::kept::{Afar, Which};
 use super::{Held, Model, Tenant};
 use crate::broker::Tensor;
 use crate::queue::JobState;
@@ -33,6 +34,8 @@ pub struct Thing {
     pub content: Content,
     /// The version that this one adds rows to.
     grown_from: Option<u128>,
+    /// The node that has a kept tensor, in a cluster.
+    keeper: Option<String>,
     /// A kept tensor's part of `host_memory_bytes`, if it is in the gateway's memory.
     _held: Option<Held>,
 }
@@ -72,6 +75,8 @@ struct Saved {
     code_bytes: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     grown_from: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    keeper: Option<String>,
 }
 
 impl PartialEq for Thing {
@@ -91,6 +96,7 @@ impl Thing {
             bytes: bytes as u64,
             content,
             grown_from: None,
+            keeper: None,
             _held: None,
         }
     }
@@ -113,7 +119,11 @@ impl Thing {
         if tensor.birthplace().is_none() {
             tenant.hold_lasting(&mut held, bytes, "keeping a tensor that is on no device")?;
         }
-        Ok(Arc::new(Self { _held: held, ..Self::fresh(Content::Tensor(tensor), bytes) }))
+        Ok(Arc::new(Self {
+            keeper: tenant.node.clone(),
+            _held: held,
+            ..Self::fresh(Content::Tensor(tensor), bytes)
+        }))
     }
 
     /// What it counts for against `stored_bytes`.
@@ -147,6 +157,15 @@ impl Thing {
     /// False for a kept tensor.
     pub fn is_saved(&self) -> bool {
         !matches!(&self.content, Content::Tensor(tensor) if !tensor.is_saved())
+    }
+
+    /// False for a kept tensor on a node that is by itself.
+    pub(super) fn is_recorded(&self) -> bool {
+        self.is_saved() || self.keeper.is_some()
+    }
+
+    pub(super) fn has_version(&self, text: &str) -> bool {
+        version_text(self.version) == text
     }
 
     pub fn tensor(&self) -> Option<&Arc<Tensor>> {
@@ -186,9 +205,10 @@ impl Thing {
             onnx,
             code_bytes: self.code_bytes(),
             grown_from: self.grown_from.map(version_text),
+            keeper: self.keeper.clone(),
         };
         let value = serde_json::to_string(&saved).expect("it is plain data");
-        self.is_saved().then(|| Record { value, blob: self.blob().cloned() })
+        self.is_recorded().then(|| Record { value, blob: self.blob().cloned() })
     }
 
     /// A module's second record, whose value names the engine that its code is for.
@@ -226,7 +246,11 @@ impl Thing {
             Kind::Tensor | Kind::Checkpoint => (None, store.list(&pieces_key(tenant, kind, name))?),
             Kind::Wave | Kind::Job => (None, Vec::new()),
         };
-        Self::from_records(kind, record, code, pieces, old)
+        let afar = |node, version| {
+            let which = Which { tenant: tenant.to_owned(), name: name.to_owned(), version };
+            Some(Afar { client: store.cluster()?.client().clone(), node, which })
+        };
+        Self::from_records(kind, record, code, pieces, old, afar)
             .with_context(|| format!("the record of {tenant}'s {kind} {name} is damaged"))
     }
 
@@ -236,12 +260,19 @@ impl Thing {
         code: Option<Record>,
         later_pieces: Vec<(String, Record)>,
         old: Option<&Self>,
+        afar: impl FnOnce(String, String) -> Option<Afar>,
     ) -> anyhow::Result<Self> {
-        let Saved { version, bytes, tensor, job, onnx, code_bytes, grown_from } =
+        let Saved { keeper, version, bytes, tensor, job, onnx, code_bytes, grown_from } =
             serde_json::from_str(&record.value)?;
         let grown_from = grown_from.map(|text| u128::from_str_radix(&text, 16)).transpose()?;
         let blob = record.blob.context("it has no blob");
         let content = match kind {
+            Kind::Tensor
+                if let Some(afar) = keeper.clone().and_then(|node| afar(node, version.clone())) =>
+            {
+                let ty = TensorType::try_from(tensor.context("it has no type")?)?;
+                Content::Tensor(Arc::new(Tensor::afar(ty, afar)))
+            }
             Kind::Tensor | Kind::Checkpoint => {
                 let ty = TensorType::try_from(tensor.context("it has no type")?)?;
                 let start = |(at, piece): (String, Record)| {
@@ -277,6 +308,7 @@ impl Thing {
             bytes,
             content,
             grown_from,
+            keeper,
             _held: None,
         })
     }
@@ -307,4 +339,9 @@ pub fn piece_key(tenant: &str, kind: Kind, name: &str, start: usize) -> String {
 pub fn prefixes(tenant: &str) -> Vec<String> {
     let things = Kind::VARIANTS.iter().map(|&kind| key(tenant, kind, ""));
     things.chain([code_key(tenant, ""), format!("piece/{tenant}/")]).collect()
+}
+
+/// Whether a record is that of a kept tensor, which means nothing outside its cluster.
+pub fn is_kept(key: &str, record: &Record) -> bool {
+    key.starts_with(&format!("{}/", Kind::Tensor)) && record.blob.is_none()
 }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak, mpsc};
 
 use parking_lot::Mutex;
@@ -88,6 +89,7 @@ impl Blobs {
                 path: self.folder.join(&digest),
                 released: self.released.clone(),
                 cache: self.cache.clone(),
+                is_new: false.into(),
                 fetching: Mutex::default(),
                 unused_upload: Mutex::default(),
             });
@@ -122,6 +124,8 @@ pub struct Blob {
     cache: Option<Arc<Cache>>,
     /// So that those who want it together fetch it once.
     fetching: Mutex<()>,
+    /// Whether it has been written here, and not committed since.
+    pub(crate) is_new: AtomicBool,
     /// Left by a commit that met a conflict, for the next try.
     pub(crate) unused_upload: Mutex<Option<Upload>>,
 }
@@ -174,6 +178,7 @@ impl BlobWriter {
         }
         // With the handle taken first, the collector leaves the name alone.
         let blob = self.blobs.handle(self.digest.finish()?.to_string());
+        blob.is_new.store(true, Relaxed);
         let file = self.file.persist(&blob.path).map_err(|failure| failure.error)?;
         match &self.blobs.cache {
             Some(cache) => cache.add(&blob.digest, file.metadata()?.len())?,

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until};
 use super::entry::{Entry, Place, Step};
 use super::link::{LOG, PATIENCE, persist, unavailable, wait};
 use super::replica::{Author, Replica, Verdict};
-use super::uploads::Name;
+use super::uploads::{Name, Upload};
 use crate::commit::{Commit, Then};
 use crate::{Blob, Error, Result};
 
@@ -27,12 +27,19 @@ impl Replica {
         let blobs: HashMap<_, _> = blobs.map(|blob| (blob.digest(), blob)).collect();
         let mut places = Vec::new();
         for (&digest, blob) in &blobs {
-            if Place::of(digest, &self.folder.records)?.is_none() {
+            // Were a new one not uploaded, a quick reply would show that another tenant has the same.
+            if blob.is_new.swap(false, Relaxed)
+                || Place::of(digest, &self.folder.records)?.is_none()
+            {
                 places.push((digest.to_owned(), self.place(blob)?));
             }
         }
         let step = Step::Commit(commit.edit(), places.clone());
         if let Verdict::Taken = self.append(step, commit.then)? {
+            places
+                .iter()
+                .filter_map(|(_, place)| place.upload())
+                .for_each(|it| self.discard_if_spare(it));
             return Ok(());
         }
         for (digest, place) in places {
@@ -40,6 +47,15 @@ impl Replica {
             *blobs[&*digest].unused_upload.lock() = upload.cloned();
         }
         Err(Error::Conflict)
+    }
+
+    /// For an upload that has been committed. The cluster may have had its content already.
+    fn discard_if_spare(&self, upload: &Upload) {
+        if let Ok(Some(place)) = Place::of(&upload.digest, &self.folder.records)
+            && place.upload().is_none_or(|used| used.name != upload.name)
+        {
+            self.link.discard(upload.name);
+        }
     }
 
     fn place(&self, blob: &Blob) -> Result<Place> {

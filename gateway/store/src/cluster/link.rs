@@ -78,7 +78,7 @@ impl Link {
 
     /// Gives the message's place in its stream. After a failure it may be there all the same.
     ///
-    /// JetStream is never asked to refuse one, as a duplicate or for its sequence. Before 2.9.21 it
+    /// JetStream is never asked to refuse one, as a duplicate or for its sequence. In 2.9 it
     /// can accept both of two racing writers, and a refusal can put replicas out of step.
     pub async fn publish(&self, subject: String, payload: Bytes) -> Result<u64> {
         let publish = async { self.context.publish(subject, payload).await?.await };

@@ -7,6 +7,7 @@ mod entry;
 mod follower;
 mod janitor;
 mod link;
+mod probe;
 mod replica;
 mod settings;
 mod snapshots;
@@ -23,9 +24,9 @@ use tokio::sync::watch;
 
 pub(crate) use self::cache::Cache;
 pub(crate) use self::entry::PLACES;
-use self::follower::Probe;
 use self::janitor::{HELD, Janitor};
 use self::link::{FOLD, Link, PATIENCE, persist, unavailable, wait};
+use self::probe::Probe;
 use self::replica::Replica;
 pub use self::settings::{Secret, Settings};
 pub(crate) use self::uploads::Upload;
@@ -69,6 +70,11 @@ impl Cluster {
     /// Returns once this node has all that the cluster does.
     pub(crate) fn join(data: &Path, lock: File, settings: &Settings) -> Result<Self> {
         settings.check()?;
+        if crate::check_data(data).is_ok() {
+            tracing::warn!(
+                "the data folder has a lone node's data, which only `wavegate migrate` gives to the cluster"
+            );
+        }
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let runtime = runtime.worker_threads(1).thread_name("nats").enable_all().build()?;
         let (handle, runtime) = (runtime.handle().clone(), Arc::new(Background(Some(runtime))));

@@ -30,6 +30,8 @@ pub struct Replica {
     pub loose: Mutex<HashMap<String, Instant>>,
     /// The latest mark's position, and when this node came to it.
     pub marked: Mutex<(u64, Instant)>,
+    /// The position and the digest of the entry that was folded last.
+    pub latest: Mutex<Option<(u64, blake3::Hash)>>,
     horizon_ms: AtomicU64,
 }
 
@@ -49,9 +51,9 @@ pub enum Verdict {
 
 impl Replica {
     pub fn new(link: Arc<Link>, folder: Arc<Folder>) -> Self {
-        let (authors, known, folded, loose, horizon_ms) = Default::default();
+        let (authors, known, folded, loose, latest, horizon_ms) = Default::default();
         let marked = Mutex::new((0, Instant::now()));
-        Self { link, folder, authors, known, folded, loose, marked, horizon_ms }
+        Self { link, folder, authors, known, folded, loose, marked, latest, horizon_ms }
     }
 
     pub fn learn_of(&self, position: u64) {
@@ -88,6 +90,7 @@ impl Replica {
         if let Some(edit) = written {
             turn.show(&edit, author.as_mut().and_then(|author| author.then.take()));
         }
+        *self.latest.lock() = Some((position, blake3::hash(entry)));
         self.reach(position);
         author.into_iter().zip([verdict]).for_each(|(author, it)| _ = author.verdict.send(it));
         Ok(())

@@ -58,7 +58,11 @@ impl Name {
 
 /// These calls block.
 impl Link {
-    pub fn upload(self: &Arc<Self>, name: Name, mut from: impl Read) -> Result<Upload> {
+    pub fn upload(self: &Arc<Self>, name: Name, from: impl Read) -> Result<Upload> {
+        self.send(name, from).inspect_err(|_| self.discard(name))
+    }
+
+    fn send(self: &Arc<Self>, name: Name, mut from: impl Read) -> Result<Upload> {
         let (mut sequences, mut hasher) = (Vec::new(), blake3::Hasher::new());
         loop {
             let mut batch = Vec::new();
@@ -93,6 +97,11 @@ impl Link {
     pub fn delete(self: &Arc<Self>, name: Name) -> Result<()> {
         let purge = self.blobs.purge().filter(name.subject());
         wait(&self.runtime, async { purge.await.map(drop).map_err(unavailable) })
+    }
+
+    /// Deletes without waiting. What this misses, the janitor finds.
+    pub fn discard(&self, name: Name) {
+        self.runtime.spawn(self.blobs.purge().filter(name.subject()).into_future());
     }
 
     pub fn uploads(self: &Arc<Self>) -> Result<Vec<Name>> {

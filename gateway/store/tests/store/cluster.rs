@@ -9,11 +9,13 @@ use wavegate_tests::eventually;
 
 use super::*;
 
-fn catch_up(store: &Store) {
+fn is_current(store: &Store) -> bool {
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-    eventually("it has caught up", || {
-        runtime.block_on(store.cluster().unwrap().catch_up()).is_ok()
-    });
+    runtime.block_on(store.cluster().unwrap().catch_up()).is_ok()
+}
+
+fn catch_up(store: &Store) {
+    eventually("it has caught up", || is_current(store));
 }
 
 fn state(site: &Site, stream: &str, figure: &str) -> u64 {
@@ -101,6 +103,34 @@ fn a_node_that_the_log_has_left_behind_is_told_what_changed() {
     let mut seen = Vec::from_iter(seen.try_iter().filter(|key| key != "added"));
     seen.sort();
     assert_eq!(seen, ["changed", "deleted", "new"]);
+}
+
+#[test]
+fn a_node_that_has_folded_another_log_never_says_that_it_is_current() {
+    let site = Site::new(Some(Nats::start(1)));
+    let survivor = site.open();
+    survivor.write(&[put("key", 1, None)]).unwrap();
+    let nats = site.nats.as_ref().unwrap();
+    nats.ask("$JS.API.STREAM.DELETE.WAVEGATE_LOG");
+    assert!(!is_current(&survivor));
+    let newcomer = site.open();
+    (2..9).for_each(|value| newcomer.write(&[put("key", value, None)]).unwrap());
+    assert!(is_current(&newcomer) && !is_current(&survivor));
+}
+
+#[test]
+fn a_blob_that_nats_has_no_room_for_is_refused_and_leaves_nothing() {
+    let site =
+        Site::new(Some(Nats::start_with(1, "jetstream { store_dir: '.', max_file_store: 4MB }")));
+    let store = site.open();
+    let write =
+        |seed, bytes| store.write(&[put("key", "", store.save_blob(&noise(seed, bytes)).ok())]);
+    assert!(wavegate_store::lacks_room(&write(1, 9 << 20).unwrap_err()));
+    eventually("the room is free", || state(&site, "WAVEGATE_BLOBS", "messages") == 0);
+    write(2, 1 << 20).unwrap();
+    write(2, 1 << 20).unwrap();
+    eventually("one copy is left", || state(&site, "WAVEGATE_BLOBS", "messages") == 2);
+    assert!(blob_of(&site.open(), "key").read().unwrap() == noise(2, 1 << 20));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use wavegate_tests::{Reply, eventually};
 
 use super::*;
-use crate::descriptor::{declared, endless, ints, stored, unary, with, y};
+use crate::descriptor::{binary, declared, endless, ints, ones, stored, unary, with, y};
 use crate::modules::{component, upload};
 use crate::npy;
 use crate::queue::post;
@@ -40,6 +40,26 @@ fn what_one_node_stores_the_others_read_run_and_delete() {
     a.get("/v1/tensors/x").refused(404, "not-found");
     a.job(&job).refused(404, "not-found");
     shared()[1].tenant().get("/v1/tensors/large").refused(404, "not-found");
+}
+
+#[test]
+fn a_kept_tensor_can_be_used_on_any_node_until_its_own_has_gone() {
+    let [a, b, c] = &everywhere(json!({}));
+    let keep = |job: &Value| with(job, json!({"keep": {"y": "state"}}));
+    a.run(&keep(&unary("Neg", ints(&[1, 2]))));
+    for client in [b, c, a, a, b] {
+        assert_eq!(client.get("/v1/tensors").json()["tensors"][0]["kept"], true);
+        client.run(&keep(&binary("Add", stored("state"), stored("state"))));
+    }
+    assert_eq!(c.get("/v1/tensors/state").json(), ints(&[-32, -64]));
+
+    let mut keeper = nats().node(setup(&[]));
+    keeper.as_(a).run(&keep(&ones(1 << 19)));
+    assert_eq!(a.usage("stored_bytes"), 2 << 20);
+    assert_eq!(y(a, &unary("ReduceSum", stored("state")))["data"], json!([524288.0]));
+    keeper.terminate();
+    b.job(&negate("state")).refused(422, "tensor-lost");
+    c.delete("/v1/tensors/state").ok();
 }
 
 #[test]
