@@ -19,7 +19,7 @@ use wavegate_wave::program::Program;
 
 use self::graph::Keeps;
 pub use self::regions::regions;
-pub use self::terms::prune;
+pub use self::terms::{prune, renumber};
 use crate::plan::{Buffer, Plan, Role, Step};
 
 /// The most terms in one nest.

@@ -165,7 +165,7 @@ macro_rules! float {
                     Op::Sub => visitor.binary(|a: Self, b| a - b),
                     Op::Div => visitor.binary(|a: Self, b| a / b),
                     Op::Rem => visitor.binary(Library::fmod),
-                    Op::Pow => visitor.binary(Library::pow),
+                    Op::Pow => visitor.binary($module::pow),
                     _ => unreachable!("{op:?} is not defined on floats"),
                 }
             }

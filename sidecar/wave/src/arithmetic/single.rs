@@ -2,11 +2,11 @@
 //! branching, so that a loop over any of them vectorises.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
-use std::f64::consts::TAU;
+use std::f64::consts::{self as wide, TAU};
 
 /// ln 2 in two parts. The first has few enough bits that its product with an exponent is exact.
 const LN_2_HIGH: f32 = 355.0 / 512.0;
-const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+const LN_2_LOW: f32 = (wide::LN_2 - LN_2_HIGH as f64) as f32;
 const FRACTION_BITS: u32 = 23;
 
 /// Coefficients go from the constant term up.
@@ -113,6 +113,45 @@ pub fn erf(x: f32) -> f32 {
     let (n, p) = split_exponential(polynomial(size - 1.0, FAR));
     let far = (1.0 + p).mul_add(-power_of_two(n), 1.0);
     if size >= 1.0 { far } else { near }.copysign(x)
+}
+
+#[inline(always)]
+pub fn pow(x: f32, y: f32) -> f32 {
+    let size = wide_exp2(f64::from(y) * wide_log2(x.abs().into())) as f32;
+    let size = if (x.abs() == 1.0) & y.is_infinite() { 1.0 } else { size };
+    let is_whole = y.trunc() == y;
+    let signed = if is_whole & ((0.5 * y).trunc() != 0.5 * y) { size.copysign(x) } else { size };
+    let real = if !is_whole & (x < 0.0) & x.is_finite() { f32::NAN } else { signed };
+    if (x == 1.0) | (y == 0.0) { 1.0 } else { real }
+}
+
+/// Of a number that is not negative or subnormal, to 13 digits.
+#[inline(always)]
+fn wide_log2(x: f64) -> f64 {
+    let n = (x.to_bits().wrapping_sub(wide::FRAC_1_SQRT_2.to_bits()) >> 32) as i32 >> 20;
+    let near_one = f64::from_bits(x.to_bits().wrapping_sub((n as u64) << 52));
+    let s = (near_one - 1.0) / (near_one + 1.0);
+    let mut atanh = 1.0 / 15.0;
+    for degree in [13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
+        atanh = (s * s).mul_add(atanh, 1.0 / degree);
+    }
+    let finite = (s * atanh).mul_add(2.0 * wide::LOG2_E, n.into());
+    let not_zero = if x.is_finite() { finite } else { x };
+    if x == 0.0 { f64::NEG_INFINITY } else { not_zero }
+}
+
+/// To 11 digits, and only as far as `f32` reaches.
+#[inline(always)]
+fn wide_exp2(x: f64) -> f64 {
+    const ROUNDER: f64 = (3u64 << 51) as f64;
+    let x = x.clamp(-160.0, 160.0);
+    let shifted = x + ROUNDER;
+    let rest = (x - (shifted - ROUNDER)) * wide::LN_2;
+    let mut series = 1.0 / 362_880.0;
+    for factorial in [40_320.0, 5040.0, 720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
+        series = rest.mul_add(series, 1.0 / factorial);
+    }
+    series * f64::from_bits(shifted.to_bits().wrapping_add(1023) << 52)
 }
 
 #[inline(always)]

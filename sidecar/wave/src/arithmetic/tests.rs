@@ -31,6 +31,19 @@ fn elementary_functions_are_within_three_ulp() {
 }
 
 #[test]
+fn powers_are_within_one_ulp_and_exact_where_they_can_be() {
+    let special =
+        [0.0, 0.5, 1.0, 2.0, 3.0, 2.5, 1e-45, 16_777_215.0, 3e38, f32::INFINITY, f32::NAN];
+    let values = || special.into_iter().flat_map(|x| [x, -x]).chain(samples().step_by(601));
+    for (x, y) in values().flat_map(|x| values().map(move |y| (x, y))) {
+        let (got, exact) = (single::pow(x, y), libm::pow(x.into(), y.into()));
+        let allowed = u32::from(f64::from(exact as f32) != exact);
+        let close = got.to_bits().abs_diff((exact as f32).to_bits()) <= allowed;
+        assert!(close || got.is_nan() && exact.is_nan(), "{x:e}^{y:e} = {got:e} ≠ {exact:e}");
+    }
+}
+
+#[test]
 fn halves_convert_as_the_half_crate_does() {
     let same = |a: f32, b: f32| a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan();
     for bits in 0..=u16::MAX {

@@ -24,6 +24,7 @@ mod resize;
 mod shape;
 mod site;
 mod slicing;
+mod spreading;
 mod window;
 
 use std::sync::LazyLock;
