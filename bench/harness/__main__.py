@@ -21,6 +21,7 @@ from harness.report import Report
 from harness.workloads import (
     auto,
     bulk,
+    cluster,
     cold,
     exported,
     growth,
@@ -64,6 +65,7 @@ WORKLOADS: dict[str, Callable[[Bench], Measurement]] = {
     "overload": overload.prepare,
     "memory": memory.prepare,
     "python": python_client.prepare,
+    "cluster": cluster.prepare,
     "growth": growth.prepare,
     "scale": scale.prepare,
     "guests": guests.prepare,

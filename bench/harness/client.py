@@ -39,6 +39,11 @@ class Client:
     def send(
         self, method: str, path: str, body: bytes | None = None, kind: str = "application/json"
     ) -> Json:
+        return dict(json.loads(self.fetch(method, path, body, kind) or "{}"))
+
+    def fetch(
+        self, method: str, path: str, body: bytes | None = None, kind: str = "application/json"
+    ) -> bytes:
         connection = http.client.HTTPConnection(HOST, self.port, timeout=REPLY_SECONDS)
         with contextlib.closing(connection):
             connection.request(method, path, body, {"Content-Type": kind, **self.headers})
@@ -46,7 +51,7 @@ class Client:
             text = reply.read()
         if reply.status >= http.HTTPStatus.MULTIPLE_CHOICES:
             raise RuntimeError(f"{method} {path}: {reply.status} {text[:1000]!r}")
-        return dict(json.loads(text or "{}"))
+        return text
 
     def connect(self) -> socket.socket:
         """Its calls block, and the kernel times them out: Python's way costs a call more each."""

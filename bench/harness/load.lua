@@ -24,7 +24,7 @@ function response(status, _, body)
     shed = shed + 1
   elseif status == 422 and body:find("deadline-exceeded", 1, true) then
     late = late + 1
-  elseif status ~= 200 then
+  elseif status ~= 200 and status ~= 202 then
     refusal = status .. " " .. body:gsub("%s", " ")
   elseif wrk.body then
     local _, key = body:find('"data":', 1, true)

@@ -41,11 +41,11 @@ class Processes:
     """Starts each server in a process group of its own, and ends them all together."""
 
     def __init__(self, logs: Path) -> None:
-        self._logs = logs
+        self.logs = logs
         self._running: list[subprocess.Popen[bytes]] = []
 
     def start(self, name: str, command: Sequence[str | Path], env: Mapping[str, str]) -> Process:
-        log = self._logs / f"{name}.log"
+        log = self.logs / f"{name}.log"
         with log.open("wb") as file:
             popen = subprocess.Popen(
                 command, env={**os.environ, **env}, stdout=file, stderr=file, process_group=0

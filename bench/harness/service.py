@@ -79,6 +79,11 @@ class Service:
     process: Process
     operator: Client
     binary: Path
+    token: str
+
+    def metric(self, name: str) -> float:
+        lines = self.operator.fetch("GET", "/metrics").decode().splitlines()
+        return next(float(line.split()[1]) for line in lines if line.startswith(f"{name} "))
 
     def tenant(self, name: str, device: str, **quota: int) -> Tenant:
         return enrol(self.operator, name, device, **quota)
@@ -96,8 +101,9 @@ def serve(
     folder: Path,
     arguments: Sequence[str],
     name: str = "wavegate",
+    token: str | None = None,
 ) -> Service:
-    token = secrets.token_hex(32)
+    token = token or secrets.token_hex(32)
     process = processes.start(
         name,
         [binary, "serve", "--listen", f"{HOST}:0", "--data", folder / "data", *arguments],
@@ -105,4 +111,4 @@ def serve(
     )
     while not (ready := re.search(r"listening on http://\S+:(\d+)\n", process.output())):
         process.wait_a_moment()
-    return Service(process, bearer(int(ready[1]), token), binary)
+    return Service(process, bearer(int(ready[1]), token), binary, token)

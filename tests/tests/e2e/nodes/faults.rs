@@ -8,7 +8,7 @@ use std::{env, thread};
 use serde_json::{Value, json};
 use wavegate_tests::{Client, Nats, Node, PATIENCE, eventually};
 
-use super::{acme, nodes, small};
+use super::{acme, metric, nodes, small};
 use crate::descriptor::{binary, ints, stored, unary, with, y};
 use crate::queue::{await_status, submit};
 
@@ -82,6 +82,7 @@ fn no_acknowledged_job_is_lost_or_takes_effect_twice() {
         with(&job, json!({"store": {"y": "rows"}}))
     };
 
+    let started = Instant::now();
     for round in 0..rounds {
         let (first, end) = (round * jobs / rounds, (round + 1) * jobs / rounds);
         let next = AtomicUsize::new(first);
@@ -98,6 +99,8 @@ fn no_acknowledged_job_is_lost_or_takes_effect_twice() {
             inflict(round % 5, &mut nats, &mut nodes[victim]);
             gates.write().unwrap()[victim] = nodes[victim].client(None);
         });
+        let unended = metric(&nodes[0], "wavegate_async_jobs");
+        println!("{:.0?}: {end} jobs acknowledged, {unended} not ended", started.elapsed());
     }
 
     for (place, tenant) in tenants.iter().enumerate() {

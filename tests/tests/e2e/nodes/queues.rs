@@ -105,24 +105,24 @@ fn a_drained_nodes_job_resumes_elsewhere() {
     resumes_elsewhere(|node| assert!(node.terminate().success()));
 }
 
-#[test]
-fn a_node_that_comes_back_late_changes_nothing() {
+/// A node is away while its job is run elsewhere, and then has an outcome of its own.
+fn changes_nothing(leave: fn(&Node), come_back: fn(&Node)) {
     let Some(component) = component() else { return };
     let nats = Nats::start(3);
     let late = nats.node(small());
     upload(&late.admin(), "shared/probe", &component).ok();
     let tenant = acme(&late);
-    // Its first run ends by failing, at a deadline that passes while its node is frozen.
+    // Its first run ends by failing, at a deadline that passes while its node is away.
     let path = submit(&tenant, &with(&stalling(), json!({"limits": {"timeout_ms": 5000}})));
     until_stalled(&mut lines(&late, &tenant, &path));
-    late.process().stop();
+    leave(&late);
 
     let heir = nats.node(small());
     let client = heir.as_(&tenant);
     assert_resumed(&client, &path);
     let result = client.get(&path).json();
     client.put("/v1/tensors/y", &ints(&[9])).ok();
-    late.process().resume();
+    come_back(&late);
     await_roster(&heir, 2);
     eventually("the first run is over", || roster(&heir).iter().all(|it| it["async_jobs"] == 0));
     for client in [&client, &tenant] {
@@ -130,6 +130,19 @@ fn a_node_that_comes_back_late_changes_nothing() {
         assert_eq!(client.get(&path).json(), result);
         assert_eq!(client.get("/v1/tensors/y").json(), ints(&[9]));
     }
+}
+
+#[test]
+fn a_frozen_node_that_comes_back_late_changes_nothing() {
+    changes_nothing(|node| node.process().stop(), |node| node.process().resume());
+}
+
+#[test]
+fn a_node_whose_commit_is_held_up_changes_nothing() {
+    changes_nothing(Node::cut, |node| {
+        eventually("it is committing", || node.log().contains("async job failed"));
+        node.heal();
+    });
 }
 
 #[test]
