@@ -14,6 +14,7 @@ MEASURE_SECONDS = 0.15
 LEAST_CALLS = 5
 # For each of a hundred cases.
 BRIEF_SECONDS = 0.05
+SLOW_SECONDS = 1
 
 Array = NDArray[np.floating]
 
@@ -51,8 +52,11 @@ def _repeat(call: Callable[[], object], seconds: float, least_calls: int) -> lis
 
 
 def briefly(call: Callable[[], float]) -> list[float]:
-    """The times that `call` gives for itself, less those of a warm-up. A slow one is made twice."""
+    """The times that `call` gives for itself, less those of a warm-up. A slow one needs none."""
+    began = time.perf_counter()
     times = [call()]
+    if time.perf_counter() - began > SLOW_SECONDS:
+        return times
     end = time.perf_counter() + BRIEF_SECONDS
     while len(times) < 2 or time.perf_counter() < end:
         times.append(call())
