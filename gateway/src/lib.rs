@@ -15,6 +15,7 @@ mod elements;
 mod http;
 mod job;
 mod metrics;
+mod near;
 mod npy;
 mod peers;
 mod queue;

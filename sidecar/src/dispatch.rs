@@ -293,8 +293,8 @@ impl Dispatcher<'_> {
 /// How long a polled run of this age can be left, so that its end is seen within a few percent
 /// of its length, and at once if it ends about when expected.
 fn nap(age: Duration, expected: Duration) -> Duration {
-    let due = expected.saturating_sub(limits::SHORT_RUN / 2)..expected + limits::lateness(expected);
-    if age < limits::SHORT_RUN || due.contains(&age) {
+    let is_near = expected < limits::POLLED_RUN || age + limits::SHORT_RUN / 2 > expected;
+    if age < limits::SHORT_RUN || is_near && age < expected + limits::lateness(expected) {
         return Duration::ZERO;
     }
     (age / 32).min(limits::SHORT_RUN / 4)

@@ -20,6 +20,7 @@ use super::sidecar::{Sidecar, lost};
 use super::variant::{Plan, Variant};
 use super::watch::Watch;
 use super::{Bid, Broker, Device, Tensor};
+use crate::near::Near;
 use crate::tenants::{Meter, Reserved};
 
 pub type Tensors = SmallVec<[Arc<Tensor>; 2]>;
@@ -42,10 +43,19 @@ pub enum Output {
 
 /// Where it goes.
 pub struct Seat {
-    pub plan: Arc<Plan>,
+    pub plan: Near<Plan>,
     /// Keeps the sidecar for long work running, if the plan is there.
     annex: Option<Arc<Annex>>,
     may_move: bool,
+}
+
+impl Seat {
+    /// The plan in a device's main sidecar, if it is there and the wave is not long work.
+    pub(super) fn ready(variant: &Variant, device: &Device) -> Option<Self> {
+        let plan = variant.used_in(device.running().as_ref()?)?;
+        let may_move = variant.spec.in_place.is_empty();
+        (!variant.is_long_work(&plan)).then_some(Self { plan, annex: None, may_move })
+    }
 }
 
 /// All that a submission uses. The link holds it until the completion or the sidecar's exit,
@@ -118,9 +128,9 @@ pub struct InFlight {
 }
 
 pub struct Flight {
-    broker: Arc<Broker>,
+    broker: Near<Broker>,
     worker: usize,
-    plan: Arc<Plan>,
+    plan: Near<Plan>,
     /// `None` once the wave has ended.
     ticket: Option<u64>,
     watch: Option<Watch>,
@@ -216,7 +226,7 @@ impl Broker {
         let plan = variant.plan(main).await?;
         let may_move = variant.spec.in_place.is_empty();
         if may_move && variant.is_long_work(&plan) {
-            return Box::pin(self.seat_long_work(variant, plan)).await;
+            return Box::pin(self.seat_long_work(variant, plan.clone())).await;
         }
         Ok(Seat { plan, annex: None, may_move })
     }
@@ -230,7 +240,7 @@ impl Broker {
         };
         match seat.await {
             Err(error) if error.code == Code::MemoryLimit => {
-                Ok(Seat { plan: main, annex: None, may_move: false })
+                Ok(Seat { plan: Near::to(&main), annex: None, may_move: false })
             }
             seat => seat,
         }
@@ -248,7 +258,7 @@ impl Broker {
         seat: Seat,
         meter: &Arc<Meter>,
     ) -> Result<Flight> {
-        let (worker, plan) = (errand.worker, seat.plan.clone());
+        let (worker, plan) = (errand.worker, Near::to(&seat.plan));
         let (sidecar, mut inputs) = (&plan.handle.sidecar, SmallVec::new());
         for input in &errand.inputs {
             inputs.push(match input.arena_offset() {
@@ -300,6 +310,6 @@ impl Broker {
         let ticket = sidecar.links[worker].submit(submission, pending, at_once);
         let ticket = Some(ticket.ok_or_else(|| lost(sidecar.device))?);
         self.ports[worker].submitted.notify_one();
-        Ok(Flight { broker: self.clone(), worker, plan, ticket, watch, reply })
+        Ok(Flight { broker: Near::to(self), worker, plan, ticket, watch, reply })
     }
 }

@@ -42,6 +42,7 @@ pub use self::native::Launched;
 pub use self::placement::{Bid, Selector, Target};
 use self::port::Port;
 pub use self::probe::{Inventory, Unavailable};
+pub use self::recent::FINDS_FOR_CHANGE;
 pub use self::submit::Order;
 pub use self::tensor::Tensor;
 pub use self::wave::ReadyWave;

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use wavegate_protocol::Arena;
 use wavegate_wave::{Input, Padding, Result, Shape, TensorType, limits};
 
+use super::recent::Found;
 use super::wave::Signature;
 use super::{Order, ReadyWave, Tensor};
 
@@ -104,7 +105,7 @@ fn with_length(inputs: &[Input], padding: &Padding, length: usize) -> Option<Vec
     Some(inputs)
 }
 
-async fn signature(wave: &ReadyWave, inputs: &[Input]) -> Option<Arc<Signature>> {
+async fn signature(wave: &ReadyWave, inputs: &[Input]) -> Option<Found<Signature>> {
     wave.try_signature(inputs).await.ok()?
 }
 

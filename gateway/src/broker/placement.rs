@@ -116,6 +116,11 @@ impl Broker {
         target.devices.iter().map(|&index| &*self.devices[index])
     }
 
+    pub(super) fn only_device(&self, target: &Target) -> Option<&Arc<Device>> {
+        let [only] = target.devices[..] else { return None };
+        Some(&self.devices[only])
+    }
+
     fn absence(&self, selector: Selector) -> String {
         let (kind, name) = match selector {
             Selector::Auto => return "this service has no devices".to_owned(),
@@ -136,8 +141,8 @@ impl Broker {
         variant: &Variant,
         traffic: Traffic<'_>,
     ) -> Result<(Arc<Sidecar>, Vec<Bid>)> {
-        if let [only] = target.devices[..] {
-            return Ok((self.devices[only].sidecar().await?, Vec::new()));
+        if let Some(only) = self.only_device(target) {
+            return Ok((only.sidecar().await?, Vec::new()));
         }
         let placements = variant.placements.fetch_add(1, Relaxed) + 1;
         traffic.inputs.iter().chain(&*variant.constants).for_each(|tensor| tensor.count_use());

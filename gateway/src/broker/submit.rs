@@ -8,9 +8,10 @@ use wavegate_protocol::{Duty, PlanSpec};
 use wavegate_wave::program::InPlace;
 use wavegate_wave::{Result, TensorType};
 
-use super::flight::{Errand, Output, Tensors};
+use super::flight::{Errand, Output, Seat, Tensors};
 use super::padding;
 use super::placement::Traffic;
+use super::recent::Found;
 use super::sidecar::Sidecar;
 use super::variant::Variant;
 use super::wave::Signature;
@@ -59,11 +60,17 @@ impl Broker {
         let variant = order.variant(&signature, leases.iter().map(Option::is_some), in_place)?;
         let traffic = Traffic { inputs: &order.inputs, returned_bytes };
         let overwrites = home.is_some();
-        let (sidecar, bids) = match home {
-            Some(sidecar) => (sidecar, Vec::new()),
-            None => self.place(worker, order.target, &variant, traffic).await?,
+        let usual = self.only_device(order.target).filter(|_| !overwrites);
+        let (seat, bids) = match usual.and_then(|device| Seat::ready(&variant, device)) {
+            Some(seat) => (seat, Vec::new()),
+            None => {
+                let (sidecar, bids) = match home {
+                    Some(sidecar) => (sidecar, Vec::new()),
+                    None => Box::pin(self.place(worker, order.target, &variant, traffic)).await?,
+                };
+                (self.seat(&variant, &sidecar).await?, bids)
+            }
         };
-        let seat = self.seat(&variant, &sidecar).await?;
         order.wave.expect_run(Duration::from_nanos(seat.plan.run_ns()));
         let outputs =
             signature.outputs.iter().cloned().zip(leases).map(|(ty, lease)| match lease {
@@ -107,7 +114,7 @@ impl Order<'_> {
         signature: &Signature,
         staged_outputs: impl Iterator<Item = bool> + Clone,
         in_place: Vec<InPlace>,
-    ) -> Result<Arc<Variant>> {
+    ) -> Result<Found<Variant>> {
         let staged_inputs = self.inputs.iter().map(|input| input.arena_offset().is_some());
         let wanted = |Variant { spec, .. }: &Variant| {
             spec.candidate == self.target.candidate

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use arc_swap::ArcSwapOption;
 use futures_util::future::try_join_all;
 use wavegate_protocol::{
     Answer, DeviceId, DeviceKind, Duty, PlanId, PlanSpec, Quote, Request, Share,
@@ -18,6 +19,7 @@ use super::per_sidecar::PerSidecar;
 use super::sidecar::{Sidecar, unexpected};
 use super::tensor::Resident;
 use super::{PlanAllowance, ReadyWave, Tensor, fresh_id};
+use crate::near::Near;
 use crate::tenants::Tenant;
 
 /// A plan's runs are counted this far, which is as far as they matter to placement.
@@ -39,6 +41,8 @@ pub struct Variant {
     /// A refusal is remembered too.
     quotes: PerSidecar<Result<Quote>>,
     plans: PerSidecar<Plan>,
+    /// The last of those to be made, which workers find without a lock.
+    newest_plan: ArcSwapOption<Plan>,
 }
 
 /// A plan in a sidecar, which frees it when this is dropped.
@@ -101,6 +105,7 @@ impl Variant {
             placements,
             quotes,
             plans,
+            newest_plan: ArcSwapOption::empty(),
         }
     }
 
@@ -139,15 +144,23 @@ impl Variant {
         (*quote.inspect_err(|_| self.health.fail(sidecar))?).clone()
     }
 
-    pub fn prepared(&self, sidecar: &Sidecar) -> Option<Arc<Plan>> {
-        self.plans.get(sidecar)
+    pub fn prepared(&self, sidecar: &Sidecar) -> Option<Near<Plan>> {
+        match &*self.newest_plan.load() {
+            Some(plan) if plan.handle.sidecar.serial == sidecar.serial => Some(Near::to(plan)),
+            _ => self.plans.get(sidecar).as_ref().map(Near::to),
+        }
     }
 
-    pub async fn plan(self: &Arc<Self>, sidecar: &Arc<Sidecar>) -> Result<Arc<Plan>> {
+    /// The same, for a wave that is to run there.
+    pub fn used_in(&self, sidecar: &Sidecar) -> Option<Near<Plan>> {
         self.recency.touch();
-        match self.prepared(sidecar) {
+        self.prepared(sidecar)
+    }
+
+    pub async fn plan(self: &Arc<Self>, sidecar: &Arc<Sidecar>) -> Result<Near<Plan>> {
+        match self.used_in(sidecar) {
             Some(plan) => Ok(plan),
-            None => Box::pin(self.make_plan(sidecar)).await,
+            None => Box::pin(self.make_plan(sidecar)).await.map(|plan| Near::to(&plan)),
         }
     }
 
@@ -168,6 +181,8 @@ impl Variant {
             self.allowance.make_room(self, self.nodes);
         }
         let plan = self.plans.get_or_make(sidecar, || self.prepare(sidecar, residents, turn)).await;
+        // It may have been forgotten already.
+        self.newest_plan.store(self.plans.get(sidecar));
         plan.inspect_err(|_| self.health.fail(sidecar))
     }
 
@@ -212,6 +227,7 @@ impl HasPlans for Variant {
 
     fn forget_plans(&self) {
         self.plans.clear();
+        self.newest_plan.store(None);
     }
 }
 

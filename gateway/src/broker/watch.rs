@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use wavegate_protocol::DeviceKind;
-use wavegate_wave::limits::{self, BRIEF_RUN, SHORT_RUN, SPIN_TIME};
+use wavegate_wave::limits::{self, BRIEF_RUN, POLLED_RUN, SHORT_RUN, SPIN_TIME};
 
 /// Timers are up to a millisecond late, and then the core has to wake.
 const HEAD_START: Duration = Duration::from_micros(1500);
@@ -34,7 +34,7 @@ impl Watch {
             DeviceKind::Cuda | DeviceKind::Opencl => limits::lateness(run),
         };
         let now = Instant::now();
-        let begins = run.checked_sub(HEAD_START).map(|wait| now + wait);
+        let begins = (run >= POLLED_RUN).then(|| now + run - HEAD_START);
         Some(Self { begins, ends: now + run + slack, linger: limits::linger(run) })
     }
 }

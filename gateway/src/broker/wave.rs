@@ -11,7 +11,7 @@ use wavegate_wave::{
 };
 
 use super::health::Health;
-use super::recent::Recent;
+use super::recent::{Found, Recent};
 use super::variant::Variant;
 use super::{Tensor, fresh_id};
 use crate::blocking;
@@ -78,7 +78,7 @@ impl ReadyWave {
     }
 
     /// Checks tensors, in the order of the wave's inputs, against its contract.
-    pub(super) async fn signature(&self, tensors: &[Arc<Tensor>]) -> Result<Arc<Signature>> {
+    pub(super) async fn signature(&self, tensors: &[Arc<Tensor>]) -> Result<Found<Signature>> {
         loop {
             let mut inputs = SmallVec::<[Input; 2]>::new();
             for (tensor, decides_shape) in tensors.iter().zip(&self.decides_shape) {
@@ -100,7 +100,7 @@ impl ReadyWave {
     }
 
     /// `None` if one more input has been found to decide a shape. Ask again, with its value.
-    pub async fn try_signature(&self, inputs: &[Input]) -> Result<Option<Arc<Signature>>> {
+    pub async fn try_signature(&self, inputs: &[Input]) -> Result<Option<Found<Signature>>> {
         if let Some(signature) = self.find(inputs, None) {
             return Ok(Some(signature));
         }
@@ -124,7 +124,7 @@ impl ReadyWave {
         }
     }
 
-    fn find(&self, inputs: &[Input], found: Option<Findings>) -> Option<Arc<Signature>> {
+    fn find(&self, inputs: &[Input], found: Option<Findings>) -> Option<Found<Signature>> {
         let make = || {
             let (outputs, updates, nodes, makes_checks) = found?;
             Some(Signature {
@@ -139,7 +139,7 @@ impl ReadyWave {
         self.signatures.find(|signature| signature.inputs == inputs, make)
     }
 
-    async fn validate(&self, inputs: &[Input]) -> Result<Arc<Signature>, Refusal> {
+    async fn validate(&self, inputs: &[Input]) -> Result<Found<Signature>, Refusal> {
         let turn = self.validating.clone().lock_owned().await;
         if let Some(signature) = self.find(inputs, None) {
             return Ok(signature);

@@ -14,6 +14,7 @@ use wavegate_wave::{Code, Error};
 use crate::blocking;
 use crate::job::Failure;
 use crate::metrics::Metrics;
+use crate::near::Near;
 use crate::peers::PASS;
 use crate::tenants::{Action, Held, Scope, Shard, Tenant, Tenants, TokenKey, View, has_room};
 use crate::worker::Worker;
@@ -22,7 +23,7 @@ use crate::worker::Worker;
 /// progress for as long as this lives.
 pub struct Caller {
     pub worker: Arc<Worker>,
-    pub tenant: Arc<Tenant>,
+    pub tenant: Near<Tenant>,
     pub scope: Scope,
     pub token: TokenKey,
     /// Whether the request comes from another node, which has seen the token.

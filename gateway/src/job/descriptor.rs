@@ -15,6 +15,7 @@ use super::Form;
 use super::bundle::Bundle;
 use super::inference::Call;
 use crate::broker::{ReadyWave, Selector, Target, Tensor};
+use crate::near::Near;
 use crate::tenants::{Action, Held, Scope, Tenant, View};
 use crate::worker::Worker;
 
@@ -33,7 +34,7 @@ pub enum Protocol {
 /// Everything that a run of a job needs. None of it changes, so the job can be run again.
 pub struct Job {
     pub worker: Arc<Worker>,
-    pub tenant: Arc<Tenant>,
+    pub tenant: Near<Tenant>,
     pub view: View,
     pub program: Program,
     pub inputs: Vec<(String, Arc<Tensor>)>,
@@ -48,7 +49,7 @@ pub struct Job {
 }
 
 pub enum Program {
-    Wave(Arc<ReadyWave>),
+    Wave(Near<ReadyWave>),
     Module { guest: Guest, args: String },
 }
 
@@ -89,7 +90,7 @@ impl Job {
 
     pub async fn read(
         worker: Arc<Worker>,
-        tenant: Arc<Tenant>,
+        tenant: Near<Tenant>,
         scope: &Scope,
         body: &[u8],
         protocol: Protocol,

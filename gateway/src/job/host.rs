@@ -23,6 +23,7 @@ use super::expression::Value;
 use super::trace::WaveTrace;
 use crate::blocking;
 use crate::broker::{Finished, Launched, Order, ReadyWave, Tensor};
+use crate::near::Near;
 use crate::queue::Journal;
 use crate::tenants::{Action, Held};
 
@@ -46,9 +47,8 @@ pub struct Handle {
     held: Option<Arc<Held>>,
 }
 
-/// Counted apart from its wave, whose own count every worker writes to.
 struct WaveEntry {
-    wave: Arc<ReadyWave>,
+    wave: Near<ReadyWave>,
     /// The JSON that a guest passed in for it.
     text_bytes: usize,
 }
@@ -342,7 +342,7 @@ impl Host for JobHost {
                 "this job names a module, so it has no wave",
             ));
         };
-        let entry = Arc::new(WaveEntry { wave: wave.clone(), text_bytes: 0 });
+        let entry = Arc::new(WaveEntry { wave: Near::to(wave), text_bytes: 0 });
         Ok(WaveHandle(self.waves.insert(entry) as u32))
     }
 

@@ -8,6 +8,7 @@ use wavegate_wave::{Code, Result, limits};
 
 use super::descriptor::{Job, Program, Protocol};
 use crate::blocking;
+use crate::near::Near;
 use crate::tenants::{Scope, Tenant};
 use crate::worker::Worker;
 
@@ -50,9 +51,9 @@ async fn decode(
     protocol: Protocol,
 ) -> Result<Job> {
     if body.len() <= limits::INLINE_WORK_BYTES {
-        return Job::read(worker.clone(), tenant.clone(), scope, &body, protocol).await;
+        return Job::read(worker.clone(), Near::to(tenant), scope, &body, protocol).await;
     }
-    let (turn, worker, tenant) = (tenant.admit_decode().await, worker.clone(), tenant.clone());
+    let (turn, worker, tenant) = (tenant.admit_decode().await, worker.clone(), Near::to(tenant));
     let scope = scope.clone();
     let read = move || (blocking::wait(Job::read(worker, tenant, &scope, &body, protocol)), turn);
     blocking::run(read).await.0

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use wavegate_wave::{Code, Error, Result};
 
 use super::{Scope, Tenant, Tenants, token};
+use crate::near::Near;
 
 /// Unknown tokens wait for the next multiple of this, so that a flood of them asks little of NATS.
 const DOUBT_INTERVAL_US: i64 = 20_000;
@@ -42,15 +43,15 @@ impl Credential {
 }
 
 impl Tenants {
-    pub fn authenticate(&self, key: TokenKey) -> Result<(Arc<Tenant>, Scope)> {
+    pub fn authenticate(&self, key: TokenKey) -> Result<(Near<Tenant>, Scope)> {
         self.check_current()?;
         self.with_credential(key, |it| {
-            it.tenant.check_active().map(|()| (it.tenant.clone(), it.scope.clone()))
+            it.tenant.check_active().map(|()| (Near::to(&it.tenant), it.scope.clone()))
         })
     }
 
     /// The same for a token that was refused, but that another node may just have issued.
-    pub async fn authenticate_anew(&self, token: TokenKey) -> Result<(Arc<Tenant>, Scope)> {
+    pub async fn authenticate_anew(&self, token: TokenKey) -> Result<(Near<Tenant>, Scope)> {
         if self.store.cluster().is_some() && self.check_current().is_ok() {
             let wait_us = DOUBT_INTERVAL_US - Timestamp::now().as_microsecond() % DOUBT_INTERVAL_US;
             tokio::time::sleep(Duration::from_micros(wait_us as u64)).await;

@@ -13,6 +13,7 @@ use wavegate_wave::{Code, Error, Result};
 use super::thing::{self, Kind, Thing};
 use super::{Action, SHARED, Scope};
 use crate::broker::Tensor;
+use crate::near::Near;
 
 /// A clone shares its maps' nodes, so a commit costs what it changes.
 #[derive(Clone, Default)]
@@ -89,17 +90,24 @@ impl Catalog {
 }
 
 /// What one tenant can read: its own things, and those that the operator publishes.
-#[derive(Clone)]
 pub struct View {
-    own: Arc<Catalog>,
-    operators: Arc<Catalog>,
+    own: Near<Catalog>,
+    operators: Near<Catalog>,
     pub scope: Scope,
     /// Whether what is looked up could reach the token's bearer.
     is_disclosed: bool,
 }
 
+impl Clone for View {
+    fn clone(&self) -> Self {
+        Self { is_disclosed: self.is_disclosed, ..Self::new(&self.own, &self.operators) }
+            .within(&self.scope)
+    }
+}
+
 impl View {
-    pub(super) fn new(own: Arc<Catalog>, operators: Arc<Catalog>) -> Self {
+    pub(super) fn new(own: &Arc<Catalog>, operators: &Arc<Catalog>) -> Self {
+        let (own, operators) = (Near::to(own), Near::to(operators));
         Self { own, operators, scope: Scope::default(), is_disclosed: false }
     }
 

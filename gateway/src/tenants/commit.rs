@@ -86,8 +86,7 @@ impl Tenants {
             }
             let before = tenant.catalog.load_full();
             let changes =
-                decide.clone()(View::new(before.clone(), self.operator.catalog.load_full()))
-                    .await?;
+                decide.clone()(View::new(&before, &self.operator.catalog.load_full())).await?;
             match self.attempt(tenant, before, changes, since, turn).await? {
                 Attempt::Done(replaced) => return Ok(replaced),
                 Attempt::Crowded => is_alone = true,
@@ -246,7 +245,7 @@ pub(super) struct Readers {
 impl Readers {
     fn forget_stale(&self) {
         for reader in &self.tenants {
-            let view = View::new(reader.catalog.load_full(), self.operator.catalog.load_full());
+            let view = View::new(&reader.catalog.load(), &self.operator.catalog.load());
             reader.waves.forget_stale(&view);
         }
     }

@@ -147,7 +147,7 @@ impl Tenants {
 
     /// What a tenant can read, as it stands now.
     pub fn view(&self, tenant: &Tenant) -> View {
-        View::new(tenant.catalog.load_full(), self.operator.catalog.load_full())
+        View::new(&tenant.catalog.load(), &self.operator.catalog.load())
     }
 }
 

@@ -1,10 +1,12 @@
 //! Links a tenant's waves against what it has stored, and remembers the results.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use arc_swap::ArcSwapOption;
 use bytes::Bytes;
 use hashlink::LinkedHashMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use wavegate_wave::json::NameOr;
 use wavegate_wave::kernel::{Source, Translation};
 use wavegate_wave::{Code, Error, HostTensor, Input, Library, Resident, Result, Wave, limits};
@@ -12,22 +14,34 @@ use wavegate_wave::{Code, Error, HostTensor, Input, Library, Resident, Result, W
 use super::model::{Model, OpenModel};
 use super::thing::{Content, Kind, Thing};
 use super::{SHARED, Tenant, View};
-use crate::broker::{ReadyWave, Tensor};
+use crate::broker::{FINDS_FOR_CHANGE, ReadyWave, Tensor};
+use crate::near::Near;
 use crate::{blocking, translator};
 
 #[derive(Default)]
 #[repr(align(128))]
 pub struct WaveCache {
     /// The least recently used first.
-    entries: Mutex<LinkedHashMap<Key, Entry, foldhash::fast::RandomState>>,
+    entries: Mutex<Entries>,
+    /// Workers find this one of them without writing to anything. It is changed under their lock.
+    usual: ArcSwapOption<Usual>,
+    other_finds: AtomicU32,
     /// Jobs that arrive together wait for one linking.
     linking: Arc<tokio::sync::Mutex<()>>,
 }
+
+type Entries = LinkedHashMap<Key, Entry, foldhash::fast::RandomState>;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Key {
     Stored { version: u128 },
     Inline(blake3::Hash),
+}
+
+struct Usual {
+    key: Key,
+    wave: Arc<ReadyWave>,
+    checked_at: (u64, u64),
 }
 
 struct Entry {
@@ -59,15 +73,36 @@ impl Entry {
 }
 
 impl WaveCache {
-    fn get(&self, key: Key, view: &View) -> Option<Arc<ReadyWave>> {
+    fn get(&self, key: Key, view: &View) -> Option<Near<ReadyWave>> {
+        if let Some(usual) = &*self.usual.load()
+            && (usual.key, usual.checked_at) == (key, view.generations())
+            && view.scope.is_whole()
+        {
+            return Some(Near::to(&usual.wave));
+        }
         let mut entries = self.entries.lock();
         let entry = entries.to_back(&key)?;
         entry.is_used = true;
-        entry.fits(view).then(|| entry.wave.clone())
+        entry.fits(view).then_some(())?;
+        if self.other_finds.fetch_add(1, Relaxed) % FINDS_FOR_CHANGE == FINDS_FOR_CHANGE - 1 {
+            let (wave, checked_at) = (entry.wave.clone(), entry.checked_at);
+            self.usual.store(Some(Arc::new(Usual { key, wave, checked_at })));
+        }
+        Some(Near::to(&entry.wave))
+    }
+
+    /// For removing some. The usual one is then like any other that has just been used.
+    fn edit(&self) -> MutexGuard<'_, Entries> {
+        let mut entries = self.entries.lock();
+        if let Some(usual) = &*self.usual.load() {
+            entries.to_back(&usual.key);
+            self.usual.store(None);
+        }
+        entries
     }
 
     fn insert(&self, key: Key, entry: Entry) {
-        let mut entries = self.entries.lock();
+        let mut entries = self.edit();
         entries.insert(key, entry);
         let mut text_bytes: usize = entries.values().map(|entry| entry.text_bytes).sum();
         while entries.len() > limits::CACHED_WAVES || text_bytes > limits::CACHED_WAVE_BYTES {
@@ -76,23 +111,23 @@ impl WaveCache {
     }
 
     pub fn clear(&self) {
-        self.entries.lock().clear();
+        self.edit().clear();
     }
 
     /// Lets go of the waves that hold tensors which have been replaced or deleted.
     pub fn forget_stale(&self, view: &View) {
-        self.entries.lock().retain(|_, entry| entry.fits(view));
+        self.edit().retain(|_, entry| entry.fits(view));
     }
 }
 
 impl Tenant {
     /// Frees the plans and inline constants of the waves that no job has used since the last call.
     pub fn forget_idle_waves(&self) {
-        self.waves.entries.lock().retain(|_, entry| std::mem::take(&mut entry.is_used));
+        self.waves.edit().retain(|_, entry| std::mem::take(&mut entry.is_used));
     }
 
     /// Pointers in errors are relative to the wave.
-    pub async fn wave(self: &Arc<Self>, view: &View, wave: &NameOr<'_>) -> Result<Arc<ReadyWave>> {
+    pub async fn wave(self: &Arc<Self>, view: &View, wave: &NameOr<'_>) -> Result<Near<ReadyWave>> {
         let key = match wave {
             NameOr::Name(name) => Key::Stored { version: view.get(Kind::Wave, name)?.version },
             NameOr::Inline(json) => Key::Inline(blake3::hash(json.as_bytes())),
@@ -108,7 +143,7 @@ impl Tenant {
         key: Key,
         view: View,
         wave: &NameOr<'_>,
-    ) -> Result<Arc<ReadyWave>> {
+    ) -> Result<Near<ReadyWave>> {
         let turn = self.waves.linking.clone().lock_owned().await;
         if let Some(wave) = self.waves.get(key, &view) {
             return Ok(wave);
@@ -153,7 +188,7 @@ impl Tenant {
                     text_bytes,
                 },
             );
-            Ok(wave)
+            Ok(Near::to(&wave))
         })
         .await
     }

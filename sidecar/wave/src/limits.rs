@@ -190,7 +190,9 @@ pub fn lateness(run: Duration) -> Duration {
     SHORT_RUN / 2 + (run / 8).min(2 * SHORT_RUN)
 }
 /// A GPU run is polled without sleeping for this long, since waking would be a large part of it.
+/// So is all of one that is expected to take less than `POLLED_RUN`.
 pub const SHORT_RUN: Duration = Duration::from_millis(1);
+pub const POLLED_RUN: Duration = Duration::from_millis(4);
 /// How long a driver may take to list or open its devices.
 pub const DEVICE_START_TIME: Duration = Duration::from_secs(120);
 

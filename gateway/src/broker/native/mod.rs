@@ -95,7 +95,7 @@ impl Broker {
         let staged: Vec<_> = signature.outputs.iter().map(|ty| stage(ty.bytes())).collect();
         let session = Session {
             device,
-            variant: order.variant(&signature, staged.into_iter(), Vec::new())?,
+            variant: order.variant(&signature, staged.into_iter(), Vec::new())?.clone(),
             outputs: signature.outputs.clone(),
             meter: order.tenant.meter(order.worker).clone(),
             turns: order.tenant.plans.native_turns.clone(),

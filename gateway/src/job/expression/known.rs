@@ -45,7 +45,7 @@ impl KnownWaves {
         if let Some(known) = self.waves.get(&json) {
             return Ok(arrange(known));
         }
-        let wave = job.tenant.wave(&job.view, &NameOr::Inline(&json)).await?;
+        let wave = job.tenant.wave(&job.view, &NameOr::Inline(&json)).await?.clone();
         let names: Vec<_> = (0..inputs.len()).map(|at| Name::Input(at).to_string()).collect();
         let names: SmallVec<[&str; 4]> = names.iter().map(String::as_str).collect();
         let known = Known { order: wave.linked.order_inputs(&names)?, wave };

@@ -8,7 +8,7 @@ const POWERS: [u64; WORD + 1] =
 
 /// The nearest `f32` and the number's length, if it has one digit, a point, at most eight more
 /// digits and no exponent. `None` leaves it to a parser of all numbers.
-#[inline]
+#[inline(always)]
 pub fn short_decimal(text: &[u8]) -> Option<(f32, usize)> {
     let sign = usize::from(*text.first()? == b'-');
     let rest: &[u8; WORD + 3] = text[sign..].first_chunk()?;

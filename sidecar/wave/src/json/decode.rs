@@ -201,7 +201,7 @@ impl Reader<'_> {
 }
 
 /// Parses straight to `f32`, which rounds once. Gives the length of the number.
-#[inline]
+#[inline(always)]
 fn single(text: &[u8], into: &mut [u8]) -> Option<usize> {
     let (value, length) = short_decimal(text).or_else(|| any_single(text))?;
     into.copy_from_slice(&value.to_le_bytes());
