@@ -19,8 +19,10 @@ static EPOCH: AtomicU64 = AtomicU64::new(0);
 pub struct PlanAllowance {
     turns: Semaphore,
     pub(super) native_turns: Arc<tokio::sync::Mutex<()>>,
-    /// The time that sidecars have spent on its plans, until the tenant is charged for it.
+    /// The time of the turns that have ended, until the tenant is charged for it.
     spent_ns: AtomicU64,
+    /// The same for what no job has waited for.
+    background_ns: AtomicU64,
     planned: Mutex<Planned>,
     pub allotments: Allotments,
 }
@@ -58,11 +60,12 @@ struct Entry {
 
 impl Default for PlanAllowance {
     fn default() -> Self {
-        let (native_turns, spent_ns, planned, allotments) = Default::default();
+        let (native_turns, spent_ns, background_ns, planned, allotments) = Default::default();
         Self {
             turns: Semaphore::new(limits::CONCURRENT_PREPARATIONS),
             native_turns,
             spent_ns,
+            background_ns,
             planned,
             allotments,
         }
@@ -76,11 +79,15 @@ impl PlanAllowance {
         Turn { allowance: self.clone(), started: Instant::now() }
     }
 
-    pub(super) fn spend(&self, time: Duration) {
-        self.spent_ns.fetch_add(time.as_nanos() as u64, Relaxed);
+    pub(super) fn spend_in_background(&self, time: Duration) {
+        self.background_ns.fetch_add(time.as_nanos() as u64, Relaxed);
     }
 
-    /// What sidecars have spent on its plans, since this was last asked.
+    pub fn take_background(&self) -> Duration {
+        Duration::from_nanos(self.background_ns.swap(0, Relaxed))
+    }
+
+    /// What sidecars have spent on plans that jobs waited for, since this was last asked.
     pub fn take_spent(&self) -> Duration {
         Duration::from_nanos(self.spent_ns.swap(0, Relaxed))
     }
@@ -96,7 +103,7 @@ impl PlanAllowance {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        self.allowance.spend(self.started.elapsed());
+        self.allowance.spent_ns.fetch_add(self.started.elapsed().as_nanos() as u64, Relaxed);
         self.allowance.turns.add_permits(1);
     }
 }

@@ -24,6 +24,6 @@ impl Payers {
 
     pub fn bill(&self, tenant: u64, time: Duration) {
         let allowance = self.0.lock().get(&tenant).and_then(Weak::upgrade);
-        allowance.iter().for_each(|allowance| allowance.spend(time));
+        allowance.iter().for_each(|allowance| allowance.spend_in_background(time));
     }
 }

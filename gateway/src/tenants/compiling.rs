@@ -55,11 +55,13 @@ impl Tenant {
         self.compile_debt.add(time, allowance).checked_sub(allowance)
     }
 
-    /// Charges it for what sidecars have spent on its plans.
+    /// Charges it for what sidecars have spent on its plans. What they chose to do in the background
+    /// is billed, but is no reason to refuse a job.
     pub(super) fn settle_compiling(&self) {
-        let spent = self.plans.take_spent();
-        if !spent.is_zero() {
+        let (spent, background) = (self.plans.take_spent(), self.plans.take_background());
+        if !(spent + background).is_zero() {
             self.spend_compiling(spent);
+            self.meter(0).count_compiling(background);
         }
     }
 

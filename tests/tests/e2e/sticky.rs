@@ -3,11 +3,12 @@
 
 use std::fs;
 
-use wavegate_tests::{Server, Setup, devices, eventually, skip};
+use tempfile::tempdir;
+use wavegate_tests::{devices, eventually, skip};
 
 use crate::descriptor::{assert_unharmed, ints, unary, y};
 use crate::shares::{spin, spun, under_load};
-use crate::tiers::tenants_kernels;
+use crate::tiers::{server_with_cache, tenants_kernels};
 
 /// Fills an ELF file's code with zeros, which are no instruction.
 fn spoil(elf: &mut [u8]) {
@@ -29,11 +30,12 @@ fn a_sticky_fault_costs_the_neighbours_no_job_and_its_wave_is_quarantined() {
     let Some(device) = devices().iter().find(|device| device.kind() == "cuda") else {
         return skip("a sticky fault, which needs CUDA");
     };
-    let mut server = Server::start(Setup::default());
+    let cache = tempdir().unwrap();
+    let mut server = server_with_cache(cache.path());
     let (faulty, clients) = (device.pin(&spin(2, 9)), [(); 2].map(|()| server.tenant()));
     assert_eq!(y(&clients[0], &faulty), spun(2));
     server.terminate();
-    for path in tenants_kernels(&server.data().join("cache")) {
+    for path in tenants_kernels(cache.path()) {
         let mut cubin = fs::read(&path).unwrap().split_off(blake3::OUT_LEN);
         spoil(&mut cubin);
         fs::write(path, [blake3::hash(&cubin).as_bytes(), &cubin[..]].concat()).unwrap();

@@ -43,7 +43,7 @@ pub fn tenants_kernels(cache: &Path) -> Vec<PathBuf> {
     cached_kernels(cache).into_iter().filter(is_owned).collect()
 }
 
-fn server_with_cache(cache: &Path) -> Server {
+pub fn server_with_cache(cache: &Path) -> Server {
     Server::start(Setup { args: vec![format!("--cache={}", cache.display())], ..Setup::default() })
 }
 
