@@ -29,3 +29,4 @@ pub use host::{
 };
 pub use sandbox::{Limits, Outcome, Sandbox};
 pub use shares::Share;
+pub use threads::unmetered;

@@ -2,6 +2,7 @@
 //! is on threads shared by all workers only while it computes at length, once it is large, or if
 //! the worker has enough long runs already.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -33,6 +34,20 @@ static GUEST_THREADS: LazyLock<Option<Runtime>> = LazyLock::new(|| {
 
 pub fn handle() -> Option<&'static Handle> {
     GUEST_THREADS.as_ref().map(Runtime::handle)
+}
+
+thread_local! {
+    /// The part of the current stretch of computing that was spent waiting.
+    static WAITED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
+
+/// For a host call that waits briefly without yielding, which is not its guest's computing.
+// A guest can change threads between two calls, so the address of `WAITED` must not be kept.
+#[inline(never)]
+pub fn unmetered(wait: impl FnOnce()) {
+    let started = Instant::now();
+    wait();
+    WAITED.set(WAITED.get() + started.elapsed());
 }
 
 /// Lets a guest's run ask to leave the worker, ahead of work that cannot be interrupted.
@@ -140,8 +155,8 @@ impl<T: Send + 'static> Run<T> {
         loop {
             // Past its deadline it needs no turn, since all that it does is end.
             let mut turn = timeout_at(self.deadline.into(), next).await.ok().and_then(Result::ok);
-            let (before, progress) = (self.busy, self.poll(&mut Context::from_waker(&waker)));
-            turn.iter_mut().for_each(|turn| turn.spent = self.busy - before);
+            let (before, progress) = (Instant::now(), self.poll(&mut Context::from_waker(&waker)));
+            turn.iter_mut().for_each(|turn| turn.spent = before.elapsed());
             match progress {
                 Poll::Ready(value) => return Some(value),
                 Poll::Pending if self.may_return(departure) => return None,
@@ -159,9 +174,10 @@ impl<T: Send + 'static> Run<T> {
     }
 
     fn poll(&mut self, context: &mut Context) -> Poll<T> {
+        WAITED.take();
         let started = Instant::now();
         let progress = self.ticker.during(|| self.future.as_mut().poll(context));
-        let stretch = started.elapsed();
+        let stretch = started.elapsed().saturating_sub(WAITED.get());
         self.busy += stretch;
         (self.payer.meter)(stretch);
         let overrun = (self.overrun + stretch).saturating_sub(bounds::TURN_TIME);

@@ -147,25 +147,16 @@ pub struct Finished {
 }
 
 impl InFlight {
-    pub(super) fn is_quick(&self) -> bool {
+    pub fn is_quick(&self) -> bool {
         Duration::from_nanos(self.flight.plan.run_ns()) < limits::QUICK_RUN
     }
 
-    /// Lets the worker's other tasks go first, and then polls for a quick wave's completion. Hearing
-    /// of it from the pump would add a quarter to the wave's time.
-    pub(super) async fn poll_briefly(&self) {
+    /// Takes in its link's completions, as the pump does, and says whether its own is still to come.
+    pub fn is_due(&self, now: Instant) -> bool {
         let Flight { worker, plan, reply, .. } = &self.flight;
         let sidecar = &plan.handle.sidecar;
-        let is_due = |now| {
-            let polled = sidecar.links[*worker].poll(now);
-            polled.inspect_err(|error| sidecar.abandon(error)).is_ok() && reply.is_empty()
-        };
-        let began = Instant::now();
-        if self.is_quick() && is_due(began) {
-            tokio::task::yield_now().await;
-            let times = std::iter::repeat_with(Instant::now);
-            times.take_while(|&now| now - began < limits::QUICK_RUN && is_due(now)).for_each(drop);
-        }
+        let polled = sidecar.links[*worker].poll(now);
+        polled.inspect_err(|error| sidecar.abandon(error)).is_ok() && reply.is_empty()
     }
 
     pub async fn wait(self) -> Result<Finished> {

@@ -20,6 +20,7 @@ use super::compute::{Expressions, Purpose};
 use super::descriptor::{Job, Program, check_count, check_port_name};
 use super::events::{Event, Listener, log_sink};
 use super::expression::Value;
+use super::polling::poll_briefly;
 use super::trace::WaveTrace;
 use crate::blocking;
 use crate::broker::{Finished, Launched, Order, ReadyWave, Tensor};
@@ -215,7 +216,7 @@ impl JobHost {
         Completion { in_flight, held, shown }: Completion,
     ) -> Result<impl Iterator<Item = Handle> + use<>> {
         if let Program::Module { .. } = self.job.program {
-            in_flight.poll_briefly().await;
+            poll_briefly(&in_flight).await;
         }
         let mut finished = in_flight.wait().await?;
         let Finished { device, device_time, dispatch, .. } = &finished;

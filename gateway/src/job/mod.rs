@@ -10,6 +10,7 @@ mod form;
 mod host;
 pub mod inference;
 mod outputs;
+mod polling;
 mod reading;
 mod result;
 mod trace;

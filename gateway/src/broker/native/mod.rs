@@ -46,12 +46,6 @@ impl Launched {
         matches!(self, Self::Shared(wave) if wave.is_quick() && !self.may_fail() && !wave.overwrites)
     }
 
-    pub async fn poll_briefly(&self) {
-        if let Self::Shared(wave) = self {
-            wave.poll_briefly().await;
-        }
-    }
-
     pub async fn wait(self) -> Result<Finished> {
         match self {
             Self::Shared(wave) => wave.wait().await,
