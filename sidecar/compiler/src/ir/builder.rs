@@ -33,6 +33,8 @@ pub struct Builder {
     built: RefCell<Built>,
     /// Workgroup memory that the current stage holds.
     held_bytes: Cell<usize>,
+    /// What the first workgroup does instead, if it stands apart from the launch.
+    aside: Option<Vec<Statement>>,
 }
 
 impl Builder {
@@ -62,10 +64,20 @@ impl Builder {
 
     /// Goes on with a kernel, where its work-items are.
     pub fn extend(built: Built, binding: Binding) -> Self {
-        Self { binding, built: RefCell::new(built), held_bytes: Cell::new(0) }
+        Self { binding, built: RefCell::new(built), held_bytes: Cell::new(0), aside: None }
     }
 
-    pub fn finish(self) -> Built {
+    /// Leaves a kernel to its one workgroup, and goes on for the others, which count from 0.
+    pub fn beside(mut built: Built, binding: Binding) -> Self {
+        let aside = Some(std::mem::take(&mut built.kernel.body));
+        Self { aside, ..Self::extend(built, binding) }
+    }
+
+    pub fn finish(mut self) -> Built {
+        if let Some(then) = self.aside.take() {
+            let otherwise = std::mem::take(&mut self.built.get_mut().kernel.body);
+            self.push(Statement::If { condition: self.group().eq(0).value(), then, otherwise });
+        }
         self.built.into_inner()
     }
 
@@ -90,7 +102,8 @@ impl Builder {
     }
 
     pub fn group(&self) -> Val<'_> {
-        Val::new(self, Value::Group, Dtype::U32).cast(self.binding.index)
+        let group = Val::new(self, Value::Group, Dtype::U32) - usize::from(self.aside.is_some());
+        group.cast(self.binding.index)
     }
 
     pub fn constant(&self, scalar: Scalar) -> Val<'_> {

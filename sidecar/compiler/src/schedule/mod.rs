@@ -10,6 +10,7 @@ mod fourier;
 mod matmul;
 mod merge_sort;
 mod nest;
+mod overlap;
 mod place;
 pub mod products;
 mod ready;

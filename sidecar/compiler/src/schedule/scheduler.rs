@@ -9,7 +9,7 @@ use super::place::{self, Draft, DraftLaunch};
 use super::{Schedule, Tier, Work, ready};
 use crate::fuse::NEST_BUFFERS;
 use crate::ir::{Binding, Builder, Built, Kernel};
-use crate::plan::{Buffer, BufferId, Plan, Role};
+use crate::plan::{Buffer, BufferId, Plan, Role, Step};
 use crate::target::Target;
 
 /// The work-items in each workgroup of a generated kernel.
@@ -44,6 +44,8 @@ pub struct Scheduler<'p> {
     kernels: HashMap<Arc<Kernel>, usize>,
     drafts: Vec<Draft>,
     chain: Option<Chain>,
+    /// Whether the next launch is independent of the chain, and so may take it as one more workgroup.
+    is_beside_chain: bool,
     refusal: Option<String>,
 }
 
@@ -72,6 +74,7 @@ impl<'p> Scheduler<'p> {
             kernels: HashMap::default(),
             drafts: Vec::new(),
             chain: None,
+            is_beside_chain: false,
             refusal: None,
         }
     }
@@ -134,15 +137,19 @@ impl<'p> Scheduler<'p> {
             (self.target.parameter_bytes / 32, self.target.parameter_bytes / 16);
         let binding = Binding { general: false, index: self.index, arguments };
         let chains = groups == 1 && self.workgroup() > 1;
+        let is_beside = std::mem::take(&mut self.is_beside_chain);
         let earlier = self.chain.take_if(|chain| {
-            chains
+            (chains || is_beside)
                 && chain.launches < CHAINED_LAUNCHES
                 && chain.built.buffers.len() + LAUNCH_BUFFERS <= buffers
                 && chain.built.arguments.len() <= arguments / 2
         });
-        let (builder, label, launches) = match earlier {
-            Some(chain) => (Builder::resume(chain.built, binding), "small steps", chain.launches),
-            None => (Builder::new(self.workgroup(), self.fast_math, binding), label, 0),
+        let (builder, label, groups, launches) = match earlier {
+            Some(chain) if chains => {
+                (Builder::resume(chain.built, binding), "small steps", 1, chain.launches)
+            }
+            Some(chain) => (Builder::beside(chain.built, binding), label, groups + 1, 0),
+            None => (Builder::new(self.workgroup(), self.fast_math, binding), label, groups, 0),
         };
         match self.gate {
             Some(flag) => {
@@ -166,6 +173,15 @@ impl<'p> Scheduler<'p> {
         } else if self.tier == Tier::Generated || !ready::run_program(self, label, groups, &built) {
             self.launch_built(label, groups, built);
         }
+    }
+
+    /// Schedules two independent steps, in one launch if the first needs only one workgroup.
+    pub fn side_by_side(&mut self, first: &Step, second: &Step) {
+        self.end_chain();
+        self.steps(std::slice::from_ref(first));
+        self.is_beside_chain = true;
+        self.steps(std::slice::from_ref(second));
+        self.is_beside_chain = false;
     }
 
     pub fn launch_built(&mut self, label: &'static str, groups: usize, built: Built) {

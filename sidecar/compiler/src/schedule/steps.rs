@@ -2,6 +2,7 @@
 
 use wavegate_wave::{Dtype, Shape};
 
+use super::overlap::Overlap;
 use super::place::Draft;
 use super::scheduler::Scheduler;
 use super::{
@@ -111,9 +112,14 @@ impl Scheduler<'_> {
         self.index = if narrow { Dtype::U32 } else { Dtype::U64 };
     }
 
-    fn repeat(&mut self, Repeat { running, body }: &Repeat) {
+    fn repeat(&mut self, repeat @ Repeat { running, body }: &Repeat) {
+        let overlap = Overlap::find(self, repeat);
+        overlap.iter().for_each(|overlap| overlap.open(self));
         self.loops.push(*running);
-        let drafts = self.apart(|scheduler| scheduler.steps(body));
+        let drafts = self.apart(|scheduler| match &overlap {
+            Some(overlap) => overlap.body(scheduler),
+            None => scheduler.steps(body),
+        });
         self.loops.pop();
         let predicated = !body.iter().any(|step| matches!(step, Step::Repeat(_) | Step::Kernel(_)));
         self.push(Draft::Repeat { running: *running, body: drafts, predicated });

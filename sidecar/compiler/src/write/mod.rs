@@ -29,13 +29,6 @@ pub const ENTRY: &str = "run";
 pub fn source(kernel: &Kernel, dialect: Dialect) -> String {
     let mut writer = Writer { kernel, dialect, text: String::new(), depth: 0, turns: None };
     writer.function();
-    if crate::knob("TOUCH", 0) == 1 {
-        return writer
-            .text
-            .replace("void follow_previous_kernel()", "void follow_previous_kernel(u32 f)")
-            .replace("follow_previous_kernel();", "follow_previous_kernel(first_group);")
-            .replace("(gridDim.x <= 1024)", "(f + gridDim.x <= 1024)");
-    }
     writer.text
 }
 

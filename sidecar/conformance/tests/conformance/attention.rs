@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use wavegate_compiler::schedule::{self, Command, Tier};
 use wavegate_compiler::{fuse, target::Target};
-use wavegate_conformance::workloads::{node_with, nodes};
+use wavegate_conformance::workloads::{node_with, nodes, scalar};
 use wavegate_conformance::{Case, noise};
 use wavegate_wave::Dtype;
 
@@ -14,7 +14,10 @@ fn case(steps: Vec<Value>, outputs: &[&str], shapes: [&[usize]; 4]) -> Case {
     let rng = &mut Rng::with_seed(0);
     let tensors = shapes.map(|shape| noise(rng, Dtype::F32, shape, -1.0, 1.0));
     let inputs = Vec::from_iter(["q", "k", "v", "mask"].into_iter().zip(tensors));
-    Case::new(json!({"nodes": steps, "outputs": outputs}), &inputs).unwrap().within(2e-5, 2e-5)
+    let constants =
+        json!({"zero": scalar(Dtype::F32, 0), "never": scalar(Dtype::F32, "-Infinity")});
+    let wave = json!({"constants": constants, "nodes": steps, "outputs": outputs});
+    Case::new(wave, &inputs).unwrap().within(2e-5, 2e-5)
 }
 
 fn spelled_out(outputs: &[&str], heads: usize, [m, n, size, width]: [usize; 4]) -> Case {
@@ -56,6 +59,22 @@ fn attention_over_halves_is_one_kernel_on_matrix_units() {
         let case = Case::new(json!({"nodes": steps, "outputs": ["y"]}), &inputs).unwrap();
         case.within(tolerance, tolerance)
     });
+    assert_eq!(cases.each_ref().map(is_fused), [true; 2]);
+    check_everywhere(cases);
+}
+
+#[test]
+fn an_exported_mask_may_hide_whole_rows() {
+    let steps = nodes(
+        "s MatMul q k; hides Less mask zero; bias Where hides never zero; masked Add s bias;
+         p Softmax masked; lost IsNaN p; weights Where lost zero p; y MatMul weights v",
+    );
+    // Few keys, so that some rows have none.
+    let shapes: [[&[usize]; 4]; 2] = [
+        [&[40, 20, 32], &[40, 32, 3], &[40, 3, 24], &[20, 3]],
+        [&[1, 130, 64], &[1, 64, 701], &[1, 701, 64], &[130, 701]],
+    ];
+    let cases = shapes.map(|shapes| case(steps.clone(), &["y"], shapes));
     assert_eq!(cases.each_ref().map(is_fused), [true; 2]);
     check_everywhere(cases);
 }

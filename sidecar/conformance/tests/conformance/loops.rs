@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
+use wavegate_compiler::schedule::{Command, Tier, schedule};
+use wavegate_compiler::{fuse, target::Target};
 use wavegate_conformance::workloads::{node_with, nodes, price, scalar};
 use wavegate_conformance::{Bound, Case, devices, name, whole};
 use wavegate_wave::{Dtype, HostTensor, TensorType};
@@ -35,6 +37,36 @@ pub fn counting(limit: i64) -> Case {
 fn a_loop_runs_exactly_its_turns() {
     // Around the number of turns that run between two tests of the flag.
     check_everywhere([0, 1, 31, 32, 33, 1000].map(counting));
+}
+
+/// Multiplies by a matrix in each of `limit` turns, or until the greatest element is a multiple of
+/// `period`. Integers wrap, so a turn too many or too few shows.
+fn multiplying(limit: i64, period: i32) -> Case {
+    let body = json!({
+        "inputs": {"turn": {"dtype": "i64", "shape": []}, "a": {"dtype": "i32", "shape": [100, 1]}},
+        "nodes": nodes("p MatMul m a; next Add p x; most ReduceMax next; rest Mod most period; on Greater rest zero"),
+        "outputs": ["on", "next"],
+    });
+    let wave = json!({
+        "constants": {"period": scalar(Dtype::I32, period), "zero": scalar(Dtype::I32, 0)},
+        "nodes": [node_with("y,turns Repeat limit x", json!({"body": body}))],
+        "outputs": ["y", "turns"],
+    });
+    let limit = HostTensor::new(TensorType::new(Dtype::I64, &[]).unwrap(), limit.to_le_bytes());
+    let [m, x] = [100, 1].map(|columns| whole(&mut Rng::with_seed(1), Dtype::I32, &[100, columns]));
+    Case::new(wave, &[("m", m), ("x", x), ("limit", limit.unwrap())]).unwrap()
+}
+
+#[test]
+fn a_turn_that_starts_early_leaves_no_trace() {
+    let plan =
+        fuse::plan(multiplying(1, 7).program(), &fuse::Options { fused: true, keep_conv: false });
+    let commands = schedule(&plan, &Target::cuda(132), Tier::Generated).unwrap().commands;
+    let is_opened = matches!(&commands[..], [_, Command::Launch(first), Command::Repeat(it), ..]
+        if matches!(&it.body[..], [Command::Launch(_), Command::Launch(last)] if last.groups == first.groups + 1));
+    assert!(is_opened, "{commands:?}");
+    let counted = [0, 1, 2, 64, 65].map(|limit| multiplying(limit, i32::MAX));
+    check_everywhere(counted.into_iter().chain([7, 11, 13].map(|period| multiplying(200, period))));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use serde_json::json;
 use wavegate_conformance::workloads::node_with;
 use wavegate_conformance::{Case, noise, whole};
 use wavegate_wave::Dtype::{F32, F64, I8, I32, I64};
-use wavegate_wave::{HostTensor, Scalar};
+use wavegate_wave::{HostTensor, Scalar, TensorType};
 
 use crate::check_everywhere;
 use crate::schedules::cases;
@@ -39,6 +39,15 @@ fn scatters_combine_any_number_of_updates_at_one_position() {
     }));
 }
 
+#[test]
+fn tallies_reach_beyond_a_workgroups_window() {
+    check_everywhere(cases(vec![], vec!["add", "none"]).map(|reduction| {
+        let rng = &mut Rng::with_seed(0);
+        let at = noise(rng, I64, &[140_001], -9000.0, 9000.0);
+        scatter(reduction, [whole(rng, F32, &[9000]), at, whole(rng, F32, &[140_001])])
+    }));
+}
+
 /// Each position has its own scale, from subnormal to huge, at which its sum is exact.
 #[test]
 fn tallies_keep_every_scale_and_what_is_not_finite() {
@@ -52,7 +61,7 @@ fn tallies_keep_every_scale_and_what_is_not_finite() {
             Scalar::from_f64(F32, *special.get(rng.usize(..50)).unwrap_or(&plain))
         };
         let mut tensor = |positions: Vec<i128>| {
-            let ty = wavegate_wave::TensorType::new(F32, &[positions.len()]).unwrap();
+            let ty = TensorType::new(F32, &[positions.len()]).unwrap();
             HostTensor::from_scalars(ty, positions.into_iter().map(&mut number)).unwrap()
         };
         let (a, b) =

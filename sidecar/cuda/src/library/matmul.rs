@@ -69,23 +69,7 @@ impl Blas {
             let (handle, d) = (self.0.0, output.0);
             // SAFETY: all the descriptors are live.
             let best = unsafe {
-                let mut all: [sys::cublasLtMatmulHeuristicResult_t; 8] = std::mem::zeroed();
-                let mut count = 0;
-                let nth = wavegate_compiler::knob("ALGO", 0);
-                sys::cublasLtMatmulAlgoGetHeuristic(
-                    handle,
-                    operation.0,
-                    a.0,
-                    b.0,
-                    d,
-                    d,
-                    preference.0,
-                    nth as i32 + 1,
-                    all.as_mut_ptr(),
-                    &mut count,
-                )
-                .result()?;
-                all[(count as usize).max(1) - 1]
+                blas::get_matmul_algo_heuristic(handle, operation.0, a.0, b.0, d, d, preference.0)?
             };
             let (product, operation) = (product.clone(), Mutex::new(operation));
             Ok(MatMul { blas: self, product, operation, layouts, algorithm: best.algo })

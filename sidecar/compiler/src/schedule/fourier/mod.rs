@@ -25,13 +25,9 @@ const BAND: usize = 4;
 pub fn schedule(scheduler: &mut Scheduler, step: &Fourier) {
     let &Fourier { signals, length, .. } = step;
     let has_room = scheduler.target.workgroup_bytes > scheduler.workgroup() * SHARE * 9;
-    let share = if has_room { crate::knob("SHARE", SHARE) } else { SHARE / 2 };
+    let share = if has_room { SHARE } else { SHARE / 2 };
     let room = scheduler.workgroup() * share;
-    let radices = if length <= room {
-        vec![length]
-    } else {
-        even_factors(length, room / crate::knob("BAND", BAND))
-    };
+    let radices = if length <= room { vec![length] } else { even_factors(length, room / BAND) };
     let (mut done, mut source) = (1, step.source);
     for radix in radices {
         let result = match done * radix == length {
@@ -80,7 +76,7 @@ impl Launch {
     }
 
     fn add(&self, scheduler: &mut Scheduler, share: usize) {
-        let radices = factors(self.radix, share.max(10));
+        let radices = factors(self.radix, share);
         let twiddles = self.twiddles(scheduler, &radices);
         let most = (scheduler.workgroup() / if self.joins() > 1 { BAND } else { 1 }).max(1);
         let lanes = (self.radix / radices[0]).next_power_of_two().min(most);

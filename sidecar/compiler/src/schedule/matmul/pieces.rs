@@ -38,12 +38,19 @@ pub struct Pieces {
     blocks: [usize; 2],
 }
 
-const SHAPES: [Pieces; 5] = [
+const SHAPES: [Pieces; 12] = [
     Pieces { subgroups: [2, 4], blocks: [4, 2] },
     Pieces { subgroups: [4, 2], blocks: [2, 3] },
     Pieces { subgroups: [4, 2], blocks: [2, 2] },
     Pieces { subgroups: [2, 4], blocks: [2, 2] },
     Pieces { subgroups: [2, 4], blocks: [2, 1] },
+    Pieces { subgroups: [8, 1], blocks: [1, 8] },
+    Pieces { subgroups: [8, 1], blocks: [1, 6] },
+    Pieces { subgroups: [8, 1], blocks: [1, 4] },
+    Pieces { subgroups: [8, 1], blocks: [2, 8] },
+    Pieces { subgroups: [8, 1], blocks: [2, 6] },
+    Pieces { subgroups: [8, 1], blocks: [2, 4] },
+    Pieces { subgroups: [8, 1], blocks: [2, 3] },
 ];
 
 impl Pieces {
@@ -61,7 +68,11 @@ impl Pieces {
         match crate::knob("PIECES", 0) {
             _ if !suits => None,
             0 => None,
-            9 => SHAPES.into_iter().min_by_key(cost),
+            99 => SHAPES[..2]
+                .iter()
+                .copied()
+                .min_by_key(cost)
+                .filter(|it| it.tile().count(product) > 64),
             at => Some(SHAPES[at - 1]),
         }
     }
@@ -80,7 +91,11 @@ impl Pieces {
         b.keep_resident(crate::knob("RESIDENT", 1) as u32);
         let (corner, subgroup) = (self.tile().place(b, product).corner, b.item() / SUBGROUP);
         let staged = [0, 1].map(|side| self.subgroups[side] * self.blocks[side]);
-        let slab_words = (staged[0] + staged[1]) * PIECES * PIECE_WORDS;
+        let slabs = crate::knob("SLABS", 2);
+        let slab_words =
+            if self.subgroups[1] == 1 { slabs * staged[1] } else { staged[0] + staged[1] }
+                * PIECES
+                * PIECE_WORDS;
         let memory = b.passing_array(Dtype::U32, 2 * slab_words);
         let places = [subgroup / self.subgroups[1], subgroup % self.subgroups[1]];
         let sides = [0, 1].map(|side| {
@@ -98,7 +113,8 @@ impl Pieces {
             }
         });
         let lane = Lane { b, product, k: b.size(product.k), sides, slab_words };
-        let (sums, is_doubtful) = lane.sum_in_pieces();
+        let (sums, is_doubtful) =
+            if self.subgroups[1] == 1 { lane.direct(slabs) } else { lane.sum_in_pieces() };
         let everyone = Lanes { count: WORKGROUP, spacing: 1, subgroup: Some(SUBGROUP as u32) };
         let is_sound = everyone.combine(Op::Or, is_doubtful.cast(Dtype::U32)).eq(0);
         let sums = b.choose(is_sound, || sums, || lane.sum_plainly());
@@ -131,9 +147,20 @@ impl<'b> Side<'_, 'b> {
 
     /// The lane's two runs of the slab that starts at `first`, with zeros from `k` on.
     fn fetch(&self, first: Val<'b>, k: Val<'b>, depth: usize) -> Vec<Val<'b>> {
+        self.fetch_block(self.staged, first, k, depth, BLOCK)
+    }
+
+    fn fetch_block(
+        &self,
+        block: Val<'b>,
+        first: Val<'b>,
+        k: Val<'b>,
+        depth: usize,
+        step: usize,
+    ) -> Vec<Val<'b>> {
         let (b, rows) = (first.builder(), self.rows);
-        let row = self.first_row + (self.staged * BLOCK + b.item() % SUBGROUP / 4 * 2);
-        let is_whole = depth.is_multiple_of(BLOCK);
+        let row = self.first_row + (block * BLOCK + b.item() % SUBGROUP / 4 * 2);
+        let is_whole = depth.is_multiple_of(step);
         // The slabs that are fetched after the last are never multiplied.
         let place = if is_whole { first.min(k - BLOCK) } else { first } + b.item() % 4 * RUN;
         let load = |row, place: Val<'b>, count| {
@@ -227,9 +254,6 @@ impl<'b> Lane<'_, 'b> {
             [start, start + BLOCK].map(|at| self.sides.each_ref().map(|side| fetch(side, at)));
         let lost = left.stage(b.word(0), &first[0]) | right.stage(b.word(0), &first[1]);
         b.barrier();
-        if crate::knob("PIPE", 0) == 1 {
-            return self.piped(lost, second.concat());
-        }
         let state = [vec![b.word(0), lost], second.concat(), self.zeros()].concat();
         let state = b.fold((start, self.k, BLOCK), &state, |first, state| {
             let (slab, mut lost, (fetched, sums)) = (
@@ -263,45 +287,118 @@ impl<'b> Lane<'_, 'b> {
         (sums, !((state[1] & 0xffff).eq(0) & zero_if_finite.eq(zero)))
     }
 
-    fn piped(&self, lost: Val<'b>, fetched: Vec<Val<'b>>) -> (Vec<Val<'b>>, Val<'b>) {
+    fn direct(&self, slabs: usize) -> (Vec<Val<'b>>, Val<'b>) {
         let (b, [left, right], start) = (self.b, &self.sides, self.b.zero(self.k.dtype()));
-        let opening = |slab| -> Vec<Val<'b>> {
-            let rights = (0..right.blocks).map(|block| right.load(slab, block));
-            [left.load(slab, 0)].into_iter().chain(rights).flatten().flatten().collect()
+        let (depth, subgroup, lane) = (slabs * BLOCK, b.item() / SUBGROUP, b.item() % SUBGROUP);
+        let (merge, early) = (crate::knob("MERGE", 0) == 1, crate::knob("EARLY", 0) == 1);
+        let units = slabs * right.blocks;
+        let staged = Vec::from_iter((0..units).step_by(8).map(|first| (subgroup + first) % units));
+        let word = |first: Val<'b>, unit: Val<'b>, piece: usize| {
+            (lane * RUN + (first / depth % 2).cast(Dtype::U32) * PIECE_WORDS)
+                + (unit * PIECES + piece) * (2 * PIECE_WORDS)
         };
-        let held = (1 + right.blocks) * PIECES * RUN;
-        let state = [vec![lost], fetched, opening(b.word(0)), self.zeros()].concat();
-        let state = b.fold((start, self.k, BLOCK), &state, |first, state| {
-            let (mut lost, (fetched, rest)) = (state[0], state[1..].split_at(4 * RUN));
-            let (loaded, sums) = rest.split_at(held);
-            let [slab, other] =
-                [0, 1].map(|next| ((first / BLOCK + next) % 2).cast(Dtype::U32) * self.slab_words);
-            let mut rights: Vec<[Vec<Val<'b>>; PIECES]> = loaded
-                .chunks(PIECES * RUN)
-                .map(|it| std::array::from_fn(|piece| it[piece * RUN..][..RUN].to_vec()))
-                .collect();
-            let mut lefts = rights.remove(0);
-            let (mut added, mut following, mut next) = (Vec::new(), Vec::new(), Vec::new());
-            for (block, sums) in sums.chunks(sums.len() / left.blocks).enumerate() {
-                let own = lefts.clone();
-                if block + 1 < left.blocks {
-                    lefts = left.load(slab, block + 1);
-                } else {
-                    b.barrier();
-                    next = opening(other);
+        let fetch_left = |first: Val<'b>, slab: usize| {
+            Vec::from_iter((0..left.blocks).flat_map(|block| {
+                left.fetch_block(
+                    left.first_block + block,
+                    first + slab * BLOCK,
+                    self.k,
+                    self.product.k,
+                    depth,
+                )
+            }))
+        };
+        let fetch_right = |first: Val<'b>| {
+            Vec::from_iter(staged.iter().flat_map(|&unit| {
+                right.fetch_block(
+                    unit % right.blocks,
+                    first + unit / right.blocks * BLOCK,
+                    self.k,
+                    self.product.k,
+                    depth,
+                )
+            }))
+        };
+        let words = |fetched: &[Val<'b>],
+                     order: [usize; 4],
+                     lost: &mut Val<'b>|
+         -> [Vec<Val<'b>>; PIECES] {
+            let cut: Vec<_> = fetched.iter().map(|&number| cut(number)).collect();
+            *lost = cut.iter().fold(*lost, |lost, pieces| lost | pieces[2]);
+            std::array::from_fn(|piece| {
+                order.map(|at| paired(cut[at][piece], cut[at + 1][piece])).to_vec()
+            })
+        };
+        let stage = |first: Val<'b>, fetched: &[Val<'b>], lost: &mut Val<'b>| {
+            for (&unit, fetched) in staged.iter().zip(fetched.chunks(2 * RUN)) {
+                for (piece, words) in words(fetched, [0, 2, 4, 6], lost).iter().enumerate() {
+                    right.memory.store_vector(word(first, unit, piece), words);
                 }
-                added.extend(self.multiply(&own, &rights, sums));
-                for (at, side) in self.sides.iter().enumerate() {
-                    if block == at.min(left.blocks - 2) {
-                        lost = lost | side.stage(other, &fetched[at * 2 * RUN..][..2 * RUN]);
-                        following.extend(side.fetch(first + 2 * BLOCK, self.k, self.product.k));
+            }
+        };
+        let mut lost = b.word(0);
+        let (opening, lefts) = (
+            fetch_right(start),
+            Vec::from_iter((0..slabs).flat_map(|slab| fetch_left(start, slab))),
+        );
+        let rights = fetch_right(start + depth);
+        stage(start, &opening, &mut lost);
+        b.barrier();
+        let (of_left, of_right) = (lefts.len(), rights.len());
+        let state = [vec![lost], lefts, rights, self.zeros()].concat();
+        let state = b.fold((start, self.k, depth), &state, |first, state| {
+            let (mut lost, (lefts, rest)) = (state[0], state[1..].split_at(of_left));
+            let (rights, mut sums) = (&rest[..of_right], rest[of_right..].to_vec());
+            let (mut next_lefts, mut next_rights) = (Vec::new(), Vec::new());
+            let together = if merge { slabs } else { 1 };
+            for group in (0..slabs).step_by(together) {
+                let cuts = Vec::from_iter((group..group + together).map(|slab| {
+                    let own = &lefts[slab * of_left / slabs..][..of_left / slabs];
+                    let cut = Vec::from_iter(
+                        own.chunks(2 * RUN).map(|it| words(it, [0, 4, 2, 6], &mut lost)),
+                    );
+                    next_lefts.extend(fetch_left(first + depth, slab));
+                    cut
+                }));
+                for block in 0..right.blocks {
+                    let loaded = Vec::from_iter((group..group + together).map(|slab| {
+                        [0, 1, 2].map(|piece| {
+                            right.memory.load_vector(
+                                word(first, b.word(slab * right.blocks + block), piece),
+                                RUN,
+                            )
+                        })
+                    }));
+                    if group == 0 && block == if early { 0 } else { 1 } {
+                        stage(first + depth, rights, &mut lost);
+                        next_rights = fetch_right(first + 2 * depth);
+                    }
+                    let mut parts = vec![[b.zero(Dtype::F32); 4]; 2 * left.blocks];
+                    for (from_left, from_right) in PAIRS {
+                        for (cuts, loaded) in cuts.iter().zip(&loaded) {
+                            for (at, part) in parts.iter_mut().enumerate() {
+                                let (left, right) =
+                                    (&cuts[at / 2][from_left], &loaded[from_right][at % 2 * 2..]);
+                                *part = b.matrix_step(
+                                    Dtype::Bf16,
+                                    ([left[0], left[1], left[2], left[3]], [right[0], right[1]]),
+                                    part,
+                                );
+                            }
+                        }
+                    }
+                    for row in 0..2 * left.blocks {
+                        for column in 0..RUN {
+                            let sum = &mut sums[(row * right.blocks + block) * RUN + column];
+                            *sum = *sum + parts[row / 2 * 2 + column % 2][row % 2 * 2 + column / 2];
+                        }
                     }
                 }
             }
-            [vec![lost], following, next, added].concat()
+            b.barrier();
+            [vec![lost], next_lefts, next_rights, sums].concat()
         });
-        b.barrier();
-        let (sums, zero) = (state[1 + 4 * RUN + held..].to_vec(), b.zero(Dtype::F32));
+        let (sums, zero) = (state[1 + of_left + of_right..].to_vec(), b.zero(Dtype::F32));
         let zero_if_finite = sums.iter().fold(zero, |all, sum| sum.multiply_add(zero, all));
         (sums, !((state[0] & 0xffff).eq(0) & zero_if_finite.eq(zero)))
     }

@@ -47,7 +47,7 @@ impl Skinny {
         let to_coalesce = if along_rows { 16 } else { 4 };
         let to_fit = workgroup / product.n.div_ceil(patch.columns).next_power_of_two();
         let count = wanted(patch).min(product.k / depth).max(to_coalesce).max(to_fit);
-        let count = count.next_power_of_two().min(crate::knob("LANES", MOST_LANES)).min(workgroup);
+        let count = count.next_power_of_two().min(MOST_LANES).min(workgroup);
         let teams = workgroup / count;
         // Shuffles shorten the wait for many lanes' shares, but each sum needs its own.
         let shuffles = count > to_coalesce && rows * patch.columns <= PATCH;

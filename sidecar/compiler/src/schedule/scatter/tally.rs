@@ -3,22 +3,28 @@
 //! Each position has a *mark*, the greatest of some number that each of its updates gives, or a
 //! *sum* of such numbers. To add floats it has both: the mark is their greatest magnitude, which
 //! sets the scale at which they are summed in fixed point.
+//!
+//! Atomics on device memory are slow unless they are neighbours. So a workgroup first tallies in
+//! its own memory, over a *window* that starts at the least position that it meets.
 
 use wavegate_wave::program::{Combine, Op};
 use wavegate_wave::{Dtype, Scalar};
 
-use crate::ir::{Atomic, Builder, Val};
+use crate::ir::{Atomic, Val};
 use crate::plan::{BufferId, Scatter};
 use crate::schedule::Tier;
 use crate::schedule::scheduler::Scheduler;
+use crate::schedule::team::Lanes;
 
 /// Fewer are sorted as soon. More would leave too few bits for each in a sum.
 const UPDATES: std::ops::RangeInclusive<usize> = 2048..=1 << 26;
 /// With more positions than this for each update, visiting them all costs more than sorting.
 const MOST_POSITIONS: usize = 8;
-/// Atomics on one place wait for each other, so few positions are tallied in several copies.
-const UPDATES_PER_PLACE: usize = 64;
-const MOST_COPIES: usize = 32;
+/// The updates of a work-item, and the positions that it clears and hands on in a window.
+const SHARE: usize = 8;
+const WINDOW_SHARE: usize = 16;
+/// A window starts at a multiple of so many positions, as a line of the cache does.
+const LINE: usize = 32;
 const COST: usize = 8;
 const FRACTION_BITS: usize = 23;
 const SIGN: usize = 1 << 31;
@@ -39,7 +45,6 @@ struct Tally<'s> {
     dtype: Dtype,
     count: usize,
     room: usize,
-    copies: usize,
     marks: Option<BufferId>,
     sums: Option<BufferId>,
 }
@@ -65,69 +70,90 @@ pub fn schedule(scheduler: &mut Scheduler, scatter: &Scatter) -> bool {
     if !pays {
         return false;
     }
-    let copies = 1 << (count / room / UPDATES_PER_PLACE).clamp(1, MOST_COPIES).ilog2();
-    let marks = (kind != Kind::IntegerSum).then(|| scheduler.temporary(Dtype::U32, copies * room));
+    let marks = (kind != Kind::IntegerSum).then(|| scheduler.temporary(Dtype::U32, room));
     let sums = matches!(kind, Kind::IntegerSum | Kind::FloatSum)
-        .then(|| scheduler.temporary(Dtype::U64, copies * room));
-    Tally { scatter, kind, dtype, count, room, copies, marks, sums }.launch(scheduler);
+        .then(|| scheduler.temporary(Dtype::U64, room));
+    Tally { scatter, kind, dtype, count, room, marks, sums }.launch(scheduler);
     true
 }
 
 impl Tally<'_> {
     fn launch(&self, scheduler: &mut Scheduler) {
         let tallies = [(self.marks, Dtype::U32), (self.sums, Dtype::U64)];
-        scheduler.each("clear tallies", (self.copies * self.room, 1), |b, place| {
+        scheduler.each("clear tallies", (self.room, 1), |b, place| {
             for (buffer, dtype) in tallies {
                 buffer.into_iter().for_each(|it| b.buffer(it, dtype).store(place, b.zero(dtype)));
             }
         });
         if let Some(marks) = self.marks {
-            self.each_update(scheduler, "mark updates", |b, number, place, update| {
-                b.buffer(marks, Dtype::U32).atomic(Atomic::Max, place, self.mark(number, update));
-            });
-        }
-        if let (Some(marks), Some(_), 2..) = (self.marks, self.sums, self.copies) {
-            scheduler.each("share marks", (self.room, self.copies), |b, position| {
-                let (marks, mark) = (b.buffer(marks, Dtype::U32), self.greatest_mark(position));
-                self.places(position).for_each(|place| marks.store(place, mark));
+            self.tally(scheduler, (marks, Dtype::U32, Atomic::Max), |number, _, update| {
+                self.mark(number, update)
             });
         }
         if let Some(sums) = self.sums {
-            self.each_update(scheduler, "sum updates", |b, _, place, update| {
-                let term = match self.marks {
-                    Some(marks) => self.fixed(update, b.buffer(marks, Dtype::U32).load(place)),
-                    None => update.cast(Dtype::U64),
-                };
-                b.buffer(sums, Dtype::U64).atomic(Atomic::Add, place, term);
+            self.tally(scheduler, (sums, Dtype::U64, Atomic::Add), |_, position, update| {
+                let mark = |marks| update.builder().buffer(marks, Dtype::U32).load(position);
+                self.marks.map_or_else(
+                    || update.cast(Dtype::U64),
+                    |marks| self.fixed(update, mark(marks)),
+                )
             });
         }
-        scheduler
-            .each("scatter", (self.room, self.copies * COST), |_, position| self.apply(position));
+        scheduler.each("scatter", (self.room, COST), |_, position| self.apply(position));
     }
 
-    /// Gives each update that is in range, after its number and its place in a tally.
-    fn each_update(
+    /// Tallies what `term` makes of each update's number, position and value.
+    fn tally(
         &self,
         scheduler: &mut Scheduler,
-        label: &'static str,
-        body: impl for<'b> FnOnce(&'b Builder, Val<'b>, Val<'b>, Val<'b>),
+        (buffer, dtype, atomic): (BufferId, Dtype, Atomic),
+        term: impl for<'b> Fn(Val<'b>, Val<'b>, Val<'b>) -> Val<'b>,
     ) {
-        scheduler.each(label, (self.count, COST), |b, number| {
-            let position = b.buffer(self.scatter.positions, Dtype::U64).load(number);
-            let (update, room) = (self.update(number), b.size(self.room));
-            let place = b.group() % self.copies * room + position.cast(room.dtype());
-            // A negative position is a large unsigned one.
-            b.when(position.lt(room), || body(b, number, place, update));
+        let workgroup = scheduler.workgroup();
+        let everyone = Lanes { count: workgroup, spacing: 1, subgroup: scheduler.target.subgroup };
+        let share = if self.count < scheduler.capacity() { 1 } else { SHARE };
+        scheduler.launch("tally updates", self.count.div_ceil(share * workgroup), |b| {
+            let (tally, last, room) =
+                (b.buffer(buffer, dtype), b.size(self.count - 1), b.size(self.room));
+            let fetch = |at: usize| {
+                let number = (b.group() * share + at) * workgroup + b.item();
+                let position = b.buffer(self.scatter.positions, Dtype::U64).load(number.min(last));
+                // A negative position is a large unsigned one.
+                let position = last.lt(number).select(room, position.min(room).cast(room.dtype()));
+                (number, position, self.update(number.min(last)))
+            };
+            let terms = Vec::from_iter((0..share).map(fetch)).into_iter().map(
+                |(number, position, update)| {
+                    (position, term(number, position.min(room - 1), update))
+                },
+            );
+            let terms = Vec::from_iter(terms);
+            let least = terms.iter().fold(room, |least, &(position, _)| least.min(position));
+            let (start, span) =
+                (everyone.combine(Op::Min, least) / LINE * LINE, share * WINDOW_SHARE / SHARE);
+            let window = b.array(dtype, span * workgroup);
+            let places = || (0..span).map(|at| b.item() + at * workgroup);
+            places().for_each(|place| window.store(place, b.zero(dtype)));
+            b.barrier();
+            for (position, term) in terms {
+                b.when(position.lt(room), || {
+                    b.branch(
+                        (position - start).lt(span * workgroup),
+                        || _ = window.atomic(atomic, position - start, term),
+                        || _ = tally.atomic(atomic, position, term),
+                    );
+                });
+            }
+            b.barrier();
+            for place in places() {
+                let total = window.load(place);
+                b.when(!total.eq(0), || _ = tally.atomic(atomic, start + place, total));
+            }
         });
     }
 
     fn update<'b>(&self, number: Val<'b>) -> Val<'b> {
         number.builder().buffer(self.scatter.updates, self.dtype).load(number)
-    }
-
-    fn places<'b>(&self, position: Val<'b>) -> impl Iterator<Item = Val<'b>> + use<'b> {
-        let room = position.builder().size(self.room);
-        (0..self.copies).map(move |copy| position + room * copy)
     }
 
     /// Above 0, unless the update changes nothing.
@@ -145,22 +171,6 @@ impl Tally<'_> {
 
     fn directed<'b>(&self, key: Val<'b>) -> Val<'b> {
         if self.kind == Kind::Least { !key } else { key }
-    }
-
-    fn greatest_mark<'b>(&self, position: Val<'b>) -> Val<'b> {
-        self.gather(position, (self.marks, Dtype::U32), Op::Max)
-    }
-
-    /// Combines the copies of a tally.
-    fn gather<'b>(
-        &self,
-        position: Val<'b>,
-        (tally, dtype): (Option<BufferId>, Dtype),
-        op: Op,
-    ) -> Val<'b> {
-        let tally = position.builder().buffer(tally.expect("its kind has one"), dtype);
-        let copies = self.places(position).map(|place| tally.load(place));
-        copies.reduce(|all, copy| all.binary(op, copy)).expect("there is a copy")
     }
 
     /// The bits of a sum below those of its greatest term, such that all the terms fit.
@@ -195,11 +205,14 @@ impl Tally<'_> {
     fn apply(&self, position: Val) {
         let b = position.builder();
         let target = b.buffer(self.scatter.target, self.dtype);
-        let sum = || self.gather(position, (self.sums, Dtype::U64), Op::Add);
+        let load = |tally: Option<_>, dtype| {
+            b.buffer(tally.expect("its kind has one"), dtype).load(position)
+        };
+        let sum = || load(self.sums, Dtype::U64);
         if self.kind == Kind::IntegerSum {
             return target.store(position, target.load(position) + sum().cast(self.dtype));
         }
-        let mark = self.greatest_mark(position);
+        let mark = load(self.marks, Dtype::U32);
         let Some(combine) = self.scatter.combine else {
             return b.when(!mark.eq(0), || target.store(position, self.update(mark - 1)));
         };
