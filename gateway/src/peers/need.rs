@@ -25,12 +25,18 @@ pub struct Need {
     native_enqueue: bool,
 }
 
-/// A descriptor has these at its top, and an inference request among its `parameters`.
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 struct Pins {
     device: Option<String>,
     candidate: Option<Candidate>,
-    parameters: Option<Box<Self>>,
+}
+
+/// A descriptor has its pins at its top, and an inference request among its `parameters`.
+#[derive(Default, Deserialize)]
+struct Outline {
+    device: Option<String>,
+    candidate: Option<Candidate>,
+    parameters: Option<Pins>,
 }
 
 impl Need {
@@ -42,9 +48,9 @@ impl Need {
             let text = crate::decode_text(body);
             // Tensors' bytes may follow the JSON.
             let json = text.as_ref().map_or(body, |text| text.as_bytes());
-            let pins = Pins::deserialize(&mut serde_json::Deserializer::from_slice(json));
-            let mut pins = pins.unwrap_or_default();
-            let Pins { device, candidate, .. } = pins.parameters.take().map_or(pins, |it| *it);
+            let outline = Outline::deserialize(&mut serde_json::Deserializer::from_slice(json));
+            let Outline { device, candidate, parameters } = outline.unwrap_or_default();
+            let Pins { device, candidate } = parameters.unwrap_or(Pins { device, candidate });
             let spelt = |name: String| name.parse::<DeviceId>().map_or(name, String::from);
             let device = device.filter(|name| name != "auto").map(spelt);
             Self { device, candidate, ..Self::default() }

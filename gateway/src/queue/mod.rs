@@ -23,7 +23,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
-use wavegate_wave::{Code, Error, Result, limits};
+use wavegate_wave::{Code, Result};
 
 pub use self::journal::Journal;
 pub use self::state::{JobState, Status};
@@ -50,18 +50,16 @@ pub async fn submit(
     let earlier = || tenants.view(&tenant).job_with_key(key.as_deref()?).cloned();
     if let Some(id) = earlier() {
         return Ok(id);
-    } else if tenant.queue.unended() >= limits::QUEUED_JOBS {
-        let detail =
-            format!("a tenant has at most {} async jobs that have not ended", limits::QUEUED_JOBS);
-        return Err(Error::new(Code::QuotaExceeded, detail));
     }
     // The operator's token is a setting, which can be changed between two runs of a job.
     let token = (!tenant.is_operator()).then_some(token);
     let mut state = JobState::queued(key.clone(), scope, token);
+    let id = state.new_id();
+    let place = tenant.queue.reserve(&id)?;
     // What is wrong with the descriptor is said now, while its sender is listening.
     let job = check(&worker, &tenant, &mut state, body.clone()).await?;
-    let (id, bytes) = (state.new_id(), body.len());
-    let _offer = peers.is_none().then(|| tenant.queue.offer(&id, (job, Instant::now())));
+    place.offer(peers.is_none().then(|| (job, Instant::now())));
+    let bytes = body.len();
     let queued = state.with(body, bytes, &tenants.store).await?;
     let change = Change::new(Kind::Job, id.clone(), Some(queued.clone()));
     if let Err(error) = tenants.commit(&tenant, vec![change]).await {

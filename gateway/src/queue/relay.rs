@@ -156,7 +156,7 @@ async fn relay(
         }) else {
             break;
         };
-        for chunk in frames.concat().chunks(CHUNK_BYTES) {
+        for chunk in frames.concat().chunks(CHUNK_BYTES.min(peers.client.max_payload() / 2)) {
             let request = Request::new().payload([&number, chunk].concat().into());
             let request = request.timeout(Some(service.limits.client_timeout));
             peers.client.send_request(wish.inbox.clone(), request).await.ok()?;

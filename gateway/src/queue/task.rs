@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use async_nats::jetstream::AckKind;
 use bytes::Bytes;
-use tokio::time::sleep;
+use futures_util::FutureExt;
+use tokio::time::{sleep, timeout};
 use wavegate_wave::{Code, Error, Result, limits};
 
 use super::journal::checkpoint;
-use super::tickets::{Receipt, Ticket};
+use super::tickets::{PULL_TIME, Receipt, Ticket};
 use super::unended::{Decoded, Entry};
 use super::{Journal, Status, cancel, conclude, handover};
 use crate::blocking;
@@ -54,7 +55,13 @@ async fn run_or_pass_on(
     // The job is to see what the jobs before it have written, wherever they ran.
     catch_up(worker).await;
     let Some(job) = tenant.queue.entry(&ticket.job) else { return Some(AckKind::Ack) };
-    if !ticket.is_offered && handover::offer(peers, tenant, &job, receipt).await {
+    // A change of NATS's leader can hand out the ticket of a job that is running well.
+    while peers.runs_elsewhere(&job.id) && !job.has_ended() {
+        _ = timeout(CLUSTER_INTERVAL, job.end()).await;
+    }
+    if job.has_ended() {
+        return Some(AckKind::Ack);
+    } else if !ticket.is_offered && handover::offer(peers, tenant, &job, receipt).await {
         return None;
     }
     let _turn = job.turn.lock().await;
@@ -67,7 +74,8 @@ async fn run_or_pass_on(
     } else {
         Arc::new(journal).finish().await;
     }
-    Some(if job.has_ended() { AckKind::Ack } else { AckKind::Nak(None) })
+    // At once, a draining node could be given it again by the pull that it has open.
+    Some(if job.has_ended() { AckKind::Ack } else { AckKind::Nak(Some(PULL_TIME)) })
 }
 
 async fn catch_up(worker: &Worker) {
@@ -135,7 +143,7 @@ impl Journal {
                 // The quota may have been used up by the other jobs that ran beside it.
                 Code::QuotaExceeded if turns == 1 => turns = limits::RUNNING_ASYNC_JOBS,
                 Code::StorageFull => {
-                    _ = tokio::time::timeout(pause, self.job.end()).await;
+                    _ = timeout(pause, self.job.end()).await;
                     pause = LONGEST_STORAGE_INTERVAL.min(2 * pause);
                 }
                 _ if is_loss && self.job.feed.borrow().losses + 1 < limits::ASYNC_LOSSES => {
@@ -180,7 +188,7 @@ impl Journal {
             if error.code != Code::StorageFull {
                 return Err(error.into());
             }
-            self.while_wanted(async { Ok(sleep(STORAGE_INTERVAL).await) }).await?;
+            self.while_wanted(sleep(STORAGE_INTERVAL).map(Ok)).await?;
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ use crate::tenants::Tenant;
 const STREAM: &str = "WAVEGATE_JOBS";
 const SUBJECTS: &str = "wavegate.jobs";
 /// How long a pull waits for tickets. One that a failing server has dropped costs twice that.
-const PULL_TIME: Duration = Duration::from_secs(1);
+pub const PULL_TIME: Duration = Duration::from_secs(1);
 const REQUEST_TIME: Duration = Duration::from_secs(2);
 /// These clear away what deleted tenants and idle lanes leave. What is still wanted is made again.
 const TICKET_LIFE: Duration = Duration::from_secs(24 * 60 * 60);

@@ -8,7 +8,7 @@ use std::time::Instant;
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, Semaphore, watch};
-use wavegate_wave::limits;
+use wavegate_wave::{Code, Error, Result, limits};
 
 use super::feed::Feed;
 use super::{JobState, Status};
@@ -30,8 +30,8 @@ pub struct Lanes {
     by_need: HashMap<Need, Arc<Lane>>,
     /// Rung for each new lane, by all tenants.
     bell: Arc<Notify>,
-    /// Jobs that are being submitted, and are likely to run at once.
-    offers: HashMap<String, Decoded>,
+    /// Jobs whose records are on their way.
+    arriving: HashMap<String, Option<Decoded>>,
 }
 
 /// The jobs that have one need. They are begun in order.
@@ -105,6 +105,10 @@ impl Lanes {
         }
     }
 
+    fn unended(&self) -> usize {
+        self.by_need.values().map(|lane| lane.jobs.lock().len()).sum()
+    }
+
     fn add(&mut self, id: &str, queued: &Arc<Thing>) {
         let job = Entry {
             id: id.to_owned(),
@@ -114,7 +118,7 @@ impl Lanes {
             queued_at: Instant::now().into(),
             is_drawn: false.into(),
             turn: Default::default(),
-            decoded: self.offers.remove(id).into(),
+            decoded: self.arriving.remove(id).flatten().into(),
         };
         let lane = self.by_need.entry(queued.job().need.clone()).or_insert_with_key(|need| {
             self.bell.notify_one();
@@ -125,19 +129,30 @@ impl Lanes {
     }
 }
 
-/// Withdraws a decoded job when it is dropped, if its record never came.
-pub(super) struct Offer<'a>(&'a Queue, String);
+/// A job's place in the queue, which is given up if this is dropped before its record has come.
+pub(super) struct Place<'a>(&'a Queue, String);
 
-impl Drop for Offer<'_> {
+impl Place<'_> {
+    /// Spares the job a second decoding. One that will have to wait is let go of instead, so that
+    /// a long queue holds no memory.
+    pub fn offer(&self, decoded: Option<Decoded>) {
+        let mut lanes = self.0.lock();
+        if lanes.unended() + lanes.arriving.len() <= limits::RUNNING_ASYNC_JOBS {
+            lanes.arriving.insert(self.1.clone(), decoded);
+        }
+    }
+}
+
+impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.0.lanes.lock().offers.remove(&self.1);
+        self.0.lock().arriving.remove(&self.1);
     }
 }
 
 impl Queue {
     pub fn new(bell: Arc<Notify>) -> Self {
         Self {
-            lanes: Lanes { by_need: HashMap::default(), bell, offers: HashMap::default() }.into(),
+            lanes: Lanes { by_need: HashMap::default(), bell, arriving: HashMap::default() }.into(),
             turns: Semaphore::new(limits::RUNNING_ASYNC_JOBS),
             dismissal: Arc::default(),
         }
@@ -149,7 +164,7 @@ impl Queue {
     }
 
     pub fn unended(&self) -> usize {
-        self.lock().by_need.values().map(|lane| lane.jobs.lock().len()).sum()
+        self.lock().unended()
     }
 
     /// For each kind of device, the jobs that wait only for a node to run them.
@@ -193,13 +208,13 @@ impl Queue {
         is_empty && lanes.by_need.remove(&lane.need).is_some()
     }
 
-    /// Spares a job a second decoding. One that will have to wait is let go of instead, so that a
-    /// long queue holds no memory.
-    pub(super) fn offer(&self, id: &str, decoded: Decoded) -> Offer<'_> {
-        let (unended, mut lanes) = (self.unended(), self.lock());
-        if unended + lanes.offers.len() < limits::RUNNING_ASYNC_JOBS {
-            lanes.offers.insert(id.to_owned(), decoded);
+    pub(super) fn reserve(&self, id: &str) -> Result<Place<'_>> {
+        let (mut lanes, limit) = (self.lock(), limits::QUEUED_JOBS);
+        if lanes.unended() + lanes.arriving.len() >= limit {
+            let detail = format!("a tenant has at most {limit} async jobs that have not ended");
+            return Err(Error::new(Code::QuotaExceeded, detail));
         }
-        Offer(self, id.to_owned())
+        lanes.arriving.insert(id.to_owned(), None);
+        Ok(Place(self, id.to_owned()))
     }
 }
