@@ -9,6 +9,7 @@ mod number;
 mod single;
 
 pub use number::Number;
+pub use single::exp;
 
 use crate::program::Op;
 use crate::{Dtype, Scalar, with_number};

@@ -88,19 +88,19 @@ fn column_major<'b>(positions: Tensor<'b>, space: &[usize]) -> Result<Tensor<'b>
 
 fn mean<'b>(n: &Site<'_, 'b>) -> Result<Tensor<'b>> {
     let (x, windows) = (n.input(0), windows(n)?);
-    let taps = windows.tap_axes();
-    let sums =
-        windows.unfold(x, n.builder().full(x.dtype(), &[], 0.0)?)?.sum(&taps)?.squeeze(&taps)?;
-    let mut counts = n.builder().full(sums.dtype(), &[], 1.0)?;
+    // They come first, so that the division can join the step that sums.
+    let mut counts = n.builder().full(x.dtype().widened(), &[], 1.0)?;
     for (&slide, axis) in windows.slides.iter().zip(2..) {
         let end = slide.before + x.extent(axis);
         let counted =
             if n.flag("count_include_pad") { 0..end + slide.after } else { slide.before..end };
-        let places = n.builder().iota(&[sums.extent(axis)], 0)?;
-        counts = counts
-            .mul(taps_within(places, slide, counted)?.cast(sums.dtype())?.align(axis, x.rank())?)?;
+        let places = n.builder().iota(&[windows.places[axis - 2]], 0)?;
+        counts = counts.mul(
+            taps_within(places, slide, counted)?.cast(counts.dtype())?.align(axis, x.rank())?,
+        )?;
     }
-    sums.div(counts)
+    let (taps, zero) = (windows.tap_axes(), n.builder().full(x.dtype(), &[], 0.0)?);
+    windows.unfold(x, zero)?.sum(&taps)?.squeeze(&taps)?.div(counts)
 }
 
 /// How many taps of the window at each place fall on a range of the padded axis.
