@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import re
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -69,8 +70,19 @@ def _tenants(bench: Bench, size: int) -> Phases:
     served = bench.service
     yield "join", partial(crowd.gather, served, bench.tenant.device, range(size))
     yield "usage", partial(_pages, served, "/v1/admin/usage")
+    yield "restore", partial(_restore, bench)
     paths = [f"/v1/admin/tenants/member-{number}" for number in range(size)]
     yield "leave", lambda: [served.operator.send("DELETE", path) for path in paths]
+
+
+def _restore(bench: Bench) -> None:
+    """Backs the server up, and starts another from that."""
+    archive, copy = bench.folder / "backup.tar", bench.folder / f"{bench.folder.name}-copy"
+    copy.mkdir()
+    for command, folder in (("backup", bench.folder), ("restore", copy)):
+        arguments = [command, str(archive), f"--data={folder / 'data'}"]
+        subprocess.run([bench.service.binary, *arguments], check=True, capture_output=True)
+    crowd.private_service(dataclasses.replace(bench, folder=copy), "").process.popen.kill()
 
 
 def _pages(served: Service, path: str) -> None:
@@ -88,17 +100,29 @@ def _tensors(bench: Bench, size: int) -> Phases:
             list(threads.map(send, range(size)))
 
     def npy(at: int) -> bytes:
-        np.save(file := io.BytesIO(), np.full(WIDTH, at, np.float32))
+        np.save(file := io.BytesIO(), np.full(WIDTH, at, np.int32))
         return file.getvalue()
+
+    def add_up() -> None:
+        nodes = [waves.node("Add", f"s{at} t{at}", f"s{at + 1}") for at in range(size)]
+        constants = {f"t{at}": {"ref": f"t{at}"} for at in range(size)} | {"s0": {"ref": "t0"}}
+        job = bench.tenant.job({"constants": constants, "nodes": nodes, "outputs": [f"s{size}"]})
+        found = bench.service.operator.send("POST", JOBS, encode(job))["outputs"][f"s{size}"]
+        np.testing.assert_array_equal(found["data"], [sum(range(size))] * WIDTH)
 
     yield "store", partial(each, "PUT", npy)
     yield "list", partial(_pages, bench.service, "/v1/tensors")
+    yield "use", add_up
+    yield "restore", partial(_restore, bench)
     yield "delete", partial(each, "DELETE", lambda _: None)
 
 
 def _body(bench: Bench, size: int) -> Phases:
     count = size // len("-0.125,")
-    wave = {"nodes": [waves.node("Neg", "x", "n"), waves.node("ReduceMin", "n", "y")], "outputs": ["y"]}
+    wave = {
+        "nodes": [waves.node("Neg", "x", "n"), waves.node("ReduceMin", "n", "y")],
+        "outputs": ["y"],
+    }
     x = {"dtype": "f32", "shape": [count], "data": [-0.125] * count}
     body = encode(bench.tenant.job(wave) | {"inputs": {"x": x}})
 
@@ -129,7 +153,9 @@ def prepare(bench: Bench) -> Measurement:
             for what, cost in before.items():
                 unit = "MiB" if what == "memory" else "ms"
                 note = f"{cost:,.0f} {unit} at {size:,}; {after[what]:,.0f} at {size * FACTOR:,}"
-                yield bounded(f"{bench.name} {name} {what}", "times", after[what] / cost, LIMIT, note)
+                yield bounded(
+                    f"{bench.name} {name} {what}", "times", after[what] / cost, LIMIT, note
+                )
 
 
 def _costs(
@@ -137,8 +163,9 @@ def _costs(
 ) -> dict[str, float]:
     folder = bench.folder / f"{name}-{size}"
     folder.mkdir()
-    served = crowd.private_service(dataclasses.replace(bench, folder=folder), "")
-    own = dataclasses.replace(bench, service=served, tenant=served.tenant("a", bench.tenant.device))
+    own = dataclasses.replace(bench, folder=folder)
+    served = crowd.private_service(own, "")
+    own = dataclasses.replace(own, service=served, tenant=served.tenant("a", bench.tenant.device))
     gateway, costs = psutil.Process(served.process.popen.pid), {}
     processes = [gateway, *gateway.children()]
     idle_mib = _peak_mib(processes)
