@@ -33,7 +33,7 @@ pub const WINDOW: usize = 16;
 pub struct Link {
     pub runtime: Handle,
     pub client: Client,
-    context: jetstream::Context,
+    pub context: jetstream::Context,
     pub log: Stream,
     pub blobs: Stream,
     pub window: Semaphore,
@@ -50,6 +50,9 @@ impl Link {
             return Err(Error::Settings(
                 "the NATS server has no JetStream: start it with -js".into(),
             ));
+        }
+        if !client.is_server_compatible(2, 10, 23) {
+            tracing::warn!(server.version, "NATS before 2.10.23 can lose what it has acknowledged");
         }
         let usual = if server.cluster.is_some() { 3 } else { 1 };
         let stream = |name: &str, subject| Config {

@@ -8,6 +8,7 @@ mod follower;
 mod janitor;
 mod link;
 mod probe;
+mod purge;
 mod replica;
 mod settings;
 mod snapshots;

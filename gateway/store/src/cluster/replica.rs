@@ -158,8 +158,11 @@ impl Replica {
             }
         }
         records.commit(&[&edit], true)?;
-        let mut loose = self.loose.lock();
-        digests.iter().for_each(|digest| _ = loose.remove(digest));
+        for digest in digests {
+            self.loose.lock().remove(&digest);
+            // The last handle to go takes this node's copy with it.
+            drop(self.folder.blobs.handle(digest));
+        }
         Ok(names)
     }
 }

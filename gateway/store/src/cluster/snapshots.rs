@@ -1,17 +1,18 @@
-//! Keeps the log short. It always starts at its very first entry or at a mark that has a snapshot.
+//! Keeps the log short. It is whole from its first entry, or else from the last mark that has a snapshot.
 
+use std::fmt::Display;
 use std::io::{self, BufReader, BufWriter, Seek, Write};
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::entry::{Entry, PLACES, Step, damaged};
-use super::link::{LOG, PATIENCE, persist, unavailable, wait};
+use super::link::{LOG, Link, PATIENCE, persist, unavailable, wait};
 use super::replica::Replica;
 use super::uploads::Name;
 use crate::Result;
 use crate::records::Frozen;
 
-fn subject(mark: u64) -> String {
+fn subject(mark: impl Display) -> String {
     format!("{LOG}.snapshot.{mark}")
 }
 
@@ -35,22 +36,35 @@ impl Replica {
 
     /// Deletes the entries before a mark whose snapshot has been saved.
     pub fn cut_log(&self, mark: u64) -> Result<()> {
-        let purge = self.link.log.purge().sequence(mark);
-        wait(&self.link.runtime, async { purge.await.map(drop).map_err(unavailable) })
+        let link = self.link.clone();
+        wait(&self.link.runtime, async move { link.purge_log_before(mark).await })
     }
 
-    /// If the entry that this node needs next has been cut off, goes on to where the log starts.
+    /// If the entry that this node needs next has been cut off, goes on to the last snapshot.
     pub fn skip_to_snapshot(&self) -> Result<bool> {
-        let (mark, _) = wait(&self.link.runtime, self.extent())?;
-        if mark <= self.folder.position() + 1 {
+        let (first, _) = wait(&self.link.runtime, self.extent())?;
+        if first <= self.folder.position() + 1 {
             return Ok(false);
         }
         let link = self.link.clone();
-        let message = wait(&self.link.runtime, async move {
-            link.log.get_last_raw_message_by_subject(&subject(mark)).await.map_err(unavailable)
+        let (mark, message) = wait(&self.link.runtime, async move {
+            let subjects = Link::subjects(&link.log, subject('*')).await?;
+            let marks = subjects
+                .iter()
+                .filter_map(|subject| subject.rsplit('.').next()?.parse::<u64>().ok());
+            let mark = marks.filter(|&mark| mark >= first).max();
+            let mark =
+                mark.ok_or_else(|| damaged("the log has lost its start, and has no snapshot"))?;
+            Ok((
+                mark,
+                link.log
+                    .get_last_raw_message_by_subject(&subject(mark))
+                    .await
+                    .map_err(unavailable)?,
+            ))
         })?;
         let Step::Snapshot(upload) = Entry::decode(&message.payload)?.step else {
-            return Err(damaged("the log does not start at a snapshot"));
+            return Err(damaged("a snapshot has another kind of entry"));
         };
         let mut file = self.folder.blobs.scratch()?;
         self.link.download(&upload, &mut file)?;

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
@@ -95,27 +94,24 @@ impl Link {
     }
 
     pub fn delete(self: &Arc<Self>, name: Name) -> Result<()> {
-        let purge = self.blobs.purge().filter(name.subject());
-        wait(&self.runtime, async { purge.await.map(drop).map_err(unavailable) })
+        let link = self.clone();
+        wait(&self.runtime, async move { link.purge_blob(name.subject()).await })
     }
 
     /// Deletes without waiting. What this misses, the janitor finds.
-    pub fn discard(&self, name: Name) {
-        self.runtime.spawn(self.blobs.purge().filter(name.subject()).into_future());
+    pub fn discard(self: &Arc<Self>, name: Name) {
+        let link = self.clone();
+        self.runtime.spawn(async move { link.purge_blob(name.subject()).await });
     }
 
     pub fn uploads(self: &Arc<Self>) -> Result<Vec<Name>> {
         let link = self.clone();
-        wait(&self.runtime, async move {
-            let subjects = link.blobs.info_with_subjects(format!("{BLOB}.>")).await;
-            let name = |(subject, _): (String, _)| async move { Ok(Name::of_subject(&subject)) };
-            subjects
-                .map_err(unavailable)?
-                .try_filter_map(name)
-                .try_collect()
-                .await
-                .map_err(unavailable)
-        })
+        let subjects =
+            wait(
+                &self.runtime,
+                async move { Self::subjects(&link.blobs, format!("{BLOB}.>")).await },
+            )?;
+        Ok(subjects.iter().filter_map(|subject| Name::of_subject(subject)).collect())
     }
 
     async fn put(self: Arc<Self>, name: Name, chunk: Bytes) -> Result<u64> {

@@ -68,6 +68,27 @@ fn each_addition_counts_once_through_cut_links_and_the_leaders_death() {
 }
 
 #[test]
+fn what_is_left_after_tidying_outlasts_a_crash_of_every_server() {
+    let mut site = Site::new(Some(Nats::start(3)));
+    let store = site.open();
+    for seed in [1, 2] {
+        let record = |key| put(key, "", store.save_blob(&noise(seed, 9000)).ok());
+        store.write(&[record(if seed == 1 { "kept" } else { "deleted" })]).unwrap();
+    }
+    store.write(&[("deleted".into(), None)]).unwrap();
+    let written = store.position();
+    eventually("the log is cut", || state(&site, "WAVEGATE_LOG", "first_seq") > written);
+    eventually("the blob goes", || !site.nats.as_ref().unwrap().holds(&noise(2, 32)));
+    drop(store);
+    let nats = site.nats.as_mut().unwrap();
+    (0..3).for_each(|index| nats.kill(index));
+    (0..3).for_each(|index| nats.restart(index));
+    let store = site.open();
+    assert_eq!(store.list("").unwrap().len(), 1);
+    assert!(blob_of(&store, "kept").read().unwrap() == noise(1, 9000));
+}
+
+#[test]
 fn a_node_that_the_log_has_left_behind_is_told_what_changed() {
     let site = Site::new(Some(Nats::start(1)));
     let (writer, link) = (site.open(), site.nats.as_ref().unwrap().link());
@@ -123,12 +144,21 @@ fn a_blob_that_nats_has_no_room_for_is_refused_and_leaves_nothing() {
     let site =
         Site::new(Some(Nats::start_with(1, "jetstream { store_dir: '.', max_file_store: 4MB }")));
     let store = site.open();
-    let write =
-        |seed, bytes| store.write(&[put("key", "", store.save_blob(&noise(seed, bytes)).ok())]);
-    assert!(wavegate_store::lacks_room(&write(1, 9 << 20).unwrap_err()));
+    let refusal =
+        store.write(&[put("key", "", store.save_blob(&noise(1, 9 << 20)).ok())]).unwrap_err();
+    assert!(wavegate_store::lacks_room(&refusal), "{refusal}");
     eventually("the room is free", || state(&site, "WAVEGATE_BLOBS", "messages") == 0);
-    write(2, 1 << 20).unwrap();
-    write(2, 1 << 20).unwrap();
+}
+
+#[test]
+fn a_second_upload_of_the_same_content_is_made_and_then_deleted() {
+    let site = Site::new(Some(Nats::start(1)));
+    let store = site
+        .join(&Settings { reclaim_ms: 60_000, ..settings(&site.nats.as_ref().unwrap().urls()) });
+    for key in ["key", "other"] {
+        store.write(&[put(key, "", store.save_blob(&noise(2, 1 << 20)).ok())]).unwrap();
+    }
+    assert_eq!(state(&site, "WAVEGATE_BLOBS", "last_seq"), 4);
     eventually("one copy is left", || state(&site, "WAVEGATE_BLOBS", "messages") == 2);
     assert!(blob_of(&site.open(), "key").read().unwrap() == noise(2, 1 << 20));
 }
