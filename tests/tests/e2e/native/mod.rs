@@ -19,7 +19,7 @@ use crate::cli::result;
 use crate::descriptor::{ints, with};
 
 const SOURCE: &str = "/wave/nodes/0/attrs/source";
-const DOUBLE: &str = "y[ID] += 2 * x[ID];";
+pub const DOUBLE: &str = "y[ID] += 2 * x[ID];";
 const ENDLESS: &str = "while (*(volatile GLOBAL int *)y == 0) {}";
 const WILD: &str = "*(volatile GLOBAL int *)((size_t)x[0] * 8) = 1;";
 
@@ -43,7 +43,7 @@ fn context_bytes(device: &Device) -> usize {
     if is_on_host(device) { 128 << 20 } else { 640 << 20 }
 }
 
-fn granted(server: &Server) -> Client {
+pub fn granted(server: &Server) -> Client {
     granted_with(server, json!({}))
 }
 
@@ -87,7 +87,7 @@ fn job_of(nodes: Value, x: Value) -> Value {
 }
 
 /// A job on `x = [1, 2, 3]`.
-fn job(device: &Device, body: &str, attrs: Value) -> Value {
+pub fn job(device: &Device, body: &str, attrs: Value) -> Value {
     device.pin(&job_of(json!([kernel(device.kind(), body, attrs)]), ints(&[1, 2, 3])))
 }
 

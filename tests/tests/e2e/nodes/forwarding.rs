@@ -10,6 +10,7 @@ use super::{acme, await_roster, metric, small};
 use crate::cli::printed;
 use crate::descriptor::{declared, endless, ints, unary, with, y};
 use crate::events::{events, follow};
+use crate::native;
 use crate::queue::{await_status, submit};
 use crate::tls::certify;
 use crate::wire::{LONG_MS, Posted};
@@ -81,6 +82,21 @@ fn a_node_without_the_device_answers_every_kind_of_job() {
     back.restart();
     await_status(&tenant, &waiting, "succeeded");
     assert_eq!(y(&tenant, &job), ints(&[-4]));
+}
+
+#[test]
+fn a_native_kernel_finds_its_device_with_no_pin() {
+    let Some(device) = scarce() else { return };
+    let nats = Nats::start(3);
+    let (front, _back) = (nats.node(small()), nats.node(equipped()));
+    await_roster(&front, 2);
+    let job = with(&native::job(device, native::DOUBLE, json!({})), json!({"device": "auto"}));
+    front.tenant().job(&job).refused(403, "forbidden");
+    let tenant = native::granted(&front);
+    assert_eq!(y(&tenant, &job), ints(&[2, 4, 6]));
+    for path in [(); 3].map(|()| submit(&tenant, &job)) {
+        assert_eq!(await_status(&tenant, &path, "succeeded")["outputs"]["y"], ints(&[2, 4, 6]));
+    }
 }
 
 #[test]
