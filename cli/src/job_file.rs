@@ -48,6 +48,15 @@ pub fn read(job: &Path) -> anyhow::Result<(String, PathBuf)> {
     Ok((read_text(&file)?, file.with_file_name("")))
 }
 
+/// The job's `device`. If that cannot be read, the service will say why.
+pub fn device(text: &str) -> String {
+    #[derive(Deserialize)]
+    struct Job {
+        device: String,
+    }
+    serde_json::from_str(text).map_or_else(|_| "auto".to_owned(), |Job { device }| device)
+}
+
 impl<'a> Uploads<'a> {
     pub fn new(client: &'a Client) -> Self {
         Self { client, paths: Some(Vec::new()), sent: HashMap::new() }

@@ -86,15 +86,24 @@ impl Place {
     }
 
     pub fn enter(self, work: impl Work) -> anyhow::Result<()> {
+        self.enter_for("auto", work)
+    }
+
+    /// For one job, with this `device`.
+    pub fn enter_for(self, device: &str, work: impl Work) -> anyhow::Result<()> {
         match self.service()? {
             Some(client) => work(&client),
-            None => self.enter_private(work),
+            None => self.enter_private(device, work),
         }
     }
 
-    fn enter_private(self, work: impl Work) -> anyhow::Result<()> {
+    fn enter_private(self, device: &str, work: impl Work) -> anyhow::Result<()> {
         let mut config = self.settings.load()?;
         config.workers = NonZero::new(1);
+        // A data folder may have queued jobs for any device.
+        if self.data.is_none() {
+            config.narrow_to(device);
+        }
         config.cluster.servers.clear();
         let (scratch, token) =
             (tempfile::tempdir().context("cannot make a temporary folder")?, new_token()?);

@@ -27,7 +27,7 @@ pub fn run(Arguments { job, file, place }: Arguments, output: Output) -> anyhow:
     let (text, folder) = job_file::read(&job)?;
     let wanted = file.as_deref().map_or(Some(events::MEDIA_TYPE), tensor_format);
     let wanted = wanted.context("--output takes a .npy or a .safetensors file")?;
-    place.enter(move |client| {
+    place.enter_for(&job_file::device(&text), move |client| {
         let mut uploads = Uploads::new(client);
         let descriptor = uploads.descriptor(&text, &folder)?;
         let bar = progress::spinner("running");

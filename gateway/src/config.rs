@@ -42,6 +42,12 @@ impl Default for Config {
 }
 
 impl Config {
+    /// Leaves out the providers that a job with this `device` cannot use, which are slow to ask.
+    pub fn narrow_to(&mut self, device: &str) {
+        let kind = device.split(':').next().and_then(|kind| kind.parse::<DeviceKind>().ok());
+        self.devices.retain(|&other| kind.is_none_or(|kind| kind == other));
+    }
+
     /// By default some cores are left to the sidecars and the kernel's networking: with a worker
     /// on every core, throughput falls.
     pub(crate) fn workers(&self) -> usize {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use wavegate_device::{Armed, Finished};
 use wavegate_protocol::{
-    Answer, Completion, DeviceTime, Order, PlanId, Progress, Report, Submission, TensorId,
+    Answer, Completion, Courtesy, DeviceTime, Order, PlanId, Progress, Report, Submission, TensorId,
 };
 use wavegate_wave::{Error, Result, limits};
 
@@ -22,6 +22,9 @@ use crate::schedule::overloaded;
 use crate::state::{Notice, State};
 use crate::will;
 
+/// Sleeping for less would cost as much of the core as polling does.
+const SHORTEST_NAP: Duration = Duration::from_micros(20);
+
 pub struct Dispatcher<'a> {
     pub state: &'a Arc<State>,
     pub waker: Waker,
@@ -33,6 +36,7 @@ pub struct Dispatcher<'a> {
     backlog: Duration,
     /// How much longer than usual to poll, after the last run that ended.
     linger: Duration,
+    courtesy: Courtesy,
     /// To the thread that frees tensors which are in files, since that can take long.
     litter: mpsc::Sender<Arc<Resident>>,
 }
@@ -54,6 +58,7 @@ pub fn run(state: &Arc<State>, notices: &mpsc::Receiver<Notice>) -> anyhow::Resu
         outings: Outings::default(),
         backlog: Duration::ZERO,
         linger: Duration::ZERO,
+        courtesy: Courtesy::default(),
         litter,
     };
     let (mut busy_at, mut swept_at) = (Instant::now(), Instant::now());
@@ -85,11 +90,11 @@ pub fn run(state: &Arc<State>, notices: &mpsc::Receiver<Notice>) -> anyhow::Resu
         }
         if busy {
             busy_at = now;
-        } else if flushed && now - busy_at > limits::SPIN_TIME + dispatcher.linger {
+        } else if flushed && !dispatcher.awaits_orders(now - busy_at, now) {
             may_start = dispatcher.rest(now);
             now = Instant::now();
         } else {
-            std::thread::yield_now();
+            dispatcher.courtesy.give_way();
         }
     }
 }
@@ -268,8 +273,13 @@ impl Dispatcher<'_> {
         }
     }
 
+    /// Whether to go on polling, when nothing has happened for this long.
+    fn awaits_orders(&self, idle: Duration, now: Instant) -> bool {
+        idle <= limits::SPIN_TIME + self.linger && self.courtesy.may_poll(now)
+    }
+
     /// Sleeps for as long as the runs in flight allow. Says whether it did.
-    fn rest(&self, now: Instant) -> bool {
+    fn rest(&mut self, now: Instant) -> bool {
         let polled = self.lanes.runs.iter().filter(|run| run.armed == Armed::Polled);
         let naps = polled.filter_map(|run| Some(nap(run.age(now)?, run.expected)));
         // Time alone may let something start, or show that a kernel must be stopped.
@@ -278,12 +288,12 @@ impl Dispatcher<'_> {
             && !self.lanes.runs.iter().any(|run| run.plan.has_kernel);
         let longest = if is_settled { limits::PULSE_INTERVAL } else { limits::SHARED_SLICE };
         let nap = naps.fold(longest, Duration::min);
-        if nap.is_zero() {
-            std::thread::yield_now();
+        if nap.is_zero() && self.courtesy.may_poll(now) {
+            self.courtesy.give_way();
             return false;
         }
         if self.links.iter().all(|link| link.orders.sleep()) {
-            self.state.doorbell.wait(nap);
+            self.state.doorbell.wait(nap.max(SHORTEST_NAP));
         }
         self.links.iter().for_each(|link| link.orders.wake());
         true

@@ -117,7 +117,7 @@ impl Link {
 
     /// Asks for the worker's doorbell at the next completion. Says whether it is safe to sleep.
     pub fn sleep(&self) -> bool {
-        self.0.lock().as_ref().is_none_or(|open| open.completions.sleep())
+        self.0.lock().as_mut().is_none_or(|open| open.orders.flush() && open.completions.sleep())
     }
 
     pub fn wake(&self) {

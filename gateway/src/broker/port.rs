@@ -8,7 +8,7 @@ use arc_swap::ArcSwap;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
-use wavegate_protocol::{Arena, Doorbell};
+use wavegate_protocol::{Arena, Courtesy, Doorbell};
 use wavegate_wave::limits;
 
 use super::Broker;
@@ -55,7 +55,7 @@ impl Broker {
         // SAFETY: a doorbell owns its one descriptor, and the `AsyncFd` keeps the doorbell alive.
         let doorbell =
             unsafe { AsyncFd::register_with_interest(port.doorbell.clone(), Interest::READABLE) }?;
-        let mut busy_at = Instant::now();
+        let (mut busy_at, mut courtesy) = (Instant::now(), Courtesy::default());
         loop {
             let (now, mut busy) = (Instant::now(), false);
             self.each_link(worker, |sidecar, link| match link.poll(now) {
@@ -65,14 +65,17 @@ impl Broker {
             if busy {
                 busy_at = now;
             }
-            if now - busy_at < limits::SPIN_TIME {
+            if now - busy_at < limits::SPIN_TIME && courtesy.may_poll(now) {
                 tokio::task::yield_now().await;
                 // The sidecar or the client may be waiting for this very core.
-                std::thread::yield_now();
+                courtesy.give_way();
                 continue;
             }
-            self.each_link(worker, |_, link| busy |= !link.sleep());
-            if !busy {
+            let mut may_sleep = true;
+            self.each_link(worker, |_, link| may_sleep &= link.sleep());
+            if !may_sleep {
+                tokio::task::yield_now().await;
+            } else {
                 tokio::select! {
                     () = port.submitted.notified() => {}
                     rung = doorbell.readable() => {

@@ -8,6 +8,7 @@
 mod arena;
 mod candidate;
 pub mod child;
+mod courtesy;
 mod device;
 mod doorbell;
 mod frame;
@@ -22,6 +23,7 @@ mod trace;
 
 pub use arena::{Arena, Lease};
 pub use candidate::{Candidate, Candidates};
+pub use courtesy::Courtesy;
 pub use device::{DeviceId, DeviceInfo, DeviceKind, Enqueue, NativeEnqueue};
 pub use doorbell::Doorbell;
 pub use machine::host_memory_bytes;
