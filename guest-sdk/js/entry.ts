@@ -5,9 +5,10 @@
 import * as job from "wavegate:host/job@0.1.0";
 
 import guest from "../../../guest";
-import { WavegateError } from "./errors";
+import { beginJob, WavegateError } from "./errors";
 
 export function run(): string | undefined | Promise<string | undefined> {
+  beginJob();
   try {
     const result = (guest as (args: unknown) => unknown)(JSON.parse(job.args()) ?? undefined);
     return result instanceof Promise ? result.then(toJson).catch(fail) : toJson(result);

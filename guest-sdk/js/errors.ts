@@ -13,8 +13,17 @@ export class WavegateError extends Error {
   }
 }
 
+/** Until there is a job there is no host, and a call would trap. */
+let hasJob = false;
+
+export function beginJob(): void {
+  hasJob = true;
+}
+
 /** Calls the host, and throws its refusal. */
 export function call<T>(work: () => T): T {
+  if (!hasJob)
+    throw new Error("top-level code runs at build time, with no job: do this within main");
   try {
     return work();
   } catch (thrown) {

@@ -25,7 +25,10 @@ export function output(name: string, tensor: Tensor): void {
 
 /** The devices that the job's waves may run on. */
 export function devices(): Device[] {
-  return job.devices().map((device) => ({ ...device, memoryBytes: Number(device.memoryBytes) }));
+  return call(job.devices).map((device) => ({
+    ...device,
+    memoryBytes: Number(device.memoryBytes),
+  }));
 }
 
 /** Tells a caller who follows the job how far it has come. */

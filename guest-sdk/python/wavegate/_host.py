@@ -15,6 +15,8 @@ P = ParamSpec("P")
 T = TypeVar("T")
 DTYPES: dict[Dtype, tensors.Dtype] = {name: tensors.Dtype[name.upper()] for name in get_args(Dtype)}
 DTYPE_NAMES = tuple(DTYPES)
+# Set once `main` is called. Until then there is no host, and a call would trap.
+has_job = False
 
 
 class Number(int):
@@ -31,6 +33,8 @@ def _refuse(error: Error | None) -> NoReturn:
 
 def call(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Calls the host, and raises its refusal."""
+    if not has_job:
+        raise RuntimeError("top-level code runs at build time, with no job: do this within main")
     try:
         return function(*args, **kwargs)
     except Err as refusal:

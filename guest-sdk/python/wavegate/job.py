@@ -33,7 +33,7 @@ def output(name: str, tensor: Tensor) -> None:
 
 def devices() -> list[Device]:
     """The devices that the job's waves may run on."""
-    return job.devices()
+    return call(job.devices)
 
 
 def progress(done: int, total: int) -> None:

@@ -141,6 +141,19 @@ fn a_project_that_has_not_been_built_says_so() {
 }
 
 #[test]
+fn a_tensor_in_top_level_code_is_explained() {
+    let source = "import * as wg from 'wavegate'; export default wg.tensor(1);";
+    let Some(mut build) = with_tools("js", wavegate().get_program()) else { return };
+    let folder = workplace("top-level");
+    fs::write(folder.join("guest.js"), source).unwrap();
+    assert_fails(build.arg("build").arg(&folder), "do this within main");
+
+    let Some(mut build) = with_tools("python", wavegate().get_program()) else { return };
+    fs::write(folder.join("guest.py"), "import wavegate as wg\nW = wg.tensor(1)").unwrap();
+    assert_fails(build.arg("build").arg(&folder), "do this within main");
+}
+
+#[test]
 fn a_failed_build_shows_why_and_leaves_no_component() {
     let Some(mut build) = with_tools("c", wavegate().get_program()) else { return };
     let folder = tempdir().unwrap();
