@@ -32,12 +32,13 @@ pub struct Flags {
     /// Where the other nodes can reach this one.
     #[arg(long, value_name = "ADDR", env = "WAVEGATE_ADVERTISE")]
     advertise: Option<SocketAddr>,
-    /// Its password is WAVEGATE_NATS_PASSWORD, or is in a file.
+    /// The NATS user, whose password is WAVEGATE_NATS_PASSWORD or is in a file.
     #[arg(long, value_name = "NAME", env = "WAVEGATE_NATS_USER")]
     nats_user: Option<String>,
+    /// That file.
     #[arg(long, value_name = "FILE", env = "WAVEGATE_NATS_PASSWORD_FILE")]
     nats_password_file: Option<PathBuf>,
-    /// The token can also be WAVEGATE_NATS_TOKEN.
+    /// A NATS token, which can also be in WAVEGATE_NATS_TOKEN.
     #[arg(long, value_name = "FILE", env = "WAVEGATE_NATS_TOKEN_FILE")]
     nats_token_file: Option<PathBuf>,
     /// A .creds file.
@@ -49,6 +50,7 @@ pub struct Flags {
     /// A client certificate, in PEM.
     #[arg(long, value_name = "FILE", env = "WAVEGATE_NATS_CERTIFICATE_FILE")]
     nats_certificate_file: Option<PathBuf>,
+    /// Its key.
     #[arg(long, value_name = "FILE", env = "WAVEGATE_NATS_KEY_FILE")]
     nats_key_file: Option<PathBuf>,
     /// How much of the cluster's data this node keeps on its disk [default: 16 GiB].

@@ -21,6 +21,8 @@ pub(super) const COMMITS: u32 = 64;
 const CONFLICTS: u64 = 1000;
 /// A node's commits that do not see other nodes' can add one such part of the room that is left.
 const ROOM_PARTS: u64 = 64;
+/// A commit that has more than this to upload does so outside its turn, to hold up no other.
+const UPLOAD_BYTES: u64 = 16 << 20;
 
 impl Tenant {
     pub fn check_writable(&self, scope: &Scope, action: Action, name: &str) -> Result<()> {
@@ -90,7 +92,7 @@ impl Tenants {
             match self.attempt(tenant, before, changes, since, turn).await? {
                 Attempt::Done(replaced) => return Ok(replaced),
                 Attempt::Crowded => is_alone = true,
-                // Only another node's commit can have come between.
+                // Another node may be writing to the same names.
                 Attempt::Conflict if is_alone => {
                     sleep(Duration::from_millis(fastrand::u64(..=conflicts.min(20)))).await;
                 }
@@ -123,6 +125,12 @@ impl Tenants {
             return Ok(Attempt::Done(replaced));
         }
         drop((before, after));
+        let store = self.store.clone();
+        if commit.unsent_bytes() > UPLOAD_BYTES {
+            drop(turn);
+            let sent = blocking::run(move || store.send_ahead(&commit)).await;
+            return sent.map(|()| Attempt::Conflict).map_err(blocking::failed);
+        }
 
         // Small growth need not wait for others', since much of it would fit. What could fill the
         // quota conflicts with all other growth.
@@ -137,7 +145,7 @@ impl Tenants {
             _ if is_alone => commit.changes.push((room_key, None)),
             _ => return Ok(Attempt::Crowded),
         }
-        let (store, writer) = (self.store.clone(), tenant.clone());
+        let writer = tenant.clone();
         let then = move || writer.apply(changes, &readers);
         let commit = Commit { since, then: Some(Box::new(then)), ..commit };
         match blocking::run(move || (store.commit(commit), turn, growing).0).await {
@@ -192,6 +200,7 @@ enum Attempt {
     Done(bool),
     /// It must be made while no other of the tenant's is.
     Crowded,
+    /// It must be decided again.
     Conflict,
 }
 

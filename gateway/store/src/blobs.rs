@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak, mpsc};
 
 use parking_lot::Mutex;
@@ -89,7 +89,7 @@ impl Blobs {
                 path: self.folder.join(&digest),
                 released: self.released.clone(),
                 cache: self.cache.clone(),
-                is_new: false.into(),
+                unsent_bytes: 0.into(),
                 fetching: Mutex::default(),
                 unused_upload: Mutex::default(),
             });
@@ -124,9 +124,9 @@ pub struct Blob {
     cache: Option<Arc<Cache>>,
     /// So that those who want it together fetch it once.
     fetching: Mutex<()>,
-    /// Whether it has been written here, and not committed since.
-    pub(crate) is_new: AtomicBool,
-    /// Left by a commit that met a conflict, for the next try.
+    /// Its size, if it has been written on a node of a cluster and not sent to NATS since.
+    pub(crate) unsent_bytes: AtomicU64,
+    /// Sent ahead, or left by a commit that met a conflict.
     pub(crate) unused_upload: Mutex<Option<Upload>>,
 }
 
@@ -158,6 +158,10 @@ impl Blob {
 
 impl Drop for Blob {
     fn drop(&mut self) {
+        if let Some((cache, upload)) = self.cache.as_ref().zip(self.unused_upload.get_mut().take())
+        {
+            cache.discard(&upload);
+        }
         // If the store has closed, its next opening collects the file.
         _ = self.released.send(std::mem::take(&mut self.digest));
     }
@@ -178,10 +182,13 @@ impl BlobWriter {
         }
         // With the handle taken first, the collector leaves the name alone.
         let blob = self.blobs.handle(self.digest.finish()?.to_string());
-        blob.is_new.store(true, Relaxed);
         let file = self.file.persist(&blob.path).map_err(|failure| failure.error)?;
         match &self.blobs.cache {
-            Some(cache) => cache.add(&blob.digest, file.metadata()?.len())?,
+            Some(cache) => {
+                let bytes = file.metadata()?.len();
+                blob.unsent_bytes.store(bytes, Relaxed);
+                cache.add(&blob.digest, bytes)?;
+            }
             None => File::open(&self.blobs.folder)?.sync_all()?,
         }
         Ok(blob)

@@ -2,11 +2,13 @@
 //! order and apply this rule to each in turn, so every node of a cluster reaches the same verdict.
 
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Record;
 use crate::records::Row;
+use crate::{Blob, Record};
 
 /// How many written keys are remembered. A commit that is older than all of them is refused. Every
 /// node of a cluster must have the same number.
@@ -45,6 +47,15 @@ pub struct Edit {
 }
 
 impl Commit {
+    /// How much it has to upload, as far as that shows without blocking.
+    pub fn unsent_bytes(&self) -> u64 {
+        self.blobs().map(|blob| blob.unsent_bytes.load(Relaxed)).sum()
+    }
+
+    pub(crate) fn blobs(&self) -> impl Iterator<Item = &Arc<Blob>> {
+        self.changes.iter().filter_map(|(_, record)| record.as_ref()?.blob.as_ref())
+    }
+
     pub(crate) fn edit(&self) -> Edit {
         let row = |Record { value, blob }: &Record| Row {
             value: value.clone(),

@@ -178,6 +178,11 @@ impl Store {
         }
     }
 
+    /// Uploads a commit's blobs, so that a later commit of them is quick.
+    pub fn send_ahead(&self, commit: &Commit) -> Result<()> {
+        self.cluster().map_or(Ok(()), |cluster| cluster.send_ahead(commit))
+    }
+
     /// Writes records, or deletes those given as `None`, whatever was there: all of them or none.
     pub fn write(&self, changes: &[(String, Option<Record>)]) -> Result<()> {
         loop {

@@ -23,14 +23,14 @@ const INLINE_BYTES: u64 = 4096;
 
 impl Replica {
     pub fn commit_to_log(self: &Arc<Self>, commit: Commit) -> Result<()> {
-        let blobs = commit.changes.iter().filter_map(|(_, record)| record.as_ref()?.blob.as_ref());
-        let blobs: HashMap<_, _> = blobs.map(|blob| (blob.digest(), blob)).collect();
+        let blobs: HashMap<_, _> =
+            commit.blobs().map(|blob| (blob.digest().to_owned(), blob.clone())).collect();
         let mut places = Vec::new();
-        for (&digest, blob) in &blobs {
+        for (digest, blob) in &blobs {
             // Were a new one not uploaded, a quick reply would show that another tenant has the same.
-            if blob.is_new.swap(false, Relaxed)
-                || Place::of(digest, &self.folder.records)?.is_none()
-            {
+            let is_new =
+                blob.unsent_bytes.swap(0, Relaxed) > 0 || blob.unused_upload.lock().is_some();
+            if is_new || Place::of(digest, &self.folder.records)?.is_none() {
                 places.push((digest.to_owned(), self.place(blob)?));
             }
         }
@@ -47,6 +47,14 @@ impl Replica {
             *blobs[&*digest].unused_upload.lock() = upload.cloned();
         }
         Err(Error::Conflict)
+    }
+
+    pub fn send_ahead(&self, commit: &Commit) -> Result<()> {
+        for blob in commit.blobs().filter(|blob| blob.unsent_bytes.swap(0, Relaxed) > 0) {
+            let upload = self.place(blob)?.upload().cloned();
+            *blob.unused_upload.lock() = upload;
+        }
+        Ok(())
     }
 
     /// For an upload that has been committed. The cluster may have had its content already.

@@ -13,6 +13,7 @@ use tempfile::NamedTempFile;
 
 use super::entry::{Place, damaged};
 use super::link::Link;
+use super::uploads::Upload;
 use crate::Result;
 use crate::records::Records;
 
@@ -75,6 +76,11 @@ impl Cache {
 
     pub fn bytes(&self) -> u64 {
         self.files.lock().bytes
+    }
+
+    /// For an upload that no commit has taken, or will.
+    pub fn discard(&self, upload: &Upload) {
+        self.link.discard(upload.name);
     }
 
     /// For a file that has been deleted.

@@ -166,6 +166,10 @@ impl Cluster {
         self.replica.commit_to_log(commit)
     }
 
+    pub(crate) fn send_ahead(&self, commit: &Commit) -> Result<()> {
+        self.replica.send_ahead(commit)
+    }
+
     /// Afterwards this node shows every commit that any node had acknowledged before the call.
     pub async fn catch_up(&self) -> Result<()> {
         self.probe.catch_up().await

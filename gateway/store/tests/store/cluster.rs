@@ -187,16 +187,35 @@ fn an_upload_that_was_never_committed_and_old_snapshots_are_deleted() {
         site.join(&Settings { reclaim_ms: 50, ..settings(&site.nats.as_ref().unwrap().urls()) });
     let (since, blob) = (store.position(), |seed| store.save_blob(&noise(seed, 9000)).ok());
     store.write(&[put("key", "", blob(1))]).unwrap();
-    let changes = vec![put("key", "", blob(2))];
+    // While this is held its upload is left, as it would be by a node that died.
+    let refused = blob(2);
+    let changes = vec![put("key", "", refused.clone())];
     assert!(matches!(
         store.commit(Commit { since, changes, ..Commit::default() }),
         Err(Error::Conflict)
     ));
     assert!(site.nats.as_ref().unwrap().holds(&noise(2, 32)));
-    eventually("the upload goes", || !site.holds(&noise(2, 32)));
+    eventually("the upload goes", || !site.nats.as_ref().unwrap().holds(&noise(2, 32)));
     eventually("one blob and one snapshot are left", || {
         state(&site, "WAVEGATE_BLOBS", "messages") == 2
     });
+    assert!(blob_of(&site.open(), "key").read().unwrap() == noise(1, 9000));
+}
+
+#[test]
+fn what_is_sent_ahead_is_not_sent_again_and_goes_if_it_is_not_committed() {
+    let site = Site::new(Some(Nats::start(1)));
+    let store = site
+        .join(&Settings { reclaim_ms: 60_000, ..settings(&site.nats.as_ref().unwrap().urls()) });
+    let changes = [1, 2].map(|seed| put("key", "", store.save_blob(&noise(seed, 9000)).ok()));
+    let mut commit = Commit { changes: changes.into(), ..Commit::default() };
+    assert_eq!(commit.unsent_bytes(), 18_000);
+    store.send_ahead(&commit).unwrap();
+    assert_eq!(commit.unsent_bytes(), 0);
+    commit.changes.pop();
+    store.commit(commit).unwrap();
+    assert_eq!(state(&site, "WAVEGATE_BLOBS", "last_seq"), 2);
+    eventually("the other goes", || state(&site, "WAVEGATE_BLOBS", "messages") == 1);
     assert!(blob_of(&site.open(), "key").read().unwrap() == noise(1, 9000));
 }
 

@@ -26,11 +26,14 @@ fn what_one_node_stores_the_others_read_run_and_delete() {
     assert_eq!(a.get("/v1/tensors/negated").json(), ints(&[-1, -2]));
     assert_eq!(b.get("/v1/tensors/x").header("etag"), etag);
 
-    let file =
-        npy::file("|u1", "(3000000,)", &Vec::from_iter((0..3_000_000).map(|at| (at % 251) as u8)));
+    let file = npy::file(
+        "|u1",
+        "(17000000,)",
+        &Vec::from_iter((0..17_000_000).map(|at| (at % 251) as u8)),
+    );
     a.request("PUT", "/v1/tensors/large").body("application/x-npy", &file).expect(201);
     let read = c.request("GET", "/v1/tensors/large").header("accept", "application/x-npy").send();
-    assert!(read.body.ends_with(&file[file.len() - 3_000_000..]));
+    assert!(read.body.ends_with(&file[file.len() - 17_000_000..]));
 
     b.put("/v1/tensors/x", &ints(&[5])).expect(200);
     eventually("a warm job sees the new version", || y(c, &job) == ints(&[-5]));
