@@ -56,7 +56,9 @@ declare module "wavegate:host/numbered@0.1.0" {
   export function evaluateAll(tensors: Uint32Array): void;
   export function evaluate(first: number, second: number): boolean;
   export function refusal(): { code: string; detail: string; pointer?: string } | undefined;
-  export function runWave(wave: Wave, inputs: [string, number][]): [string, number][];
+  export function ports(wave: Wave): [string[], string[]];
+  export function runWaveAll(wave: Wave, inputs: Uint32Array): Uint32Array;
+  export function runWave(wave: Wave, first: number, second: number): number;
 }
 
 declare module "wavegate:host/job@0.1.0" {

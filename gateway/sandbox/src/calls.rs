@@ -25,6 +25,7 @@ mod generated {
             "wavegate:host/numbered.evaluate": async | trappable,
             "wavegate:host/numbered.evaluate-all": async | trappable,
             "wavegate:host/numbered.run-wave": async | trappable,
+            "wavegate:host/numbered.run-wave-all": async | trappable,
             "wavegate:host/numbered": trappable,
             "wavegate:host/job.arg": async,
             "wavegate:host/job.progress": async,

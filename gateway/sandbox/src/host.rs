@@ -135,6 +135,15 @@ pub trait Host: Any + Send {
     fn stored_wave(&mut self, name: String) -> Pending<'_, WaveHandle>;
     fn drop_wave(&mut self, wave: WaveHandle);
 
+    /// The names of its inputs and of its outputs.
+    fn ports(&self, wave: WaveHandle) -> (&[String], &[String]);
+    /// Takes one tensor for each input. Its outputs may not have been computed yet.
+    fn run_wave<'a>(
+        &'a mut self,
+        wave: WaveHandle,
+        inputs: &'a [TensorHandle],
+    ) -> Pending<'a, Vec<TensorHandle>>;
+
     /// Validates and queues a wave, without waiting for it.
     fn submit(
         &mut self,

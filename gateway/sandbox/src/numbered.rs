@@ -16,6 +16,8 @@ use crate::{Argument, TensorHandle, WaveHandle};
 /// An `f64` holds every integer up to this.
 const EXACT_INTEGERS: f64 = ((1u64 << f64::MANTISSA_DIGITS) - 1) as f64;
 
+type Outputs = Reply<Vec<TensorHandle>>;
+
 #[derive(Default)]
 pub struct Numbered {
     tensors: Numbers,
@@ -56,10 +58,30 @@ impl State {
         Ok(Resource::new_borrow(self.numbers().get(number)?.0))
     }
 
-    async fn apply_form(&mut self, form: u32, values: &[f64]) -> Result<Reply<Vec<TensorHandle>>> {
+    async fn apply_form(&mut self, form: u32, values: &[f64]) -> Result<Outputs> {
         let (Numbered { tensors, forms, .. }, host) = self.numbered_and_host();
         let applied = host.apply(forms.fill(form, values, |number| tensors.get(number))?).await;
         Ok(self.reply(applied))
+    }
+
+    async fn run_numbered(&mut self, wave: WaveHandle, inputs: &[u32]) -> Result<Outputs> {
+        let (Numbered { tensors, .. }, host) = self.numbered_and_host();
+        let (wanted, given) = (host.ports(wave).0.len(), inputs.len());
+        ensure!(wanted <= given, "a wave has {wanted} inputs, but was given {given}");
+        let inputs = inputs[..wanted].iter().map(|&number| tensors.get(number));
+        let outputs = host.run_wave(wave, &inputs.collect::<Result<Vec<_>>>()?).await;
+        Ok(self.reply(outputs))
+    }
+
+    fn issue_all(&mut self, outputs: Outputs) -> Reply<Vec<u32>> {
+        Ok(outputs?.into_iter().map(|output| self.numbers().issue(output)).collect())
+    }
+
+    fn issue_first(&mut self, outputs: Outputs) -> u32 {
+        let mut outputs = self.unless_refused(outputs).into_iter().flatten();
+        let number = outputs.next().map_or(0, |output| self.numbers().issue(output));
+        outputs.for_each(|spare| self.host().drop_tensor(spare));
+        number
     }
 
     fn unless_refused<T>(&mut self, reply: Reply<T>) -> Option<T> {
@@ -128,16 +150,11 @@ impl numbered::Host for State {
     }
 
     async fn apply(&mut self, form: u32, first: f64, second: f64) -> Result<u32> {
-        let outputs = self.apply_form(form, &[first, second]).await?;
-        let mut outputs = self.unless_refused(outputs).into_iter().flatten();
-        let number = outputs.next().map_or(0, |output| self.numbers().issue(output));
-        outputs.for_each(|spare| self.host().drop_tensor(spare));
-        Ok(number)
+        self.apply_form(form, &[first, second]).await.map(|outputs| self.issue_first(outputs))
     }
 
     async fn apply_all(&mut self, form: u32, values: Vec<f64>) -> Result<Reply<Vec<u32>>> {
-        let outputs = self.apply_form(form, &values).await?;
-        Ok(outputs.map(|all| all.into_iter().map(|output| self.numbers().issue(output)).collect()))
+        self.apply_form(form, &values).await.map(|outputs| self.issue_all(outputs))
     }
 
     async fn evaluate(&mut self, first: u32, second: u32) -> Result<bool> {
@@ -158,20 +175,27 @@ impl numbered::Host for State {
         Ok(self.numbered_and_host().0.refusal.take())
     }
 
+    fn ports(&mut self, wave: Resource<WaveHandle>) -> Result<(Vec<String>, Vec<String>)> {
+        let (inputs, outputs) = self.host().ports(WaveHandle(wave.rep()));
+        Ok((inputs.to_vec(), outputs.to_vec()))
+    }
+
     async fn run_wave(
         &mut self,
         wave: Resource<WaveHandle>,
-        inputs: Vec<(String, u32)>,
-    ) -> Result<Reply<Vec<(String, u32)>>> {
-        let numbers = self.numbers();
-        let inputs = inputs.into_iter().map(|(name, number)| Ok((name, numbers.get(number)?)));
-        let (inputs, host) = (inputs.collect::<Result<_>>()?, self.host());
-        let outputs = async {
-            let completion = host.submit(WaveHandle(wave.rep()), inputs).await?;
-            host.wait(completion).await
-        };
-        let outputs = outputs.await;
-        let (outputs, numbers) = (self.reply(outputs), self.numbers());
-        Ok(outputs.map(|all| all.into_iter().map(|(name, at)| (name, numbers.issue(at))).collect()))
+        first: u32,
+        second: u32,
+    ) -> Result<u32> {
+        let outputs = self.run_numbered(WaveHandle(wave.rep()), &[first, second]).await?;
+        Ok(self.issue_first(outputs))
+    }
+
+    async fn run_wave_all(
+        &mut self,
+        wave: Resource<WaveHandle>,
+        inputs: Vec<u32>,
+    ) -> Result<Reply<Vec<u32>>> {
+        let outputs = self.run_numbered(WaveHandle(wave.rep()), &inputs).await?;
+        Ok(self.issue_all(outputs))
     }
 }

@@ -120,6 +120,13 @@ impl JobHost {
         Ok(())
     }
 
+    /// Leaves a whole wave running, and gives its outputs. No other may be running ahead.
+    pub(super) fn run_ahead(&mut self, completion: Completion) -> Vec<Value> {
+        let (running, outputs) = Running::of(&completion.types);
+        self.expressions().ahead = Some((running, completion));
+        outputs
+    }
+
     /// Waits for the wave that runs ahead, if there is one. Its results keep any error.
     async fn catch_up(&mut self) {
         if let Some((running, completion)) = self.expressions().ahead.take() {

@@ -58,6 +58,8 @@ pub(super) struct Completion {
     pub in_flight: Launched,
     /// One for each output, in a tenant's guest.
     held: Vec<Arc<Held>>,
+    /// The same.
+    pub types: Vec<TensorType>,
     /// The wave, if the job's trace is to show its graph.
     shown: Option<Arc<wavegate_wave::LinkedWave>>,
 }
@@ -163,19 +165,39 @@ impl JobHost {
     ) -> Result<CompletionHandle> {
         check_room("completions", self.completions.len() + 1, limits::GUEST_COMPLETIONS)?;
         check_count("inputs", given.len())?;
-        if self.expressions.is_some() {
-            let values: Vec<_> = given.iter().map(|(_, at)| self.value(*at).clone()).collect();
-            Box::pin(self.compute(&values, Purpose::LaterWaves)).await?;
-        }
         let entry = self.waves[wave.0 as usize].clone();
         let names: SmallVec<[&str; 4]> = given.iter().map(|(name, _)| &**name).collect();
-        let tensor = |&at: &usize| self.value(given[at].1).handle().expect("it is computed").tensor;
-        let inputs = entry.wave.linked.order_inputs(&names)?.iter().map(tensor).collect();
+        let order = entry.wave.linked.order_inputs(&names)?;
+        let inputs: SmallVec<[_; 4]> = order.iter().map(|&at| given[at].1).collect();
+        let completion = self.launch_whole(&entry.wave, &inputs).await?;
+        Ok(CompletionHandle(self.completions.insert((completion, entry)) as u32))
+    }
+
+    async fn run_whole(&mut self, wave: WaveHandle, inputs: &[TensorHandle]) -> Result<Vec<Value>> {
+        let wave = &self.waves[wave.0 as usize].clone().wave;
+        self.make_room_for_tensors(wave.linked.output_names().len())?;
+        let completion = self.launch_whole(wave, inputs).await?;
+        // A padded wave's outputs are trimmed once it has run.
+        if completion.in_flight.may_fail() || !wave.linked.paddings().is_empty() {
+            return Ok(self.complete(completion).await?.map(Value::Ready).collect());
+        }
+        Ok(self.run_ahead(completion))
+    }
+
+    async fn launch_whole(
+        &mut self,
+        wave: &ReadyWave,
+        inputs: &[TensorHandle],
+    ) -> Result<Completion> {
+        if self.expressions.is_some() {
+            let values: Vec<_> = inputs.iter().map(|&at| self.value(at).clone()).collect();
+            Box::pin(self.compute(&values, Purpose::LaterWaves)).await?;
+        }
+        let tensor = |&at: &TensorHandle| self.value(at).handle().expect("it is computed").tensor;
         let writes = &self.job.writes;
         let is_kept =
             |output: &str| writes.iter().any(|write| !write.is_saved && write.output == output);
-        let completion = self.launch(&entry.wave, inputs, &[], &is_kept).await?;
-        Ok(CompletionHandle(self.completions.insert((completion, entry)) as u32))
+        self.launch(wave, inputs.iter().map(tensor).collect(), &[], &is_kept).await
     }
 
     /// See [`Order`] for the arguments.
@@ -187,7 +209,7 @@ impl JobHost {
         stays: &(dyn Fn(&str) -> bool + Sync),
     ) -> Result<Completion> {
         let job = &*self.job;
-        let mut held = Vec::new();
+        let (mut held, mut types) = Default::default();
         let order = Order {
             worker: job.worker.index,
             tenant: &job.tenant,
@@ -200,20 +222,22 @@ impl JobHost {
                 Program::Wave(_) => job.check_outputs(
                     wave.linked.output_names().iter().map(String::as_str).zip(outputs),
                 ),
-                Program::Module { .. } => self.hold(outputs).map(|all| held = all),
+                Program::Module { .. } => {
+                    self.hold(outputs).map(|all| (held, types) = (all, outputs.to_vec()))
+                }
             },
             deadline: job.deadline,
             explain: job.explain && self.traces.len() < limits::TRACED_WAVES,
         };
         let in_flight = job.worker.service.broker.launch(order).await?;
         let is_shown = job.explain && job.view.scope.check_action(Action::Read).is_ok();
-        Ok(Completion { in_flight, held, shown: is_shown.then(|| wave.linked.clone()) })
+        Ok(Completion { in_flight, held, types, shown: is_shown.then(|| wave.linked.clone()) })
     }
 
     /// The wave's outputs, in their declared order.
     pub(super) async fn complete(
         &mut self,
-        Completion { in_flight, held, shown }: Completion,
+        Completion { in_flight, held, shown, .. }: Completion,
     ) -> Result<impl Iterator<Item = Handle> + use<>> {
         if let Program::Module { .. } = self.job.program {
             poll_briefly(&in_flight).await;
@@ -415,6 +439,22 @@ impl Host for JobHost {
 
     fn drop_wave(&mut self, wave: WaveHandle) {
         self.waves.remove(wave.0 as usize);
+    }
+
+    fn ports(&self, wave: WaveHandle) -> (&[String], &[String]) {
+        let wave = &self.waves[wave.0 as usize].wave.linked;
+        (wave.input_names(), wave.output_names())
+    }
+
+    fn run_wave<'a>(
+        &'a mut self,
+        wave: WaveHandle,
+        inputs: &'a [TensorHandle],
+    ) -> Pending<'a, Vec<TensorHandle>> {
+        Box::pin(async move {
+            let outputs = self.run_whole(wave, inputs).await?;
+            Ok(outputs.into_iter().map(|value| self.add(value)).collect())
+        })
     }
 
     fn submit(

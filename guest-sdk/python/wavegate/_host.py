@@ -26,7 +26,7 @@ class Number(int):
     __del__ = numbered.release
 
 
-def _refuse(error: Error | None) -> NoReturn:
+def refuse(error: Error | None) -> NoReturn:
     assert error is not None
     raise WavegateError(error.detail, error.code, error.pointer) from None
 
@@ -38,7 +38,7 @@ def call(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     try:
         return function(*args, **kwargs)
     except Err as refusal:
-        _refuse(refusal.value)
+        refuse(refusal.value)
 
 
 def adopt(named: Sequence[tuple[str, tensors.Tensor]]) -> dict[str, Tensor]:
@@ -46,14 +46,10 @@ def adopt(named: Sequence[tuple[str, tensors.Tensor]]) -> dict[str, Tensor]:
 
 
 def share(named: dict[str, Tensor]) -> list[tuple[str, tensors.Tensor]]:
-    return [(name, call(numbered.share, number_of(tensor))) for name, tensor in named.items()]
-
-
-def number_of(tensor: Tensor) -> int:
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"a tensor is needed, not {tensor!r:.80}: wg.tensor makes one")
-    number: int = tensor.handle
-    return number
+    for tensor in named.values():
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"a tensor is needed, not {tensor!r:.80}: wg.tensor makes one")
+    return [(name, call(numbered.share, tensor.handle)) for name, tensor in named.items()]
 
 
 class Host(Backend):
@@ -79,7 +75,7 @@ class Host(Backend):
         try:
             return numbered.read(handle)
         except Err as refusal:
-            _refuse(refusal.value)
+            refuse(refusal.value)
 
     def apply(
         self, operator: str, inputs: Sequence[object], attributes: dict[str, object], count: int
@@ -98,7 +94,7 @@ class Host(Backend):
         if count != 1 or len(values) > 2:
             return list(map(Number, call(numbered.apply_all, form, values)))
         values += (0.0, 0.0)
-        return [Number(numbered.apply(form, values[0], values[1]) or _refuse(numbered.refusal()))]
+        return [Number(numbered.apply(form, values[0], values[1]) or refuse(numbered.refusal()))]
 
     def combine(self, operator: str, tensor: Tensor, other: Any) -> Number:
         kind = type(other)
@@ -106,10 +102,10 @@ class Host(Backend):
         if form is None or (kind is int and not -EXACT < other < EXACT):
             return self.apply(operator, (tensor, other), {}, 1)[0]
         number = numbered.apply(form, tensor.handle, other.handle if kind is Tensor else other)
-        return Number(number or _refuse(numbered.refusal()))
+        return Number(number or refuse(numbered.refusal()))
 
     def evaluate(self, handles: Sequence[Number]) -> None:
         if len(handles) not in (1, 2):
             call(numbered.evaluate_all, list(handles))
         elif not numbered.evaluate(handles[0], handles[-1]):
-            _refuse(numbered.refusal())
+            refuse(numbered.refusal())

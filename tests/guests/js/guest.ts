@@ -107,6 +107,19 @@ function checkForms(): void {
   throws(() => wg.output("y", 1 as never), TypeError, "tensor is needed");
 }
 
+function checkWaves(): void {
+  const wave = (op: string, inputs: string, outputs: string[]) =>
+    new wg.Wave({ nodes: outputs.map((name) => ({ op, in: [...inputs], out: [name] })), outputs });
+  const negate = wave("Neg", "x", ["y"]);
+  let x = wg.tensor([1n, 2n]);
+  for (let turn = 0; turn < 5; turn++) x = negate.run({ x }).y;
+  same(wave("Sub", "ba", ["y"]).run({ a: x, b: x.mul(3) }).y, [-2, -4]);
+  same(wave("Max", "abc", ["y", "z"]).run({ a: x, b: wg.neg(x), c: x.add(3) }).z, [2, 2]);
+  const gather = wave("Gather", "xi", ["y"]);
+  throws(() => gather.run({ x, i: x.mul(9) }), wg.WavegateError, "index-out-of-range");
+  throws(() => gather.run({ x }), wg.WavegateError, '"i"');
+}
+
 async function check(): Promise<number> {
   const m = wg.tensor(new Int32Array([9, 0, 1, 2, 3, 4, 5]).subarray(1), { shape: [2, 3] });
   same(m.sum(0), [3, 5, 7]);
@@ -119,6 +132,7 @@ async function check(): Promise<number> {
   same(wg.full([2, 0], 1), [[], []]);
 
   checkForms();
+  checkWaves();
 
   let dropped = m;
   const { kept } = wg.tidy(() => ({ kept: [(dropped = m.add(1)).max()] }));

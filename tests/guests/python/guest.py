@@ -24,6 +24,7 @@ def main(do: str, turns: int = 0) -> Any:
             check_indexing()
             check_errors()
             check_forms()
+            check_waves()
             return random.random()
         case "chain":
             x = wg.tensor(0.0)
@@ -140,6 +141,30 @@ def check_forms() -> None:
     same(kept, 1 << 60)
 
 
+def check_waves() -> None:
+    def wave(op: str, inputs: str, outputs: list[str]) -> wg.Wave:
+        nodes = [{"op": op, "in": list(inputs), "out": [name]} for name in outputs]
+        return wg.Wave({"nodes": nodes, "outputs": outputs})
+
+    x, negate = wg.tensor([1, 2]), wave("Neg", "x", ["y"])
+    for _ in range(5):
+        x = negate(x=x)["y"]
+    same(wave("Sub", "ba", ["y"])(a=x, b=x * 3)["y"], [-2, -4])
+    same(wave("Max", "abc", ["y", "z"])(a=x, b=-x, c=x + 3)["z"], [2, 2])
+    gather = wave("Gather", "xi", ["y"])
+    raises(lambda: gather(x=x, i=x * 9), wg.WavegateError, "index-out-of-range")
+    raises(lambda: gather(x=x), wg.WavegateError, '"i"')
+
+
+def raises(fail: Callable[[], object], kind: type[Exception], cause: str) -> None:
+    try:
+        fail()
+    except kind as error:
+        assert cause in str(error), f"{error} does not say {cause}"
+    else:
+        raise AssertionError(f"nothing said {cause}")
+
+
 def check_errors() -> None:
     x = wg.tensor([1, 2])
     failures: list[tuple[Callable[[], object], type[Exception], str]] = [
@@ -158,10 +183,5 @@ def check_errors() -> None:
         (lambda: wg.frombytes(b"", "u8", [-1]), ValueError, "not a tensor's type"),
         (lambda: list(Path("/").iterdir()), OSError, ""),
     ]
-    for fail, kind, cause in failures:
-        try:
-            fail()
-        except kind as error:
-            assert cause in str(error), f"{error} does not say {cause}"
-        else:
-            raise AssertionError(f"nothing said {cause}")
+    for failure in failures:
+        raises(*failure)

@@ -136,6 +136,14 @@ impl Host for Mock {
         self.waves.remove(wave.0 as usize);
     }
 
+    fn ports(&self, _: WaveHandle) -> (&[String], &[String]) {
+        unreachable!("the end-to-end tests cover this call")
+    }
+
+    fn run_wave(&mut self, _: WaveHandle, _: &[TensorHandle]) -> Pending<'_, Vec<TensorHandle>> {
+        unreachable!("the end-to-end tests cover this call")
+    }
+
     fn submit(
         &mut self,
         _: WaveHandle,

@@ -150,6 +150,14 @@ impl Draft {
 }
 
 impl Running {
+    /// The outputs of a whole wave. Each has a node of its own, so that it can be given up alone.
+    pub fn of(types: &[TensorType]) -> (Self, Vec<Value>) {
+        let node = |ty: &TensorType| Node::new([ty.clone()].into(), 0, State::Running, 0);
+        let nodes = SmallVec::from_iter(types.iter().map(node));
+        let outputs = nodes.iter().map(|node| Value::Output(Arc::clone(node), 0)).collect();
+        (Self(nodes), outputs)
+    }
+
     /// Takes the wave's outputs in their order, or the error that they keep.
     pub fn finish(self, mut outputs: Result<impl Iterator<Item = Handle>>) {
         for node in self.0 {

@@ -189,14 +189,7 @@ impl Recipe {
         self.nodes().for_each(|node| _ = node.consumers.fetch_add(1, Relaxed));
         let depth = self.nodes().map(|node| node.depth.load(Relaxed)).max().unwrap_or(0) + 1;
         let waiting = Arc::new(Waiting { recipe: self, budget: budget.clone() });
-        let node = Arc::new(Node {
-            types,
-            pattern,
-            state: State::Waiting(waiting).into(),
-            depth: depth.into(),
-            consumers: 0.into(),
-            has_run: false.into(),
-        });
+        let node = Node::new(types, pattern, State::Waiting(waiting), depth);
         Ok((0..node.types.len()).map(|index| Value::Output(node.clone(), index)).collect())
     }
 }
@@ -209,6 +202,12 @@ impl Drop for Waiting {
 }
 
 impl Node {
+    fn new(types: Arc<[TensorType]>, pattern: Pattern, state: State, depth: usize) -> Arc<Self> {
+        let (state, depth, consumers, has_run) =
+            (state.into(), depth.into(), 0.into(), false.into());
+        Arc::new(Self { types, pattern, state, depth, consumers, has_run })
+    }
+
     fn waiting(&self) -> Result<Option<Arc<Waiting>>> {
         match &*self.state.lock() {
             State::Waiting(waiting) => Ok(Some(waiting.clone())),
