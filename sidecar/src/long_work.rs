@@ -85,7 +85,8 @@ impl Dispatcher<'_> {
             let (has_priorities, others) =
                 (info.id.kind == DeviceKind::Cuda, self.outings.tenants_out());
             let fair = fair_wait(run.urgency, slices.clone(), has_priorities, others);
-            run.wait(now).is_some_and(|wait| wait > fair + grace) && run.plan.planner.is_measured()
+            run.wait(now).is_some_and(|wait| wait > fair + grace + run.plan.leeway())
+                && run.is_measured()
         };
         let is_short = |run: &&Run| run.tenant() != tenant && run.urgency < Urgency::Long;
         self.lanes.runs.iter().filter(is_short).any(is_held)

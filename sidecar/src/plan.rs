@@ -125,15 +125,22 @@ impl Plan {
     pub fn urgency(&self, route: usize) -> Urgency {
         match &self.trusted_at_runs {
             Some(runs) if self.planner.runs() < runs.load(Relaxed) => Urgency::Long,
+            // Its estimate says nothing of how often it loops.
+            Some(_) if !self.planner.has_measured(route) => Urgency::Long,
             _ => Urgency::of(self.planner.cost(route)),
         }
+    }
+
+    /// How long its data may make a short run take, before it is no longer trusted to be short.
+    pub fn leeway(&self) -> Duration {
+        if self.trusted_at_runs.is_some() { 4 * limits::SHORT_RUN } else { Duration::ZERO }
     }
 
     /// A run that was let ahead as a short one, and was not, makes that ever rarer.
     pub fn review_urgency(&self, given: Urgency, taken: Duration) {
         if let Some(runs) = &self.trusted_at_runs
             && given < Urgency::Long
-            && taken > 4 * limits::SHORT_RUN
+            && taken > self.leeway()
         {
             runs.store(2 * self.planner.runs(), Relaxed);
         }

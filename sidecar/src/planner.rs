@@ -241,6 +241,10 @@ impl Planner {
         Duration::from_nanos(self.cost_ns(&self.history.lock(), index))
     }
 
+    pub fn has_measured(&self, index: usize) -> bool {
+        self.history.lock().trials[index].measured_ns().is_some()
+    }
+
     pub fn is_measured(&self) -> bool {
         self.history.lock().trials.iter().any(|trial| trial.measured_ns().is_some())
     }

@@ -218,6 +218,10 @@ impl Run {
         self.age(now)?.checked_sub(Duration::from_nanos(host_ns))
     }
 
+    pub fn is_measured(&self) -> bool {
+        self.plan.planner.has_measured(self.route)
+    }
+
     pub fn is_young(&self, now: Instant) -> bool {
         self.age(now).is_some_and(|age| age < limits::LONG_RUN)
     }
