@@ -6,7 +6,7 @@ use wavegate_wave::{Dtype, HostTensor, Wave};
 
 pub fn descriptor(input: &[u8]) {
     let Ok(text) = str::from_utf8(input) else { return };
-    let abridged = json::Abridged::new(text);
+    let abridged = json::Abridged::new(text, Some(r#"{"nodes":[]}"#));
     let Ok(job) = abridged.descriptor::<Descriptor<Candidate>>() else { return };
     if let Some(NameOr::Inline(wave)) = job.wave {
         _ = Wave::parse(wave);

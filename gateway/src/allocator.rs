@@ -9,6 +9,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::ptr::null_mut;
 
+use libmimalloc_sys::{mi_any_heap_contains, mi_free, mi_malloc_aligned};
+
 /// What the system aligns every block to, and the step between the smallest sizes.
 const GRAIN: usize = 16;
 /// Larger sizes have this many steps to each doubling.
@@ -19,6 +21,7 @@ const SIZES: usize = Size::of(LARGEST_BYTES).index + 1;
 const KEPT_BYTES: usize = 64 << 10;
 
 thread_local! {
+    static IS_WORKER: Cell<bool> = const { Cell::new(false) };
     static STACKS: [Stack; SIZES] =
         const { [const { Stack { top: Cell::new(null_mut()), room_bytes: Cell::new(0) } }; SIZES] };
 }
@@ -38,6 +41,7 @@ struct Size {
 }
 
 impl Size {
+    #[inline]
     const fn of(bytes: usize) -> Self {
         let last = bytes - 1;
         let shift = ((last | (GRAIN * STEPS)) / STEPS).ilog2();
@@ -48,10 +52,22 @@ impl Size {
         }
     }
 
+    #[inline]
     fn for_layout(layout: Layout) -> Option<Self> {
         (layout.size() <= LARGEST_BYTES && layout.align() <= GRAIN).then(|| Self::of(layout.size()))
     }
 
+    fn make(self) -> *mut u8 {
+        // SAFETY: the size is not zero.
+        unsafe {
+            match IS_WORKER.get() {
+                true => mi_malloc_aligned(self.bytes, GRAIN).cast(),
+                false => System.alloc(self.layout()),
+            }
+        }
+    }
+
+    #[inline]
     fn layout(self) -> Layout {
         // SAFETY: the alignment is a power of two, and the size is small.
         unsafe { Layout::from_size_align_unchecked(self.bytes, GRAIN) }
@@ -64,6 +80,10 @@ pub struct Allocator;
 impl Allocator {
     /// Has this thread keep blocks. They are not given back when it ends.
     pub(crate) fn enter_worker() {
+        IS_WORKER.set(std::env::var_os("WG_NOMI").is_none());
+        if std::env::var_os("WG_NOSTACK").is_some() {
+            return;
+        }
         STACKS.with(|stacks| stacks.iter().for_each(|stack| stack.room_bytes.set(KEPT_BYTES)));
     }
 }
@@ -85,7 +105,7 @@ unsafe impl GlobalAlloc for Allocator {
             })
         });
         // SAFETY: the caller promises that the size is not zero.
-        kept.unwrap_or_else(|| unsafe { System.alloc(size.map_or(layout, Size::layout)) })
+        kept.unwrap_or_else(|| size.map_or_else(|| unsafe { System.alloc(layout) }, Size::make))
     }
 
     #[inline]
@@ -106,9 +126,13 @@ unsafe impl GlobalAlloc for Allocator {
                 Some(())
             })
         });
-        if kept.is_none() {
-            // SAFETY: it came from there, with this layout.
-            unsafe { System.dealloc(block, size.map_or(layout, Size::layout)) };
+        // SAFETY: it was made with this layout. Either allocator can free on any thread.
+        unsafe {
+            match size {
+                _ if kept.is_some() => {}
+                Some(_) if mi_any_heap_contains(block.cast()) => mi_free(block.cast()),
+                _ => System.dealloc(block, size.map_or(layout, Size::layout)),
+            }
         }
     }
 

@@ -105,7 +105,8 @@ impl Job {
             (_, None) => (body, &[][..]),
         };
         let text = crate::decode_text(json)?;
-        let text = json::Abridged::new(&text);
+        let text =
+            json::Abridged::new(&text, tenant.usual_inline_wave().as_deref().map(|it| &*it.json));
         let (view, mut args) = (worker.service.tenants.view(&tenant).within(scope), None);
         let (mut descriptor, form) = match protocol {
             Protocol::Own(form) => (text.descriptor()?, form),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use arc_swap::ArcSwapOption;
+use arc_swap::{ArcSwapOption, Guard};
 use bytes::Bytes;
 use hashlink::LinkedHashMap;
 use parking_lot::{Mutex, MutexGuard};
@@ -26,6 +26,8 @@ pub struct WaveCache {
     /// Workers find this one of them without writing to anything. It is changed under their lock.
     usual: ArcSwapOption<Usual>,
     other_finds: AtomicU32,
+    /// The last small inline wave to have been the usual one.
+    usual_inline: ArcSwapOption<Inline>,
     /// Jobs that arrive together wait for one linking.
     linking: Arc<tokio::sync::Mutex<()>>,
 }
@@ -42,6 +44,12 @@ struct Usual {
     key: Key,
     wave: Arc<ReadyWave>,
     checked_at: (u64, u64),
+}
+
+/// Comparing a text with this is much quicker than parsing and hashing it.
+pub struct Inline {
+    pub json: Box<str>,
+    hash: blake3::Hash,
 }
 
 struct Entry {
@@ -73,7 +81,13 @@ impl Entry {
 }
 
 impl WaveCache {
-    fn get(&self, key: Key, view: &View) -> Option<Near<ReadyWave>> {
+    fn key_of(&self, json: &str) -> Key {
+        let usual = self.usual_inline.load();
+        let same = usual.as_ref().filter(|usual| *usual.json == *json);
+        Key::Inline(same.map_or_else(|| blake3::hash(json.as_bytes()), |usual| usual.hash))
+    }
+
+    fn get(&self, key: Key, wave: &NameOr<'_>, view: &View) -> Option<Near<ReadyWave>> {
         if let Some(usual) = &*self.usual.load()
             && (usual.key, usual.checked_at) == (key, view.generations())
             && view.scope.is_whole()
@@ -85,6 +99,12 @@ impl WaveCache {
         entry.is_used = true;
         entry.fits(view).then_some(())?;
         if self.other_finds.fetch_add(1, Relaxed) % FINDS_FOR_CHANGE == FINDS_FOR_CHANGE - 1 {
+            if let (Key::Inline(hash), &NameOr::Inline(json)) = (key, wave)
+                && json.len() <= limits::INLINE_WORK_BYTES
+                && self.usual_inline.load().as_ref().is_none_or(|usual| usual.hash != hash)
+            {
+                self.usual_inline.store(Some(Arc::new(Inline { json: json.into(), hash })));
+            }
             let (wave, checked_at) = (entry.wave.clone(), entry.checked_at);
             self.usual.store(Some(Arc::new(Usual { key, wave, checked_at })));
         }
@@ -123,16 +143,23 @@ impl WaveCache {
 impl Tenant {
     /// Frees the plans and inline constants of the waves that no job has used since the last call.
     pub fn forget_idle_waves(&self) {
+        if self.usual_inline_wave().is_some() {
+            self.waves.usual_inline.store(None);
+        }
         self.waves.edit().retain(|_, entry| std::mem::take(&mut entry.is_used));
+    }
+
+    pub fn usual_inline_wave(&self) -> Guard<Option<Arc<Inline>>> {
+        self.waves.usual_inline.load()
     }
 
     /// Pointers in errors are relative to the wave.
     pub async fn wave(self: &Arc<Self>, view: &View, wave: &NameOr<'_>) -> Result<Near<ReadyWave>> {
         let key = match wave {
             NameOr::Name(name) => Key::Stored { version: view.get(Kind::Wave, name)?.version },
-            NameOr::Inline(json) => Key::Inline(blake3::hash(json.as_bytes())),
+            NameOr::Inline(json) => self.waves.key_of(json),
         };
-        match self.waves.get(key, view) {
+        match self.waves.get(key, wave, view) {
             Some(wave) => Ok(wave),
             None => Box::pin(self.link(key, view.clone(), wave)).await,
         }
@@ -145,7 +172,7 @@ impl Tenant {
         wave: &NameOr<'_>,
     ) -> Result<Near<ReadyWave>> {
         let turn = self.waves.linking.clone().lock_owned().await;
-        if let Some(wave) = self.waves.get(key, &view) {
+        if let Some(wave) = self.waves.get(key, wave, &view) {
             return Ok(wave);
         }
         let tenant = self.clone();

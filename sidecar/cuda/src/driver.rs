@@ -64,7 +64,8 @@ pub fn log_failure(released: Result<()>) {
 pub struct Card(sys::CUdevice);
 
 impl Card {
-    pub fn all() -> Result<Vec<Self>, String> {
+    /// `meanwhile` is called once the driver is loaded, and before the long wait for it to start.
+    pub fn all(meanwhile: fn()) -> Result<Vec<Self>, String> {
         // SAFETY: loading NVIDIA's driver runs only its initialisers.
         if !unsafe { sys::is_culib_present() } {
             return Err("libcuda.so.1 was not found: install NVIDIA's driver".into());
@@ -76,6 +77,7 @@ impl Card {
                 let cause = "NVIDIA's driver is too old: install 550 (CUDA 12.4) or later";
                 return Err(DeviceError::NotSubmitted(cause.into()));
             }
+            meanwhile();
             if let CUresult::CUDA_ERROR_NO_DEVICE = sys::cuInit(0) {
                 return Err(DeviceError::NotSubmitted("NVIDIA's driver finds no GPU".into()));
             }

@@ -28,7 +28,7 @@ pub use nvrtc::{Nvrtc, serve_nvrtc};
 
 /// The devices present, or why there are none and what to install. Makes no context.
 pub fn describe() -> Result<Vec<DeviceInfo>, String> {
-    let cards = Card::all()?;
+    let cards = Card::all(library::load_meanwhile)?;
     Nvrtc::find()?;
     let described = cards.into_iter().enumerate().map(|(at, card)| backend::describe(at, card));
     described.map(|card| card.map(|(info, _)| info).map_err(|error| error.to_string())).collect()
@@ -55,5 +55,8 @@ pub fn allocated_bytes(ordinal: usize) -> Result<u64, String> {
 }
 
 fn card(ordinal: usize) -> Result<Card, String> {
-    Card::all()?.get(ordinal).copied().ok_or_else(|| format!("there is no cuda:{ordinal}"))
+    Card::all(library::load_meanwhile)?
+        .get(ordinal)
+        .copied()
+        .ok_or_else(|| format!("there is no cuda:{ordinal}"))
 }

@@ -110,3 +110,9 @@ fn a_missing_artifact_is_the_services_fault() {
     let error = Sandbox::new(1).unwrap().load(&folder.path().join(engine_version())).err().unwrap();
     assert_eq!(error.code, Code::StorageFailed);
 }
+
+#[test]
+fn only_the_runner_has_small_pages() {
+    let error = compile_text(&with_fields("(memory 4096 (pagesize 1))")).unwrap_err();
+    assert!(error.code == Code::InvalidModule && error.detail.contains("page size"), "{error}");
+}

@@ -42,11 +42,22 @@ pub fn leave_out() {
     INSTALLED.get_or_init(|| (false, false));
 }
 
+/// Begins to load them, which takes about as long as starting the driver does.
+pub fn load_meanwhile() {
+    if INSTALLED.get().is_none() {
+        std::thread::spawn(installed);
+    }
+}
+
 fn installed() -> (bool, bool) {
-    // SAFETY: loading the libraries runs only their initialisers.
-    *INSTALLED.get_or_init(|| unsafe {
-        (cudarc::cublaslt::sys::is_culib_present(), cudarc::cudnn::sys::is_culib_present())
-    })
+    *INSTALLED.get_or_init(|| (load("cublasLt"), load("cudnn")))
+}
+
+/// cudarc's own test unloads a library again, and cuBLASLt takes 60 ms to load.
+fn load(name: &str) -> bool {
+    // SAFETY: loading a library runs only its initialisers.
+    let open = |file| unsafe { libloading::Library::new(file) }.ok();
+    cudarc::get_lib_name_candidates(name).into_iter().find_map(open).map(std::mem::forget).is_some()
 }
 
 /// Adds what the installed libraries offer.

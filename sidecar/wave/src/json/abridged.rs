@@ -1,14 +1,18 @@
 //! A descriptor is mostly its inputs' numbers, and serde takes longer to pass over them than the
-//! decoder takes to read them. So serde is given the text without them.
+//! decoder takes to read them. So serde is given the text without them, and without a wave
+//! that is known to be JSON.
+
+use std::ops::Range;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use smallvec::SmallVec;
 
-use super::{Descriptor, parse, parse_object};
+use super::{Descriptor, NameOr, parse, parse_object};
 use crate::{Error, Result, limits};
 
 const KEY: &str = r#""data":"#;
+const WAVE_KEY: &str = r#""wave":"#;
 /// A shorter array is left where it is.
 const LEAST_BYTES: usize = 128;
 
@@ -18,6 +22,8 @@ pub struct Abridged<'a> {
     text: String,
     /// Each of those, and where its `[]` is.
     arrays: SmallVec<[(usize, &'a str); 2]>,
+    /// The same for a wave, which has left `{}`.
+    wave: Option<(usize, &'a str)>,
 }
 
 /// A document whose inputs' elements are still text.
@@ -26,6 +32,11 @@ pub trait HasInputs<'a>: Deserialize<'a> {
     fn data_mut<'s>(&'s mut self) -> impl Iterator<Item = &'s mut &'a str>
     where
         'a: 's;
+
+    /// The text of its inline wave.
+    fn wave_mut(&mut self) -> Option<&mut &'a str> {
+        None
+    }
 }
 
 impl<'a, C: Deserialize<'a>> HasInputs<'a> for Descriptor<'a, C> {
@@ -35,25 +46,39 @@ impl<'a, C: Deserialize<'a>> HasInputs<'a> for Descriptor<'a, C> {
     {
         self.inputs.0.iter_mut().filter_map(|(_, tensor)| tensor.data_mut())
     }
+
+    fn wave_mut(&mut self) -> Option<&mut &'a str> {
+        let Some(NameOr::Inline(wave)) = &mut self.wave else { return None };
+        Some(wave)
+    }
 }
 
 impl<'a> Abridged<'a> {
-    pub fn new(whole: &'a str) -> Self {
-        let unabridged = || Self { whole, text: String::new(), arrays: SmallVec::new() };
-        Self::cut(whole).filter(|cut| !cut.arrays.is_empty()).unwrap_or_else(unabridged)
+    /// `known_wave` is a JSON object that the text may well have as its wave.
+    pub fn new(whole: &'a str, known_wave: Option<&str>) -> Self {
+        let unabridged =
+            || Self { whole, text: String::new(), arrays: SmallVec::new(), wave: None };
+        let cut = Self::cut(whole, known_wave.and_then(|wave| place_of(wave, whole)));
+        cut.filter(|cut| !cut.arrays.is_empty() || cut.wave.is_some()).unwrap_or_else(unabridged)
     }
 
-    fn cut(whole: &'a str) -> Option<Self> {
+    fn cut(whole: &'a str, mut wave_ahead: Option<Range<usize>>) -> Option<Self> {
         let (mut text, mut arrays) = (String::with_capacity(256), SmallVec::new());
         let mut copy = |part: &str, after: &str| {
             (text.len() + part.len() <= limits::INLINE_WORK_BYTES)
                 .then(|| text.extend([part, after]))
                 .map(|()| text.len() - after.len())
         };
-        let (mut copied, mut searched) = (0, 0);
-        let near =
-            |start| &whole[start..whole.floor_char_boundary(start + limits::INLINE_WORK_BYTES)];
-        while let Some(key) = near(searched).find(KEY) {
+        let (mut copied, mut searched, mut wave) = (0, 0, None);
+        loop {
+            // An array holds no quote, so none reaches past the wave's key.
+            let end = wave_ahead.as_ref().map_or(whole.len(), |wave| wave.start);
+            let Some(key) = beginning(&whole[searched..end]).find(KEY) else {
+                let Some(Range { start, end }) = wave_ahead.take() else { break };
+                wave = Some((copy(&whole[copied..start], "{}")?, &whole[start..end]));
+                (copied, searched) = (end, end);
+                continue;
+            };
             let value = whole[searched + key + KEY.len()..].trim_start_matches(' ');
             let (start, array) = (whole.len() - value.len(), plain_array(value)?);
             searched = start + array.len();
@@ -63,7 +88,7 @@ impl<'a> Abridged<'a> {
             }
         }
         copy(&whole[copied..], "")?;
-        Some(Self { whole, text, arrays })
+        Some(Self { whole, text, arrays, wave })
     }
 
     /// Its inputs' text may not be JSON. Pass an error from decoding them through [`Self::explain`].
@@ -71,10 +96,13 @@ impl<'a> Abridged<'a> {
         self.restored().map_or_else(|| parse_object(self.whole), Ok)
     }
 
-    /// `None` unless each array that was cut out is an input's data.
+    /// `None` unless each array that was cut out is an input's data, and the wave is the wave.
     fn restored<'s, D: HasInputs<'s>>(&'s self) -> Option<D> {
         self.text.trim_ascii_start().starts_with('{').then_some(())?;
         let mut descriptor: D = serde_json::from_str(&self.text).ok()?;
+        if let Some((at, wave)) = self.wave {
+            *descriptor.wave_mut().filter(|left| self.text[at..].as_ptr() == left.as_ptr())? = wave;
+        }
         let mut arrays = self.arrays.iter().peekable();
         for data in descriptor.data_mut() {
             let is_its = |(at, _): &&(usize, _)| self.text[*at..].as_ptr() == data.as_ptr();
@@ -87,6 +115,18 @@ impl<'a> Abridged<'a> {
     pub fn explain(&self, error: Error) -> Error {
         parse::<IgnoredAny>(self.whole).err().unwrap_or(error)
     }
+}
+
+/// As much of a text as is searched at a time.
+fn beginning(text: &str) -> &str {
+    &text[..text.floor_char_boundary(limits::INLINE_WORK_BYTES)]
+}
+
+/// Where a wave stands in a text, if it follows the first key of that name.
+fn place_of(wave: &str, text: &str) -> Option<Range<usize>> {
+    let value = text[beginning(text).find(WAVE_KEY)? + WAVE_KEY.len()..].trim_ascii_start();
+    let start = text.len() - value.len();
+    value.starts_with(wave).then_some(start..start + wave.len())
 }
 
 /// The array that the text starts with, if it is on one line and holds no string. Whether its
@@ -140,11 +180,37 @@ mod tests {
                 true => format!(r#"{{"inputs":{{"x":{x},"y":{y}}}}}"#),
                 false => format!(r#"{{"inputs":{{"x":{x}}},"args":{y}}}"#),
             };
-            let short = Abridged::new(&text);
+            let short = Abridged::new(&text, None);
             abridged += usize::from(short.restored::<Descriptor<String>>().is_some());
             let actual = read(short.descriptor()).map_err(|error| short.explain(error));
             assert_eq!(actual, read(parse_object(&text)), "{text}");
         }
         assert!(abridged > 1000, "{abridged}");
+    }
+
+    #[test]
+    fn a_known_wave_is_cut_out_only_where_it_is_the_wave() {
+        let wave = r#"{"constants":{"c":{"data":[1]}},"nodes":["é"]}"#;
+        let inputs = format!(r#""inputs":{{"x":{{"dtype":"f32","data":{:?}}}}}"#, [0.5; 99]);
+        let inline = |descriptor: &Result<Descriptor<String>>| match descriptor {
+            Ok(Descriptor { wave: Some(NameOr::Inline(wave)), .. }) => Some(wave.to_string()),
+            _ => None,
+        };
+        for (is_cut, text) in [
+            (true, format!(r#"{{"wave": {wave}}}"#)),
+            (true, format!(r#"{{"wave":{wave},{inputs}}}"#)),
+            (true, format!(r#"{{{inputs},"wave":{wave}}}"#)),
+            (false, format!(r#"{{"args":{{"wave":{wave}}},"wave":{{}}}}"#)),
+            (false, format!(r#"{{"wave":{wave},"wave":{{}}}}"#)),
+            (false, format!(r#"{{"wave":{wave}1}}"#)),
+            (false, format!(r#"{{"device":"wave":{wave}}}"#)),
+            (false, format!(r#"{{"args":{{"data":[[1,"wave":{wave}]]}}}}"#)),
+            (false, r#"{"wave":{"nodes":[]}}"#.to_owned()),
+        ] {
+            let short = Abridged::new(&text, Some(wave));
+            assert_eq!(short.restored::<Descriptor<String>>().is_some(), is_cut, "{text}");
+            let (actual, expected) = (short.descriptor(), parse_object(&text));
+            assert_eq!((inline(&actual), read(actual)), (inline(&expected), read(expected)));
+        }
     }
 }
