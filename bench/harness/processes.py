@@ -26,7 +26,7 @@ class Process:
         """One turn of a wait for the process to be ready. Fails if it never will be."""
         if self.popen.poll() is not None or time.monotonic() > self.started + START_SECONDS:
             raise RuntimeError(f"{self.log.stem} did not start:\n{self.output()[-1500:]}")
-        time.sleep(0.05)
+        time.sleep(0.005)
 
     def output(self) -> str:
         return self.log.read_text(errors="replace")

@@ -143,6 +143,23 @@ fn jobs_see_the_latest_version_of_a_waves_tensor() {
 }
 
 #[test]
+fn a_hot_inline_wave_is_told_from_its_like_and_sees_new_versions() {
+    let tenant = Server::shared().tenant();
+    let job = |op| {
+        let (constants, nodes) = (json!({"w": stored("w")}), [node(op, &["w"], "y")]);
+        json!({"wave": {"constants": constants, "nodes": nodes, "outputs": ["y"]}, "device": "cpu"})
+    };
+    for value in [-1, 2] {
+        tenant.put("/v1/tensors/w", &ints(&[value])).ok();
+        // Often enough to become the tenant's usual wave, which is found by a shorter way.
+        (0..70).for_each(|_| assert_eq!(y(&tenant, &job("Neg")), ints(&[-value])));
+        assert_eq!(y(&tenant, &job("Abs")), ints(&[value.abs()]));
+    }
+    tenant.delete("/v1/tensors/w").ok();
+    tenant.job(&job("Neg")).refused(404, "not-found");
+}
+
+#[test]
 fn a_job_sees_one_version_while_a_tensor_is_replaced() {
     let tenant = Server::shared().tenant();
     let put = |version| _ = tenant.put("/v1/tensors/w", &ints(&[version; 2000])).ok();
