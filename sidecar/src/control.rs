@@ -116,7 +116,7 @@ fn prepare(state: &State, id: PlanId, spec: PlanSpec, constants: &[TensorId]) ->
     let plan = Plan::new(state, spec, constants)?;
     plan.check_constants()?;
     plan.planner.build_quickest()?;
-    let quote = plan.quote();
+    let quote = plan.ready_quote();
     let prepared = Arc::new(state.families.enrol(plan));
     state.plans.lock().insert(id, prepared);
     Ok(Answer::Quote(quote))

@@ -146,6 +146,12 @@ impl Plan {
         }
     }
 
+    /// For a plan whose first route has been built.
+    pub fn ready_quote(&self) -> Quote {
+        let reserved_bytes = self.reserved_bytes(self.planner.current());
+        Quote { run_ns: self.planner.run_ns(), preparation_ns: 0, reserved_bytes }
+    }
+
     pub fn quote(&self) -> Quote {
         let (route, first_ns) = self.planner.quickest();
         let run_ns = self.planner.run_ns();

@@ -144,6 +144,10 @@ impl Planner {
         self.history.lock().runs
     }
 
+    pub fn current(&self) -> usize {
+        self.history.lock().current
+    }
+
     /// The route that would answer soonest from now, and in how many nanoseconds.
     pub fn quickest(&self) -> (usize, u64) {
         let costs = (0..self.routes.len()).map(|index| (index, self.first_ns(index)));

@@ -191,14 +191,15 @@ impl<'p> Scheduler<'p> {
     }
 
     /// A kernel's position in the schedule.
-    pub fn kernel(&mut self, kernel: Kernel) -> usize {
+    pub fn kernel(&mut self, kernel: impl Into<Arc<Kernel>>) -> usize {
+        let kernel = kernel.into();
         let (bytes, limit) = (kernel.workgroup_bytes, self.target.workgroup_bytes);
         if bytes > limit {
             self.refusal =
                 Some(format!("a workgroup needs {bytes} bytes, and the limit is {limit}"));
         }
         let next = self.kernels.len();
-        *self.kernels.entry(Arc::new(kernel)).or_insert(next)
+        *self.kernels.entry(kernel).or_insert(next)
     }
 
     pub fn push(&mut self, draft: Draft) {

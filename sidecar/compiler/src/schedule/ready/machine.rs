@@ -3,8 +3,9 @@
 //! A register holds a float's bits, or an integer extended by its sign. So integers of every width
 //! share the operations of `i64` and `u64`, and each result is cut back to its own width.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, Mutex};
 
+use foldhash::HashMap;
 use strum::VariantArray;
 use wavegate_wave::Dtype::{self, Bf16, Bool, F16, F32, F64, I64, U16, U32, U64};
 use wavegate_wave::program::Op;
@@ -89,7 +90,15 @@ pub fn workgroup(target: &Target) -> usize {
 
 /// It takes [`BUFFERS`] buffers and the program; then the numbers of work-items that run and of
 /// instructions.
-pub fn kernel(target: &Target) -> Kernel {
+pub fn kernel(target: &Target) -> Arc<Kernel> {
+    // Building and comparing it would be most of the cost of planning a small wave.
+    type ByWorkgroupAndF64 = HashMap<(usize, bool), Arc<Kernel>>;
+    static BUILT: LazyLock<Mutex<ByWorkgroupAndF64>> = LazyLock::new(Mutex::default);
+    let mut built = BUILT.lock().expect("building does not panic");
+    built.entry((workgroup(target), target.f64)).or_insert_with(|| build(target).into()).clone()
+}
+
+fn build(target: &Target) -> Kernel {
     let workgroup = workgroup(target);
     let b = general(workgroup, U32);
     let buffers: Vec<_> = (0..BUFFERS).map(|at| b.buffer(BufferId(at), U64)).collect();

@@ -45,11 +45,8 @@ pub fn ready_built(target: &Target) -> Vec<Arc<Kernel>> {
         Some(matmul(target, product, dtype)?.1.kernel)
     };
     let products = MATMUL_DTYPES.into_iter().filter_map(product);
-    [machine::kernel(target), map::kernel(target)]
-        .into_iter()
-        .chain(products)
-        .map(Arc::new)
-        .collect()
+    let others = [map::kernel(target)].into_iter().chain(products).map(Arc::new);
+    [machine::kernel(target)].into_iter().chain(others).collect()
 }
 
 /// A builder whose kernel depends on none of the numbers given to it.
