@@ -60,7 +60,12 @@ pub async fn usage(operator: Operator, uri: Uri) -> Reply {
     let seconds = period(&from, &to)?;
     let read = move |tenants: &Tenants| {
         // What cannot be saved yet is read from memory.
-        _ = given(&tenant).map_or_else(|| tenants.save_usage(true), |it| tenants.save_usage_of(it));
+        _ = match given(&tenant) {
+            Some(name) => tenants.save_usage_of(name),
+            None if after.is_empty() => tenants.save_usage(true),
+            // The first page has saved everyone's.
+            None => Ok(()),
+        };
         if let Some(name) = given(&tenant) {
             if name.contains('/') || !tenants.is_metered(name)? {
                 tenants.named(name)?;
