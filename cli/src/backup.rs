@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use crate::cluster::Flags;
 use crate::output::{Output, cell};
-use crate::progress;
 use crate::settings::Settings;
+use crate::{progress, whole_file};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -61,14 +61,16 @@ fn write_archive(Arguments { file, data }: Arguments, output: Output) -> anyhow:
         let into = BufWriter::new(io::stdout().lock());
         return wavegate_store::back_up(&data, &std::env::temp_dir(), into).with_context(failed);
     }
-    // Renamed at the end, so that a failure spoils no earlier backup.
     let write = || -> anyhow::Result<u64> {
+        let is_stream = file.metadata().is_ok_and(|found| !found.is_file());
+        ensure!(!is_stream, "{} is not a plain file: give - for a pipe", file.display());
         let folder = std::path::absolute(&file)?.with_file_name("");
-        let mut partial = tempfile::NamedTempFile::new_in(&folder)?;
-        wavegate_store::back_up(&data, &folder, BufWriter::new(&mut partial))?;
-        partial.as_file().sync_all()?;
-        let bytes = partial.persist(&file)?.metadata()?.len();
-        File::open(folder)?.sync_all()?;
+        let bytes = whole_file::write(&file, 0o600, |archive| {
+            wavegate_store::back_up(&data, &folder, BufWriter::new(&mut *archive))?;
+            archive.sync_all()?;
+            Ok(archive.metadata()?.len())
+        })?;
+        File::open(file.canonicalize()?.with_file_name(""))?.sync_all()?;
         Ok(bytes)
     };
     let written = json!({"file": file.to_string_lossy(), "bytes": write().with_context(failed)?});

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use ureq::http::{Method, Request, request};
@@ -166,9 +167,13 @@ pub fn json(body: Body) -> anyhow::Result<Value> {
 
 /// A user's text, as part of a URL. Slashes stay, since names have them.
 pub fn escape(text: &str) -> String {
-    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"._-/".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
-    };
-    text.bytes().map(escape).collect()
+    const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-').remove(b'/');
+    utf8_percent_encode(text, UNSAFE).to_string()
+}
+
+/// A URL's query, of the parameters that are given.
+pub fn query<const N: usize>(parameters: [(&str, &Option<String>); N]) -> String {
+    let given =
+        |(key, value): (_, &Option<String>)| Some(format!("{key}={}", escape(value.as_ref()?)));
+    parameters.into_iter().filter_map(given).collect::<Vec<_>>().join("&")
 }

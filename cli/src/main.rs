@@ -22,6 +22,7 @@ mod settings;
 mod tenants;
 mod things;
 mod tokens;
+mod whole_file;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

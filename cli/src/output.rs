@@ -9,6 +9,7 @@ use ureq::Body;
 
 use crate::client::Problem;
 use crate::progress::{self, Bytes};
+use crate::whole_file;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Output {
@@ -31,6 +32,12 @@ impl Output {
     }
 
     pub fn fail(self, error: &anyhow::Error) {
+        // Standard output's reader, such as `head`, has all that it wants. Other pipes' errors
+        // come with a context.
+        let is_unread = |it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe;
+        if error.source().is_none() && error.downcast_ref().is_some_and(is_unread) {
+            return;
+        }
         if self.json {
             let own = || json!({"code": "command-failed", "detail": format!("{error:#}")});
             let problem = error.downcast_ref::<Problem>().map_or_else(own, |it| json!(it));
@@ -57,15 +64,9 @@ pub fn relay(body: Body, ending: &str) -> io::Result<()> {
 /// Copies a reply to a file.
 pub fn save(body: Body, name: &str, file: &Path) -> anyhow::Result<()> {
     let bar = progress::transfer(&format!("fetching {name}"), body.content_length().unwrap_or(0));
-    // Renamed at the end, so that a broken transfer spoils no file.
-    let save = || -> anyhow::Result<()> {
-        let mut builder = tempfile::Builder::new();
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
-        let mut partial = builder.tempfile_in(std::path::absolute(file)?.with_file_name(""))?;
-        io::copy(&mut bar.wrap_read(body.into_reader()), &mut partial)?;
-        Ok(partial.persist(file).map(drop)?)
-    };
-    save().with_context(|| format!("cannot write {}", file.display()))
+    let mut body = bar.wrap_read(body.into_reader());
+    whole_file::write(file, 0o666, |into| Ok(io::copy(&mut body, into).map(drop)?))
+        .with_context(|| format!("cannot write {}", file.display()))
 }
 
 /// A field's value as people read it.
@@ -73,6 +74,9 @@ pub fn cell(field: &str, value: &Value) -> String {
     match (value, value.as_u64()) {
         (_, Some(bytes)) if field.ends_with("bytes") => Bytes(bytes).to_string(),
         (Value::String(text), _) => text.clone(),
+        (_, None) if let Some(number) = value.as_f64().filter(|_| value.is_f64()) => {
+            format!("{number:.3}")
+        }
         (Value::Null, _) => "-".to_owned(),
         _ => value.to_string(),
     }

@@ -1,6 +1,6 @@
 //! The children of the gateway and its sidecars. Each has a socket to its parent for standard input.
 
-use wavegate_protocol::{DeviceId, DeviceKind, Duty, child, nursery, socket};
+use wavegate_protocol::{DeviceId, DeviceKind, Duty, child, socket};
 
 #[derive(clap::Subcommand)]
 pub enum Role {
@@ -16,11 +16,7 @@ pub enum Role {
     #[command(hide = true)]
     Nursery,
     #[command(hide = true)]
-    Nvrtc,
-    #[command(hide = true)]
-    Opencl,
-    #[command(hide = true)]
-    Cranelift,
+    Kernel { compiler: String },
 }
 
 impl Role {
@@ -38,10 +34,8 @@ impl Role {
             Self::Describe { kind } => {
                 Ok(socket::send(&parent, &wavegate_sidecar::describe(kind), &[])?)
             }
-            Self::Nursery => Ok(nursery::serve(&parent, &["nvrtc", "opencl", "cranelift"])?),
-            Self::Nvrtc => Ok(wavegate_sidecar::serve_nvrtc(&parent)?),
-            Self::Opencl => Ok(wavegate_sidecar::serve_opencl(&parent)?),
-            Self::Cranelift => Ok(wavegate_sidecar::serve_cranelift(&parent)?),
+            Self::Nursery => Ok(wavegate_sidecar::serve_nursery(&parent)?),
+            Self::Kernel { compiler } => Ok(wavegate_sidecar::serve_compiler(&compiler, &parent)?),
             Self::Compile => wavegate_gateway::serve_compiler(parent),
             Self::Translate => {
                 wavegate_gateway::serve_translator(&parent, wavegate_wgsl::translate)

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 use ureq::http::Method;
 
-use crate::client::{self, escape};
+use crate::client::{self, escape, query};
 use crate::output::{Output, cell, fields, table};
 use crate::place::{Place, Placed};
 
@@ -135,12 +135,6 @@ pub fn manage(Arguments { action, place }: Arguments, output: Output) -> anyhow:
         };
         Ok(output.print(&tenant, fields)?)
     })
-}
-
-fn query<const N: usize>(parameters: [(&str, &Option<String>); N]) -> String {
-    let given =
-        |(key, value): (_, &Option<String>)| Some(format!("{key}={}", escape(value.as_ref()?)));
-    parameters.into_iter().filter_map(given).collect::<Vec<_>>().join("&")
 }
 
 pub fn usage(place: Place, output: Output) -> anyhow::Result<()> {

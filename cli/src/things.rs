@@ -7,7 +7,7 @@ use anyhow::ensure;
 use serde_json::Value;
 use ureq::http::Method;
 
-use crate::client::{Client, escape};
+use crate::client::{Client, escape, query};
 use crate::model::is_model;
 use crate::output::{self, Output, cell, table};
 use crate::place::Placed;
@@ -92,10 +92,7 @@ pub fn manage(kind: Kind, arguments: Arguments, output: Output) -> anyhow::Resul
     let Arguments { action, place } = arguments;
     place.enter_lasting(move |client| match action {
         Action::Put { name, file, pad, math } => {
-            let settings = [("pad", pad), ("math", math)].into_iter();
-            let settings =
-                settings.filter_map(|(key, value)| Some(format!("{key}={}", escape(&value?))));
-            let query = Vec::from_iter(settings).join("&");
+            let query = query([("pad", &pad), ("math", &math)]);
             ensure!(query.is_empty() || is_model(&file), "--pad and --math are for ONNX models");
             let path = format!("{}?{query}", kind.path(&name));
             let stored =

@@ -24,6 +24,7 @@ mod long_work;
 mod outings;
 mod plan;
 mod planner;
+mod providers;
 mod queue;
 mod replies;
 mod reservation;
@@ -38,36 +39,12 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, anyhow};
-pub use wavegate_cpu::serve_compiler as serve_cranelift;
-pub use wavegate_cuda::serve_nvrtc;
-use wavegate_device::{Device, DeviceError};
-pub use wavegate_opencl::serve_compiler as serve_opencl;
-use wavegate_protocol::{DeviceInfo, DeviceKind, Doorbell, Duty, Setup, socket};
+use wavegate_device::DeviceError;
+use wavegate_protocol::{Doorbell, Setup, socket};
 use wavegate_wave::{Code, Error};
 
+pub use crate::providers::{describe, serve_compiler, serve_nursery};
 use crate::state::State;
-
-/// The devices of one kind, or why there are none. This loads the kind's driver.
-pub fn describe(kind: DeviceKind) -> Result<Vec<DeviceInfo>, String> {
-    match kind {
-        DeviceKind::Cpu => Ok(vec![wavegate_cpu::describe()]),
-        DeviceKind::Cuda => wavegate_cuda::describe(),
-        DeviceKind::Opencl => wavegate_opencl::describe(),
-    }
-}
-
-fn open(setup: &Setup) -> Result<Arc<dyn Device>, String> {
-    let is_lean = setup.duty == Duty::Native;
-    match setup.device.kind {
-        DeviceKind::Cpu => Ok(wavegate_cpu::open()),
-        DeviceKind::Cuda if is_lean => wavegate_cuda::open_lean(setup.device.ordinal, &setup.cache),
-        DeviceKind::Opencl if is_lean => {
-            wavegate_opencl::open_lean(setup.device.ordinal, &setup.cache)
-        }
-        DeviceKind::Cuda => wavegate_cuda::open(setup.device.ordinal, &setup.cache),
-        DeviceKind::Opencl => wavegate_opencl::open(setup.device.ordinal, &setup.cache),
-    }
-}
 
 /// Serves the gateway at the other end of `socket`. The process ends when the gateway does.
 pub fn serve(socket: UnixStream) -> anyhow::Result<()> {
@@ -76,10 +53,11 @@ pub fn serve(socket: UnixStream) -> anyhow::Result<()> {
     let (setup, mut files) = socket::receive::<Setup>(&socket).context("reading the set-up")?;
     let doorbell = Arc::new(Doorbell::from(files.pop().context("the set-up has no doorbell")?));
     // The jail may hide a driver that the probe saw, and then other devices have other numbers.
-    let device = open(&setup).and_then(|device| match device.info().name == setup.name {
-        true => Ok(device),
-        false => Err(format!("it is not {:?}", setup.name)),
-    });
+    let device =
+        providers::open(&setup).and_then(|device| match device.info().name == setup.name {
+            true => Ok(device),
+            false => Err(format!("it is not {:?}", setup.name)),
+        });
     let hint = "if its driver's files are in an unusual place, add that to WAVEGATE_JAIL_PATH";
     let device = device.map_err(|cause| format!("{cause} ({hint})"));
     socket::send(&socket, &device.as_ref().map(drop), &[])?;

@@ -44,7 +44,10 @@ impl Importer<'_> {
             }
             ("Softmax" | "LogSoftmax", 1, 1) if opset < 13 => return Ok(self.flat_softmax(node)),
             ("Dropout", 1 | 2, 1 | 2) => return Ok(self.dropout(&node)),
-            ("Dropout", ..) => return Err("Dropout with training_mode".into()),
+            ("Dropout", 3, 1 | 2) if constants.get(&node.inputs[2]).is_some_and(is_false) => {
+                return Ok(self.dropout(&node));
+            }
+            ("Dropout", ..) => return Err("Dropout that may be in training".into()),
             ("Scatter", ..) => node.op = "ScatterElements".into(),
             ("Upsample", 1 | 2, _) => return Ok(vec![self.upsample(node, constants)]),
             ("Loop", 2.., _) => return self.repeat(node, constants),
@@ -159,6 +162,11 @@ impl Importer<'_> {
         nodes.push(WaveNode { op: "Repeat".into(), ..node });
         Ok(nodes)
     }
+}
+
+/// A small constant has its bytes in base64.
+fn is_false(constant: &Value) -> bool {
+    constant["dtype"] == "bool" && constant["base64"] == "AA=="
 }
 
 fn drop_default(node: &mut WaveNode, name: &str, default: &Value) {

@@ -115,6 +115,17 @@ fn functions_and_loops_are_imported() {
 }
 
 #[test]
+fn a_dropout_loads_unless_it_trains() {
+    let file = |trains: u8| {
+        let mode =
+            Tensor { name: "mode".into(), dtype: 9, raw: vec![trains].into(), ..Tensor::default() };
+        model(vec![node("y Dropout x  mode", vec![])], vec![mode]).encode_to_vec()
+    };
+    assert_eq!(wave(file(0))["nodes"][0]["op"], "Identity");
+    assert!(refusal(file(1), Code::UnknownOperator).contains("Dropout"));
+}
+
+#[test]
 fn a_damaged_file_is_refused_or_read() {
     let (file, mut random, mut read) = (varied(), fastrand::Rng::with_seed(0), 0);
     for _ in 0..3000 {

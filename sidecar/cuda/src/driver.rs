@@ -14,8 +14,8 @@ macro_rules! call {
 }
 pub(crate) use call;
 
-/// CUDA 12.4, the first with WHILE nodes and `cuFuncLoad`.
-const OLDEST_DRIVER: c_int = 12_040;
+/// The CUDA release that the bindings are of. An older driver cannot load its NVRTC's code.
+pub const RELEASE: c_int = 13;
 
 pub fn check(function: &str, status: CUresult) -> Result<()> {
     use CUresult::*;
@@ -35,6 +35,9 @@ pub fn check(function: &str, status: CUresult) -> Result<()> {
         | CUDA_ERROR_ECC_UNCORRECTABLE
         | CUDA_ERROR_NVLINK_UNCORRECTABLE
         | CUDA_ERROR_CONTAINED
+        | CUDA_ERROR_TENSOR_MEMORY_LEAK
+        | CUDA_ERROR_MPS_CLIENT_TERMINATED
+        | CUDA_ERROR_EXTERNAL_DEVICE
         | CUDA_ERROR_CONTEXT_IS_DESTROYED
         | CUDA_ERROR_UNKNOWN => Err(DeviceError::Indeterminate(describe())),
         _ => Err(DeviceError::NotSubmitted(describe())),
@@ -73,8 +76,8 @@ impl Card {
         // SAFETY: the library is there, and each call writes the one value that it is given.
         let list = || unsafe {
             let version = written(|version| call!(cuDriverGetVersion(version)))?;
-            if version < OLDEST_DRIVER {
-                let cause = "NVIDIA's driver is too old: install 550 (CUDA 12.4) or later";
+            if version / 1000 < RELEASE {
+                let cause = "NVIDIA's driver is too old: install 580 (CUDA 13) or later";
                 return Err(DeviceError::NotSubmitted(cause.into()));
             }
             meanwhile();

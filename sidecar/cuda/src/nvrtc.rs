@@ -1,6 +1,6 @@
 //! Compiles CUDA C++ to machine code. This needs NVRTC, but no GPU and no driver.
 
-use std::ffi::CString;
+use std::ffi::{CString, c_int};
 use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
 
@@ -8,6 +8,8 @@ use cudarc::nvrtc::result::{self as nvrtc, NvrtcError};
 use cudarc::nvrtc::sys;
 use wavegate_device::{DeviceError, apart};
 use wavegate_provider::native::FILE;
+
+use crate::driver;
 
 #[derive(Clone, Debug)]
 pub struct Nvrtc {
@@ -22,14 +24,17 @@ struct Program {
 
 impl Nvrtc {
     pub(crate) fn find() -> Result<(), String> {
-        static PRESENT: OnceLock<bool> = OnceLock::new();
+        static RELEASE: OnceLock<Option<c_int>> = OnceLock::new();
         // SAFETY: loading NVRTC runs only its initialisers.
-        if !PRESENT.get_or_init(|| unsafe { sys::is_culib_present() }) {
-            return Err("libnvrtc.so.13 was not found: install the CUDA toolkit, or PyPI's \
-                        nvidia-cuda-nvrtc, and put its lib folder on LD_LIBRARY_PATH"
-                .into());
+        let find = || unsafe { sys::is_culib_present() }.then(|| version().0);
+        let advice = "install the CUDA 13 toolkit, or PyPI's nvidia-cuda-nvrtc, and put its lib \
+                      folder first on LD_LIBRARY_PATH";
+        match *RELEASE.get_or_init(find) {
+            Some(driver::RELEASE) => Ok(()),
+            // The bindings take whichever `libnvrtc.so` they find.
+            Some(other) => Err(format!("the NVRTC that was found is CUDA {other}'s: {advice}")),
+            None => Err(format!("libnvrtc.so.13 was not found: {advice}")),
         }
-        Ok(())
     }
 
     /// A compiler for one compute capability, such as 90.
@@ -45,9 +50,7 @@ impl Nvrtc {
 
     /// Everything besides the source that decides a binary.
     pub fn identity(&self) -> String {
-        let (mut major, mut minor) = (0, 0);
-        // SAFETY: the library is there, and the call writes the two numbers.
-        unsafe { sys::nvrtcVersion(&mut major, &mut minor) };
+        let (major, minor) = version();
         format!("NVRTC {major}.{minor} {}", self.options.join(" "))
     }
 
@@ -82,6 +85,14 @@ impl Nvrtc {
             Ok(cubin)
         }
     }
+}
+
+/// The library has been found.
+fn version() -> (c_int, c_int) {
+    let (mut major, mut minor) = (0, 0);
+    // SAFETY: the call writes the two numbers.
+    unsafe { sys::nvrtcVersion(&mut major, &mut minor) };
+    (major, minor)
 }
 
 /// The child's side of one compilation.

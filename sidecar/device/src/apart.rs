@@ -13,9 +13,10 @@ use crate::{DeviceError, Result};
 const CAPS: Caps =
     Caps { time: limits::KERNEL_COMPILE_TIME, memory_bytes: limits::KERNEL_COMPILE_MEMORY_BYTES };
 
-/// Has the child whose role is `compiler` [serve] a request.
+/// Has a child that runs `compiler` [serve] a request.
 pub fn compile<A: DeserializeOwned>(compiler: &str, request: &impl Serialize) -> Result<A> {
-    match CAPS.ask::<Result<A, String>>(&compiler.to_lowercase(), None, request) {
+    let role = format!("kernel {}", compiler.to_lowercase());
+    match CAPS.ask::<Result<A, String>>(&role, None, request) {
         Ok(Ok(answer)) => answer.map_err(DeviceError::NotSubmitted),
         Ok(Err(caps)) => {
             Err(DeviceError::TooComplex(format!("{compiler} cannot compile a kernel {caps}")))

@@ -16,6 +16,15 @@ use wavegate_wave::limits;
 use crate::nursery::{self, Lifeline};
 use crate::{Jail, socket};
 
+/// Variables that not even a child with no jail inherits. A cluster's URL can hold a password.
+const SECRETS: [&str; 5] = [
+    "WAVEGATE_ADMIN_TOKEN",
+    "WAVEGATE_TOKEN",
+    "WAVEGATE_CLUSTER",
+    "WAVEGATE_NATS_PASSWORD",
+    "WAVEGATE_NATS_TOKEN",
+];
+
 /// This binary in another role, with a socket for its standard input. Dropping it ends it.
 pub struct Child {
     process: Process,
@@ -54,7 +63,7 @@ impl Child {
         // Through /proc it is the same build even after an upgrade has replaced the file.
         let mut command = Command::new("/proc/self/exe");
         command.arg0("wavegate").args(arguments).stdin(OwnedFd::from(theirs)).stdout(io::stderr());
-        command.env_remove("WAVEGATE_ADMIN_TOKEN").env_remove("WAVEGATE_TOKEN");
+        SECRETS.into_iter().fold(&mut command, Command::env_remove);
         if let Some(jail) = jail.filter(|jail| !jail.is_off()) {
             command.env_clear().envs(jail.environment());
         }
@@ -148,7 +157,7 @@ impl Caps {
         jail: Option<&Jail>,
         question: &impl Serialize,
     ) -> io::Result<Result<A, String>> {
-        let mut child = Child::spawn(&[role], jail)?;
+        let mut child = Child::spawn(&Vec::from_iter(role.split(' ')), jail)?;
         child.socket.set_read_timeout(Some(self.time))?;
         let answer = socket::send(&child.socket, question, &[])
             .and_then(|()| socket::receive(&child.socket));

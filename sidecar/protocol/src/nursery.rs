@@ -50,19 +50,19 @@ pub(crate) fn ask(arguments: &[&str]) -> Option<io::Result<(UnixStream, Lifeline
 }
 
 /// The nursery's side. It ends with its sidecar.
-pub fn serve(sidecar: &UnixStream, roles: &'static [&str]) -> io::Result<()> {
+pub fn serve(sidecar: &UnixStream, roles: Vec<String>) -> io::Result<()> {
     let jail: &Jail = Box::leak(Box::new(socket::receive(sidecar)?.0));
     while let Ok((role, mut files)) = socket::receive_within::<String>(sidecar, limits::NAME_BYTES)
     {
-        if let (Some(role), Some(lifeline)) = (roles.iter().find(|&&it| it == role), files.pop()) {
-            thread::Builder::new().spawn(move || nurse(role, jail, &lifeline.into()))?;
+        if let Some(lifeline) = files.pop().filter(|_| roles.contains(&role)) {
+            thread::Builder::new().spawn(move || nurse(&role, jail, &lifeline.into()))?;
         }
     }
     Ok(())
 }
 
 fn nurse(role: &str, jail: &Jail, lifeline: &UnixStream) -> io::Result<()> {
-    let mut child = match Child::start(&[role], Some(jail), false) {
+    let mut child = match Child::start(&Vec::from_iter(role.split(' ')), Some(jail), false) {
         Ok(child) => child,
         Err(error) => return socket::send(lifeline, &Err::<(), _>(error.to_string()), &[]),
     };

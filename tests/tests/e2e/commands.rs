@@ -1,7 +1,7 @@
 //! The commands that manage what a service or a data folder holds.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -43,6 +43,26 @@ impl User {
     fn reads(&self, name: &str) -> Vec<u8> {
         fs::read(self.folder.path().join(name)).unwrap()
     }
+}
+
+#[test]
+fn a_fetch_follows_links_fills_pipes_and_is_quiet_when_unread() {
+    let user = User::of(Server::shared(), Server::shared().tenant().token());
+    user.saves("x.json", ints(&[1, 2]).to_string());
+    printed(&mut user.types("tensors put x x.json"));
+    let link = |name, to| symlink(to, user.folder.path().join(name)).unwrap();
+
+    user.saves("old.json", "old");
+    link("link.json", "old.json");
+    printed(&mut user.types("tensors get x link.json"));
+    assert_eq!(serde_json::from_slice::<Value>(&user.reads("old.json")).unwrap(), ints(&[1, 2]));
+
+    link("pipe.npy", "/proc/self/fd/1");
+    let piped = user.types("tensors get x pipe.npy").output().unwrap();
+    assert!(piped.stdout.starts_with(b"\x93NUMPY"), "{piped:?}");
+
+    let unread = user.types("tensors get x").stdout(std::io::pipe().unwrap().1).output().unwrap();
+    assert_eq!((unread.status.code(), &*unread.stderr), (Some(1), &b""[..]));
 }
 
 #[test]
