@@ -1,12 +1,12 @@
-// Adds 1 to the job's input `x`, in a wave for each turn. It may read each sum.
+// Adds `1 + turn * growth` to the job's input `x`, in a wave for each turn. It may read each sum.
 
 import * as wg from "wavegate";
 
-/** @param {[number, number]} args */
-export default function main([turns, reads]) {
+/** @param {number[]} args */
+export default function main([turns, reads, growth]) {
   let { x } = wg.inputs();
   for (let turn = 0; turn < turns; turn++) {
-    const next = x.add(1);
+    const next = x.add(1 + turn * growth);
     x.dispose();
     x = next;
     if (reads) x.data();

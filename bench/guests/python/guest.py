@@ -1,13 +1,13 @@
-"""Adds 1 to the job's input `x`, in a wave for each turn. It may read each sum."""
+"""Adds `1 + turn * growth` to the input `x`, in a wave for each turn. It may read each sum."""
 
 import wavegate as wg
 
 
 def main(args: list[int]) -> None:
-    turns, reads = args
+    turns, reads, growth = args
     x = wg.inputs()["x"]
-    for _ in range(turns):
-        x = x + 1
+    for turn in range(turns):
+        x = x + (1 + turn * growth)
         if reads:
             x.tobytes()
         else:

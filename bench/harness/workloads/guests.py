@@ -24,6 +24,8 @@ PROJECTS = {language: f"bench/guests/{language}" for language in ALLOWED_US}
 PROJECTS["k-means"] = "examples/guests/k-means"
 ADD_ONE = {"nodes": [{"op": "Add", "in": ["x", "one"], "out": ["y"]}], "outputs": ["y"]}
 TURNS = 500
+# Whether a loop reads each sum, and how its addend grows. One that does cannot be foreseen.
+LOOPS = {"turn": (1, 0), "changing turn": (1, 1), "unread turn": (0, 1)}
 CENTRES, FEATURES, LLOYD_TURNS = 32, 32, 10
 
 
@@ -61,22 +63,23 @@ def _measure(
     floor = bench.each("launches", launches)
     for language in languages:
         runner = _job_us(bench, {"wave": "add-one", "inputs": {"x": zero, "one": one}}, 1)
-        job = {"module": language, "inputs": {"x": zero}}
-        short, reading, chained = (
-            _job_us(bench, job | {"args": [turns, reads]}, turns)
-            for turns, reads in ((1, 1), (1 + TURNS, 1), (1 + TURNS, 0))
-        )
-        allowed = ALLOWED_US[language]
+        short, allowed = _loop_us(bench, language, 1, *LOOPS["turn"]), ALLOWED_US[language]
         figures = {WAVEGATE: short, f"runner+{allowed}": runner + allowed}
         yield Row(f"{bench.name} {language} job", "us", figures, 1, f"adds {short - runner:.1f} us")
-        for name, long in (("turn", reading), ("unread turn", chained)):
-            figures = {WAVEGATE: (long - short) / TURNS} | floor
-            yield Row(f"{bench.name} {language} {name}", "us", figures, 0.5)
+        for name, loop in LOOPS.items():
+            figures = {WAVEGATE: (_loop_us(bench, language, 1 + TURNS, *loop) - short) / TURNS}
+            yield Row(f"{bench.name} {language} {name}", "us", figures | floor, 0.5)
     yield _k_means(bench, eager)
 
 
 def _declared(wave: Json) -> Json:
     return wave | {"inputs": {name: {"dtype": "f32", "shape": []} for name in ("x", "one")}}
+
+
+def _loop_us(bench: Bench, language: str, turns: int, reads: int, growth: int) -> float:
+    inputs = {"x": {"dtype": "f32", "data": 0}}
+    job = {"module": language, "args": [turns, reads, growth], "inputs": inputs}
+    return _job_us(bench, job, turns + growth * sum(range(turns)))
 
 
 def _job_us(bench: Bench, job: Json, expected: int) -> float:

@@ -189,6 +189,11 @@ impl Tensor {
         }
     }
 
+    pub fn staged_bytes(&self) -> Option<&[u8]> {
+        let Home::Staged(lease) = &self.home else { return None };
+        Some(lease.bytes())
+    }
+
     pub(super) fn arena_offset(&self) -> Option<usize> {
         match &self.home {
             Home::Staged(lease) => Some(lease.offset()),

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use wavegate_sandbox::Application;
 use wavegate_wave::{Error, HostTensor, Input, Result, TensorType, limits};
 
-use super::expression::{Budget, Draft, Habits, KnownWaves, Recipe, Running, Value};
+use super::expression::{Budget, Draft, Habits, KnownWaves, Recipe, Recurrence, Running, Value};
 use super::host::{Completion, Handle, JobHost};
 
 #[derive(Default)]
@@ -16,6 +16,9 @@ pub struct Expressions {
     known: KnownWaves,
     habits: Habits,
     ahead: Option<(Running, Completion)>,
+    recurrence: Recurrence,
+    /// A recurrence's next turn, which the guest has not asked for yet. Dropping it cancels it.
+    foreseen: Option<Completion>,
 }
 
 /// Where the tensors that are computed will be used.
@@ -102,6 +105,7 @@ impl JobHost {
 
     /// Runs all that the values are waiting for, as one wave.
     pub(super) async fn compute(&mut self, values: &[Value], purpose: Purpose) -> Result<()> {
+        self.end_recurrence();
         let Some((draft, completion)) = self.launch_draft(values, purpose).await? else {
             return Ok(());
         };
@@ -122,6 +126,7 @@ impl JobHost {
 
     /// Leaves a whole wave running, and gives its outputs. No other may be running ahead.
     pub(super) fn run_ahead(&mut self, completion: Completion) -> Vec<Value> {
+        self.end_recurrence();
         let (running, outputs) = Running::of(&completion.types);
         self.expressions().ahead = Some((running, completion));
         outputs
@@ -130,7 +135,7 @@ impl JobHost {
     /// Waits for the wave that runs ahead, if there is one. Its results keep any error.
     async fn catch_up(&mut self) {
         if let Some((running, completion)) = self.expressions().ahead.take() {
-            running.finish(self.complete(completion).await.map_err(unplaced));
+            running.finish(self.complete_turn(completion).await);
         }
     }
 
@@ -149,14 +154,42 @@ impl JobHost {
         });
         let known = &mut self.expressions.get_or_insert_default().known;
         let (wave, inputs) = known.find(&self.job, written).await.map_err(unplaced)?;
+        let Expressions { recurrence, foreseen, .. } = self.expressions();
+        let is_foreseen = recurrence.note_launch(&wave, &inputs) && staying.is_empty();
+        if let Some(completion) = foreseen.take().filter(|_| is_foreseen) {
+            return Ok(Some((draft, completion)));
+        }
         let stays = |output: &str| staying.contains(output);
         let completion = self.launch(&wave, inputs, &given_up, &stays).await.map_err(unplaced)?;
+        // A trace is to show each wave as the guest asked for it.
+        if !(completion.in_flight.is_trifle() && staying.is_empty()) || self.job.explain {
+            self.end_recurrence();
+        }
         Ok(Some((draft, completion)))
+    }
+
+    /// A wave's outputs. If it is a turn of a recurrence, the next is started first.
+    async fn complete_turn(
+        &mut self,
+        completion: Completion,
+    ) -> Result<impl Iterator<Item = Handle> + use<>> {
+        let outputs = self.complete(completion).await.map_err(unplaced)?;
+        let outputs = SmallVec::<[_; 2]>::from_iter(outputs);
+        if let Some((wave, inputs)) = self.expressions().recurrence.note_outputs(&outputs) {
+            let launched = self.launch(&wave, inputs, &[], &|_| false).await.ok();
+            self.expressions().foreseen = launched.filter(|next| next.in_flight.is_trifle());
+        }
+        Ok(outputs.into_iter())
+    }
+
+    fn end_recurrence(&mut self) {
+        let Expressions { recurrence, foreseen, .. } = self.expressions();
+        (*recurrence, *foreseen) = Default::default();
     }
 
     async fn finish_draft(&mut self, draft: Draft, completion: Completion) -> Result<()> {
         let overwrites = completion.in_flight.overwrites();
-        let outputs = self.complete(completion).await.map_err(unplaced);
+        let outputs = self.complete_turn(completion).await;
         let outcome = outputs.as_ref().map(drop).map_err(Error::clone);
         // After a failure the steps can be tried again, unless it may have overwritten an input.
         if outcome.is_ok() || overwrites {

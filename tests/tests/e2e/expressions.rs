@@ -113,6 +113,36 @@ fn a_habit_of_reading_that_ends_costs_at_most_one_wave() {
     assert!((61..=62).contains(&waves(&result).len()), "{} waves", waves(&result).len());
 }
 
+/// Runs of like turns, each long enough to be foreseen, that end in every way.
+#[test]
+fn a_foreseen_turn_is_used_only_if_it_is_the_one_asked_for() {
+    let Some(tenant) = tenant() else { return };
+    for seed in 0..6 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut steps = vec![json!({"copy": "x", "to": "a"})];
+        let (mut values, mut expected) = ([[1.0, 2.0f64]; 2], Vec::new());
+        for _ in 0..30 {
+            let (names, to, number) = (["x", "a"], random.usize(..2), random.i32(-2..3));
+            let (adds_other, reads) = (random.u8(..4) == 0, random.bool());
+            let addend = if adds_other { json!(names[1 - to]) } else { json!(number) };
+            for _ in 0..random.usize(1..9) {
+                let added = if adds_other { values[1 - to] } else { [number.into(); 2] };
+                values[to] = [0, 1].map(|at| f64::from((values[to][at] + added[at]) as f32));
+                steps.push(step("Add", json!([names[to], addend]), names[to]));
+                steps.push(if reads { read(names[to]) } else { json!({"evaluate": [names[to]]}) });
+                expected.extend(reads.then_some(values[to].map(|value| value as f32)));
+            }
+        }
+        for device in devices() {
+            let job = with(&device.pin(&express(&steps, 1)), json!({"explain": false}));
+            let read: Vec<[f32; 2]> =
+                serde_json::from_value(tenant.run(&job)["result"].take()).unwrap();
+            assert_eq!(read, expected, "seed {seed} on {}", device.id);
+        }
+    }
+    assert_unharmed(&tenant, &devices()[0]);
+}
+
 #[test]
 fn a_computed_value_can_decide_a_shape() {
     let Some(tenant) = tenant() else { return };

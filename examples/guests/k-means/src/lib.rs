@@ -30,12 +30,14 @@ fn cluster(Args { k, max_turns, tolerance }: Args) -> Result<Answer> {
     let mut centres = ops::slice(&points, [0], [k.into()]);
     let labels = Tensor::new(&[k as usize], &(0..k.into()).collect::<Vec<i64>>())?;
     let mut answer = Answer { turns: 0, settled: false };
+    let mut next = means(&points, &centres, &labels);
     while answer.turns < max_turns && !answer.settled {
-        let next = means(&points, &centres, &labels);
         let shift = ops::abs(&next - &centres).max(&[]);
         evaluate(&[&next, &shift])?;
-        answer = Answer { turns: answer.turns + 1, settled: shift.item::<f32>()? < tolerance };
+        // The next turn is described while the device runs this one. It runs only if it is needed.
         centres = next;
+        next = means(&points, &centres, &labels);
+        answer = Answer { turns: answer.turns + 1, settled: shift.item::<f32>()? < tolerance };
         job::progress(answer.turns.into(), max_turns.into());
     }
     job::output("centres", &centres)?;

@@ -5,6 +5,7 @@ mod argument;
 mod draft;
 mod habits;
 mod known;
+mod recurrence;
 mod remote;
 mod text;
 
@@ -19,6 +20,7 @@ pub use self::draft::{Draft, Running};
 pub use self::habits::Habits;
 use self::habits::Pattern;
 pub use self::known::KnownWaves;
+pub use self::recurrence::Recurrence;
 pub use self::remote::{Answer, Question};
 use super::host::Handle;
 
