@@ -195,3 +195,36 @@ fn jobs_whose_tickets_are_lost_still_run() {
     allow(&node, 2);
     paths.iter().for_each(|path| drop(await_status(&tenant, path, "succeeded")));
 }
+
+#[test]
+fn queued_jobs_outlast_all_of_nats_and_all_nodes() {
+    let mut nats = Nats::start(3);
+    let mut nodes = nodes::<2>(&nats);
+    let (tenant, job) = (acme(&nodes[0]), unary("Neg", ints(&[1])));
+    await_status(&tenant, &submit(&tenant, &job), "succeeded");
+    allow(&nodes[0], 0);
+    let paths = [(); 20].map(|()| submit(&tenant, &job));
+    nodes.iter_mut().for_each(|node| node.kill());
+    (0..3).for_each(|server| nats.kill(server));
+    (0..3).for_each(|server| nats.restart(server));
+    let heir = nats.node(small());
+    allow(&heir, 4);
+    paths.iter().for_each(|path| drop(await_status(&heir.as_(&tenant), path, "succeeded")));
+}
+
+#[test]
+fn a_deleted_tenants_jobs_stop_everywhere_and_its_name_can_be_used_again() {
+    let nats = Nats::start(1);
+    let nodes = nodes::<2>(&nats);
+    let running =
+        |node| roster(node).iter().map(|it| it["async_jobs"].as_u64().unwrap()).sum::<u64>();
+    let tenant = acme(&nodes[0]);
+    allow(&nodes[0], 2);
+    (0..5).for_each(|_| drop(submit(&tenant, &endless(LONG_MS))));
+    eventually("two run", || running(&nodes[0]) == 2);
+    nodes[1].admin().delete("/v1/admin/tenants/acme").ok();
+    eventually("none runs", || running(&nodes[0]) == 0);
+    for client in [acme(&nodes[1]), nodes[0].admin()] {
+        await_status(&client, &submit(&client, &unary("Neg", ints(&[1]))), "succeeded");
+    }
+}
