@@ -13,7 +13,3 @@ pub mod schedule;
 pub mod shader;
 pub mod target;
 pub mod write;
-
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(format!("K_{name}")).map_or(default, |it| it.parse().unwrap())
-}

@@ -10,6 +10,8 @@ pub struct Target {
     pub subgroup: Option<u32>,
     /// Whether a subgroup can run a [`MatrixStep`](crate::ir::MatrixStep).
     pub matrix_units: bool,
+    /// Whether those are so fast that an `f32` product is best made of six `bf16` ones.
+    pub multiplies_in_pieces: bool,
     /// The memory that one workgroup may declare: 32 KiB at least, or 48 with matrix units.
     pub workgroup_bytes: usize,
     /// Multiprocessors or cores.
@@ -34,12 +36,13 @@ pub struct Libraries {
 }
 
 impl Target {
-    /// An NVIDIA GPU of compute capability 8.0 or later, through CUDA, with no libraries.
+    /// An A100 or H100, through CUDA, with no libraries.
     pub fn cuda(multiprocessors: usize) -> Self {
         Self {
             workgroup: 1024,
             subgroup: Some(32),
             matrix_units: true,
+            multiplies_in_pieces: true,
             workgroup_bytes: 48 << 10,
             compute_units: multiprocessors,
             parameter_bytes: 4096,
@@ -56,6 +59,7 @@ impl Target {
             workgroup: 256,
             subgroup: None,
             matrix_units: false,
+            multiplies_in_pieces: false,
             workgroup_bytes: 32 << 10,
             parameter_bytes: 1024,
             ..Self::cuda(compute_units)

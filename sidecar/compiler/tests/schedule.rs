@@ -130,7 +130,8 @@ fn a_device_without_f64_refuses_it() {
 fn a_product_on_matrix_units_counts_as_less_work() {
     let square: &[usize] = &[4096, 4096];
     let operations = |dtype| on_cuda(LAYER, dtype, &[square, square]).work.operations;
-    assert!(4 * operations(F16) < operations(F32));
+    assert!(2 * operations(F16) < operations(F32));
+    assert!(2 * operations(F32) < operations(F64));
 }
 
 /// They are scheduled before their memory is refused, so no count may overflow on the way.

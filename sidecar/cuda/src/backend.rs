@@ -28,6 +28,8 @@ use crate::runner::CudaRunner;
 
 /// The first compute capability with the matrix instructions that generated kernels use.
 const MATRIX_ARCHITECTURE: u32 = 80;
+/// Those whose matrix units have sixteen times the speed of `f32` arithmetic, and not two or four.
+const FAST_MATRIX_ARCHITECTURES: [u32; 2] = [80, 90];
 /// The first on which a kernel can start while the one before it runs.
 const OVERLAPPING_ARCHITECTURE: u32 = 90;
 
@@ -85,6 +87,8 @@ pub fn features(multiprocessors: usize) -> Features {
 pub fn describe(ordinal: usize, card: Card) -> Result<(DeviceInfo, Features)> {
     let mut features = features(card.multiprocessors()?);
     features.target.matrix_units = card.architecture()? >= MATRIX_ARCHITECTURE;
+    features.target.multiplies_in_pieces =
+        FAST_MATRIX_ARCHITECTURES.contains(&card.architecture()?);
     library::add_features(&mut features);
     let info = DeviceInfo {
         id: DeviceId { kind: DeviceKind::Cuda, ordinal },

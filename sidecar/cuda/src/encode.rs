@@ -71,7 +71,13 @@ impl Bound {
         encoder.finish()
     }
 
-    /// Records a segment. Also gives each step's node, where it has exactly one.
+    pub fn record_step(&self, segment: usize, step: usize) -> Result<Graph> {
+        let recorder = self.gpu.recorder.lock();
+        let mut encoder = Encoder::new(self, *recorder, Slice { segment, part: None });
+        Ok(Graph::record(*recorder, || encoder.step(step))?.0)
+    }
+
+    /// Records a segment. Also gives each step's node, where it is one kernel.
     pub fn record(&self, segment: usize) -> Result<(Graph, Vec<Option<Node>>)> {
         let recorder = self.gpu.recorder.lock();
         let stream = *recorder;
@@ -148,8 +154,7 @@ impl<'a> Encoder<'a> {
     }
 
     fn recorded_step(&mut self, step: usize) -> Result<Option<Node>> {
-        self.step(step)?;
-        let node = self.follows_kernel.then(|| Node::last(self.stream)).transpose()?;
+        let node = Node::added(self.stream, || self.step(step))?;
         self.lap(step).map(|()| node)
     }
 

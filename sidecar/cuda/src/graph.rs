@@ -42,6 +42,20 @@ impl Graph {
         Ok((graph, value))
     }
 
+    /// What it launches, if it is one kernel. That points into the graph.
+    fn only_kernel(&self) -> Result<Option<sys::CUDA_KERNEL_NODE_PARAMS>> {
+        let (mut nodes, mut count) = ([null_mut(); 2], 2);
+        // SAFETY: the calls write at most `count` nodes, and the parameters of a kernel's.
+        unsafe {
+            call!(cuGraphGetNodes(self.0, nodes.as_mut_ptr(), &mut count))?;
+            if count != 1 || !Node(nodes[0]).is_kernel()? {
+                return Ok(None);
+            }
+            let mut launch = std::mem::zeroed();
+            call!(cuGraphKernelNodeGetParams_v2(nodes[0], &mut launch)).map(|()| Some(launch))
+        }
+    }
+
     pub fn instantiate(self, context: Context) -> Result<Replay> {
         // SAFETY: the graph is complete, and the call writes the handle.
         let handle = unsafe { written(|at| call!(cuGraphInstantiateWithFlags(at, self.0, 0)))? };
@@ -71,8 +85,8 @@ fn record_into<T>(
     launched.and_then(|value| ended.map(|()| value))
 }
 
-/// The graph that a stream is recording, and the node that was added last.
-fn recording(stream: Stream) -> Result<(sys::CUgraph, Node)> {
+/// The graph that a stream is recording, and the node that it ends with, if that is only one.
+fn recording(stream: Stream) -> Result<(sys::CUgraph, Option<Node>)> {
     let mut status = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
     let (mut graph, mut last, mut edges, mut count) = (null_mut(), null(), null(), 0);
     // SAFETY: the call writes these values; `last` then points to `count` nodes.
@@ -86,15 +100,30 @@ fn recording(stream: Stream) -> Result<(sys::CUgraph, Node)> {
             &mut edges,
             &mut count
         ))?;
-        assert_eq!(count, 1, "a kernel has just been recorded");
-        Ok((graph, Node(*last)))
+        Ok((graph, (count == 1).then(|| Node(*last))))
     }
 }
 
 impl Node {
-    /// The kernel that has just been recorded.
-    pub fn last(stream: Stream) -> Result<Self> {
-        Ok(recording(stream)?.1)
+    /// The node that `launch` adds to what a stream is recording, if it adds just one kernel.
+    pub fn added(stream: Stream, launch: impl FnOnce() -> Result<()>) -> Result<Option<Self>> {
+        let before = recording(stream)?.1;
+        launch()?;
+        let Some((before, node)) = before.zip(recording(stream)?.1) else { return Ok(None) };
+        let (mut sources, mut count) = ([null_mut(); 2], 2);
+        // SAFETY: edges are plain data, and the call writes at most `count` of them and of nodes.
+        unsafe {
+            let mut edges: [sys::CUgraphEdgeData; 2] = std::mem::zeroed();
+            let (sources, edges) = (sources.as_mut_ptr(), edges.as_mut_ptr());
+            call!(cuGraphNodeGetDependencies_v2(node.0, sources, edges, &mut count))?;
+        }
+        Ok((count == 1 && sources[0] == before.0 && node.is_kernel()?).then_some(node))
+    }
+
+    fn is_kernel(self) -> Result<bool> {
+        // SAFETY: the node's graph is live, and the call writes the type.
+        let kind = unsafe { written(|kind| call!(cuGraphNodeGetType(self.0, kind)))? };
+        Ok(kind == sys::CUgraphNodeType::CU_GRAPH_NODE_TYPE_KERNEL)
     }
 }
 
@@ -102,6 +131,7 @@ impl Loop {
     /// Adds one after the kernel that has just been recorded.
     pub fn add(context: Context, stream: Stream) -> Result<Self> {
         let (graph, before) = recording(stream)?;
+        let before = before.expect("a kernel has just been recorded");
         let (ctx, each_launch) = (context.raw(), sys::CU_GRAPH_COND_ASSIGN_DEFAULT);
         let replace =
             sys::CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES;
@@ -172,6 +202,18 @@ impl Replay {
     pub unsafe fn replace(&mut self, node: Node, invocation: &Invocation) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { invocation.replace(self.handle, node.0) }
+    }
+
+    /// Makes a kernel's node do what `graph` does. Returns false unless that is one kernel too.
+    ///
+    /// # Safety
+    /// The node must be of the graph that this was instantiated from, and have the same attributes.
+    pub unsafe fn copy_kernel(&mut self, node: Node, graph: &Graph) -> Result<bool> {
+        let Some(launch) = graph.only_kernel()? else { return Ok(false) };
+        // SAFETY: the caller's promise. The driver copies the parameters before it returns.
+        unsafe {
+            call!(cuGraphExecKernelNodeSetParams_v2(self.handle, node.0, &launch)).map(|()| true)
+        }
     }
 }
 

@@ -47,7 +47,7 @@ impl Recordings {
         if fits(&self.current) {
             return Ok(None);
         }
-        let Some(old) = self.current.take() else { return self.record(None, bound, segment) };
+        let Some(mut old) = self.current.take() else { return self.record(None, bound, segment) };
         let previous = replace(&mut self.previous, old.residents.clone());
         self.returns =
             if previous.as_ref() == Some(&bound.residents) { self.returns + 1 } else { 0 };
@@ -55,8 +55,10 @@ impl Recordings {
             (self.alternate, self.returns) = (Some(old), 0);
             return self.record(None, bound, segment);
         }
-        if let Some(moved) = old.moved_launches(bound, segment) {
-            self.current = Some(old.patched(bound, &moved)?);
+        if let Some(moved) = old.moved_launches(bound, segment)
+            && old.patch(bound, segment, &moved)?
+        {
+            self.current = Some(old);
             return Ok((!moved.is_empty()).then_some(GraphUpdate::Success));
         }
         self.record(Some(old), bound, segment)
@@ -90,7 +92,7 @@ impl Recordings {
 
 struct Recording {
     replay: Replay,
-    /// Each step's node, where it is known to have exactly one.
+    /// Each step's node, where it is known to be one kernel.
     nodes: Vec<Option<Node>>,
     /// The resident addresses that the graph holds; `None` if it holds another frame's memory.
     residents: Option<Vec<u64>>,
@@ -114,24 +116,28 @@ impl Recording {
         stale.map(|(step, node)| Some((step, (*node)?))).collect()
     }
 
-    fn patched(mut self, bound: &Bound, moved: &[(usize, Node)]) -> Result<Self> {
+    /// Returns false if a library now takes more than one kernel, so that all must be recorded.
+    fn patch(&mut self, bound: &Bound, segment: usize, moved: &[(usize, Node)]) -> Result<bool> {
         for &(step, node) in moved {
             if let Step::Launch(launch, function) = &bound.executable.steps[step] {
+                let invocation = bound.invocation(launch, function, 0..launch.groups);
                 // SAFETY: the node is this step's in the original graph.
-                unsafe {
-                    self.replay
-                        .replace(node, &bound.invocation(launch, function, 0..launch.groups))?
-                };
+                unsafe { self.replay.replace(node, &invocation)? };
+                continue;
+            }
+            // SAFETY: as above. A call's algorithm is fixed, and so are its kernel's attributes.
+            if !unsafe { self.replay.copy_kernel(node, &bound.record_step(segment, step)?)? } {
+                return Ok(false);
             }
         }
         self.residents.get_or_insert_default().clone_from(&bound.residents);
-        Ok(self)
+        Ok(true)
     }
 
     /// After an update from a whole new graph, whose steps have `nodes`.
     fn updated(mut self, bound: &Bound, nodes: Vec<Option<Node>>) -> Self {
         // The driver pairs nodes by position. That is step by step unless the steps are others
-        // than before and some are library calls, which make any number of nodes.
+        // than before and some are library calls that make several nodes.
         let one_each = self.nodes.iter().chain(&nodes).all(Option::is_some);
         if self.residents.is_none() && !(one_each && self.nodes.len() == nodes.len()) {
             self.nodes = vec![None; nodes.len()];

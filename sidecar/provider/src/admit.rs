@@ -56,6 +56,13 @@ pub fn admit(
 }
 
 impl Admitted {
+    /// Whether allowing libraries has changed nothing.
+    pub fn repeats(&self, plain: &Self) -> bool {
+        self.calls == 0
+            && self.tier == plain.tier
+            && self.schedule.kernels == plain.schedule.kernels
+    }
+
     fn largest_block_bytes(&self) -> usize {
         self.layout.bytes.max(self.workspace_bytes)
     }

@@ -51,7 +51,7 @@ impl<B: Backend> Provider<B> {
         for Scheduled { tier, library, schedule } in schedules {
             let candidate = if library { Candidate::ProviderLibrary } else { tier };
             match schedule.map(|it| admit(&*self.backend, (program, staging), tier, it)) {
-                Ok(Ok(same)) if library && same.calls == 0 => {}
+                Ok(Ok(same)) if library && admitted.iter().any(|plain| same.repeats(plain)) => {}
                 Ok(Ok(schedule)) => admitted.push(schedule),
                 Ok(Err(Refusal::Memory(schedule))) => oversized.push(*schedule),
                 Ok(Err(Refusal::Limit(why))) => {

@@ -85,9 +85,8 @@ impl Cutter {
         end.next_if_running = before + 1;
         end.loops = last == before + 1;
         if end.loops && repeat.predicated {
-            let turns = self.longest.min(wavegate_compiler::knob("LAUNCHES", LAUNCHES_PER_TEST))
-                / end.steps.len().max(1);
-            end.turns = turns.clamp(1, wavegate_compiler::knob("TURNS", TURNS_PER_TEST));
+            let turns = self.longest.min(LAUNCHES_PER_TEST) / end.steps.len().max(1);
+            end.turns = turns.clamp(1, TURNS_PER_TEST);
         }
     }
 

@@ -29,9 +29,8 @@ pub const VECTOR_TERMS: usize = 512;
 const CACHED_POINTS: usize = 16;
 /// A lane's loop is not cut shorter than this to fill a GPU.
 const SHORT_LOOP: usize = 16;
+/// A GPU's compiler starts no load of a later turn early, so a long loop takes so many in each.
 const STEPS_AT_ONCE: usize = 4;
-/// Fewer than are ever cut into slices.
-const WINDOW_POINTS: usize = 2 * SHORT_LOOP - 1;
 /// A longer loop is always cut, which also bounds a sum's rounding error.
 const LONG_LOOP: usize = 4096;
 /// A turn of a ready-built program takes microseconds, and nothing interrupts a workgroup.
@@ -98,7 +97,13 @@ fn reduce(scheduler: &mut Scheduler, nest: &Nest, width: usize) {
     let to_fill = (scheduler.capacity() / (rows * lanes.count)).min(turns / shortest);
     let longest = if scheduler.tier == Tier::ReadyBuilt { LONG_PROGRAM_LOOP } else { LONG_LOOP };
     let slices = to_fill.max(turns.div_ceil(longest));
-    passes.walk = Walk::new(scheduler, nest, width, [lanes.count, turns]);
+    let waits_for_loads = scheduler.workgroup() > 1
+        && nest.columns.len() == 1
+        && turns >= 2 * STEPS_AT_ONCE
+        && (width < STEPS_AT_ONCE || rows * lanes.count < scheduler.capacity());
+    if waits_for_loads && cost(STEPS_AT_ONCE) <= VECTOR_TERMS {
+        passes.steps = STEPS_AT_ONCE;
+    }
     if slices == 1 || passes.count != 1 {
         return scheduler.teams("reduce", (rows, cost(steps)), lanes, |b, member| {
             passes.whole_row(b, member);
@@ -155,43 +160,8 @@ struct Passes<'n> {
     stages: Vec<Stage>,
     width: usize,
     count: usize,
-    walk: Walk,
-}
-
-/// How a lane goes through its columns. A GPU's compiler starts no load of a later turn early.
-#[derive(Clone, Copy)]
-enum Walk {
-    /// So many steps in each turn, whose loads start together.
-    Loop { steps: usize },
-    /// All at once, for one lane over a few columns on several axes.
-    Window,
-}
-
-impl Walk {
-    const PLAIN: Self = Self::Loop { steps: 1 };
-
-    fn new(scheduler: &Scheduler, nest: &Nest, width: usize, [lanes, turns]: [usize; 2]) -> Self {
-        let fits = |steps: usize| steps * width * nest.terms.len() <= VECTOR_TERMS;
-        let is_thin = width < STEPS_AT_ONCE
-            || nest.row_count() * lanes < scheduler.capacity()
-            || crate::knob("WALK", 0) == 2;
-        match turns {
-            _ if scheduler.workgroup() == 1 || crate::knob("WALK", 0) == 0 => Self::PLAIN,
-            ..=WINDOW_POINTS if lanes == 1 && nest.columns.len() > 1 && fits(turns) => Self::Window,
-            STEPS_AT_ONCE.. if is_thin && fits(STEPS_AT_ONCE) => {
-                Self::Loop { steps: STEPS_AT_ONCE }
-            }
-            _ => Self::PLAIN,
-        }
-    }
-}
-
-/// The coordinates of a row-major position, as constants.
-fn known_coordinates<'b>(b: &'b Builder, position: usize, shape: &[usize]) -> Vec<Val<'b>> {
-    let inner = |axis: usize| shape[axis + 1..].iter().product::<usize>();
-    (0..shape.len())
-        .map(|axis| b.zero(b.index_dtype()) + position / inner(axis) % shape[axis])
-        .collect()
+    /// That a lane takes in each turn.
+    steps: usize,
 }
 
 impl<'n> Passes<'n> {
@@ -200,7 +170,7 @@ impl<'n> Passes<'n> {
         let stored = nest.stores.iter().filter(|store| nest.follows_columns(&store.to.index));
         let stored = stored.map(|store| stages[store.value.0].reductions + 1);
         let count = stages.iter().map(|stage| stage.reductions).chain(stored).max().unwrap_or(0);
-        Self { nest, stages, width, count, walk: Walk::PLAIN }
+        Self { nest, stages, width, count, steps: 1 }
     }
 
     /// Each reduction of a pass: its term, its operation and its source.
@@ -307,25 +277,15 @@ impl<'n> Passes<'n> {
             };
             reductions.iter().zip(totals).map(add).collect::<Vec<_>>()
         };
-        let totals = match self.walk {
-            Walk::Window => {
-                let places = (0..nest.column_count()).step_by(width);
-                let points = places
-                    .map(|at| (member.active, start(known_coordinates(b, at, &nest.columns))));
-                Vec::from_iter(points).into_iter().fold(identities, add)
-            }
-            Walk::Loop { steps } => {
-                let stride = member.lanes.count * width;
-                b.fold((first, end, stride * steps), &identities, |at, totals| {
-                    let points = (0..steps).map(|step| {
-                        let own = at + step * stride;
-                        let is_real = if step == 0 { b.flag(true) } else { own.lt(end) };
-                        (is_real, start(is_real.select(own, at).coordinates(&nest.columns)))
-                    });
-                    Vec::from_iter(points).into_iter().fold(totals.to_vec(), add)
-                })
-            }
-        };
+        let stride = member.lanes.count * width;
+        let totals = b.fold((first, end, stride * self.steps), &identities, |at, totals| {
+            let points = (0..self.steps).map(|step| {
+                let own = at + step * stride;
+                let is_real = if step == 0 { b.flag(true) } else { own.lt(end) };
+                (is_real, start(is_real.select(own, at).coordinates(&nest.columns)))
+            });
+            Vec::from_iter(points).into_iter().fold(totals.to_vec(), add)
+        });
         for ((term, combine, _), total) in reductions.into_iter().zip(totals) {
             row.values[term.0] = vec![member.lanes.combine(combine.op(), total)];
         }

@@ -41,7 +41,6 @@ impl Overlap {
         };
         let bytes = reads.iter().map(|id| buffer(id).elements * buffer(id).dtype.bytes());
         let suits = scheduler.tier == Tier::Generated
-            && crate::knob("OVERLAP", 1) == 1
             && scheduler.workgroup() > 1
             && test.row_count() * test.column_count() <= NARROW_POINTS
             && (NARROW_POINTS * size_of::<f32>()..=WIDE_BYTES).contains(&bytes.sum())

@@ -83,7 +83,7 @@ impl Scheduler<'_> {
             lasts |= *self.first_written.entry(buffer).or_insert(depth) < depth;
         }
         self.gate = self.loops.last().copied().filter(|_| lasts);
-        self.is_harmless = matches!(step, Step::Nest(_)) && crate::knob("GATE", 0) == 1;
+        self.is_harmless = matches!(step, Step::Nest(_));
 
         let mut used = [step.reads(), writes].concat();
         used.sort_unstable();

@@ -82,13 +82,6 @@ impl Call {
             }
             Op::Mul => return format!("{a} * {b}"),
             Op::Div => return format!("{a} / {b}"),
-            Op::Max | Op::Min
-                if self.dialect == Dialect::Cuda
-                    && self.dtype == Dtype::F32
-                    && crate::knob("MAX", 0) == 1 =>
-            {
-                return format!("{}_f32({a}, {b})", format!("{op:?}").to_lowercase());
-            }
             Op::Max => return format!("{a} > {b} || {a} != {a} ? {a} : {b}"),
             Op::Min => return format!("{a} < {b} || {a} != {a} ? {a} : {b}"),
             Op::Abs => "fabs".to_owned(),

@@ -41,25 +41,6 @@ FUNCTION f16 narrow_f16(f32 x) {
   return narrow;
 }
 
-// NaN if either is.
-FUNCTION f32 max_f32(f32 a, f32 b) {
-#if __CUDA_ARCH__ >= 800
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-#else
-  return a > b || a != a ? a : b;
-#endif
-}
-
-FUNCTION f32 min_f32(f32 a, f32 b) {
-#if __CUDA_ARCH__ >= 800
-  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-#else
-  return a < b || a != a ? a : b;
-#endif
-}
-
 // One instruction, where `exp2f` takes three more to make subnormal results.
 FUNCTION f32 exp2_f32(f32 x) {
   f32 power;

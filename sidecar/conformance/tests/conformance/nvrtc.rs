@@ -44,8 +44,11 @@ fn every_cuda_kernel_compiles() {
     let products =
         [Dtype::F16, Dtype::Bf16, Dtype::F32, Dtype::F64].map(|dtype| matmul(dtype, [512; 3]));
     let tables = [Dtype::F16, Dtype::F32, Dtype::F64, Dtype::I8, Dtype::U64].map(arithmetic::table);
-    let cases =
-        small_benchmarks().into_iter().chain(products).chain(tables).chain([search(64, 20_000)]);
+    let cases = small_benchmarks()
+        .into_iter()
+        .chain(products)
+        .chain(tables)
+        .chain([search(64, 20_000), matmul(Dtype::F32, [1024, 1024, 64])]);
     let mut kernels: HashSet<_> = ready_built(&features.target).into_iter().collect();
     for case in cases.chain([cooperating()]).chain(seeds(30).map(random::wave)) {
         for scheduled in wavegate_provider::schedules(case.program(), &features) {

@@ -1,89 +1,152 @@
-//! `f32` products on matrix units lose nothing of what plain arithmetic keeps.
+//! `f32` products on matrix units lose nothing of what plain arithmetic keeps. They are too large
+//! for the interpreter, so some of their sums are held against ones in `f64`.
+
+use std::collections::HashSet;
 
 use fastrand::Rng;
 use serde_json::json;
 use wavegate_compiler::schedule::{self, Command, Tier};
 use wavegate_compiler::{fuse, target::Target};
 use wavegate_conformance::workloads::{node_with, nodes};
-use wavegate_conformance::{Case, devices_of, noise, whole};
-use wavegate_protocol::DeviceKind;
-use wavegate_wave::Dtype::F32;
-use wavegate_wave::{HostTensor, Scalar, TensorType};
+use wavegate_conformance::{Bound, Case, devices_of};
+use wavegate_protocol::{Candidate, DeviceKind};
+use wavegate_wave::{Dtype, HostTensor, TensorType};
 
-use crate::assert_no_faults;
+/// One sum in so many is checked.
+const SAMPLED: usize = 101;
 
-/// Checks that each case is one product in pieces, and its answer on CUDA.
-fn check(cases: impl IntoIterator<Item = Case>) {
-    for case in cases {
+struct Product {
+    /// The batch, the rows, the columns and the terms.
+    extents: [usize; 4],
+    /// Whether each operand is stored with its sums' terms apart.
+    flips: [bool; 2],
+    operands: [Vec<f32>; 2],
+}
+
+impl Product {
+    /// `element` is given an operand's number, its row or column, and a term's number.
+    fn new(
+        extents @ [batch, m, n, k]: [usize; 4],
+        flips: [bool; 2],
+        mut element: impl FnMut(usize, usize, usize) -> f32,
+    ) -> Self {
+        let operands = [(0, m), (1, n)].map(|(side, rows)| {
+            let place = |at: usize| {
+                if flips[side] { (at % rows, at / rows % k) } else { (at / k % rows, at % k) }
+            };
+            (0..batch * rows * k).map(place).map(|(row, term)| element(side, row, term)).collect()
+        });
+        Self { extents, flips, operands }
+    }
+
+    fn square(element: impl FnMut(usize, usize, usize) -> f32) -> Self {
+        Self::new([1, 1024, 1024, 64], [false, true], element)
+    }
+
+    fn case(&self) -> Case {
+        let [batch, m, n, k] = self.extents;
+        let inputs = [("a", 0, m), ("b", 1, n)].map(|(name, side, rows)| {
+            let shape = if self.flips[side] { [batch, k, rows] } else { [batch, rows, k] };
+            let bytes = Vec::from_iter(self.operands[side].iter().flat_map(|it| it.to_le_bytes()));
+            (name, HostTensor::new(TensorType::new(Dtype::F32, &shape).unwrap(), bytes).unwrap())
+        });
+        let order = |turns: bool| json!({"perm": if turns { [0, 2, 1] } else { [0, 1, 2] }});
+        let turned = [("left Transpose a", self.flips[0]), ("right Transpose b", !self.flips[1])];
+        let turned = turned.map(|(node, turns)| node_with(node, order(turns)));
+        let steps = [&turned[..], &nodes("y MatMul left right")].concat();
+        Case::new(json!({"nodes": steps, "outputs": ["y"]}), &inputs).unwrap()
+    }
+
+    fn sum(&self, at: usize) -> f64 {
+        let [_, m, n, k] = self.extents;
+        let factor = |side: usize, rows: usize, row: usize, term: usize| {
+            let within = if self.flips[side] { term * rows + row } else { row * k + term };
+            f64::from(self.operands[side][at / (m * n) * rows * k + within])
+        };
+        (0..k).map(|term| factor(0, m, at / n % m, term) * factor(1, n, at % n, term)).sum()
+    }
+
+    /// Gives the workgroup memory of its kernel, and how many workgroups it has.
+    fn check(&self, tolerance: f32) -> (usize, u32) {
+        let case = self.case();
         let plan = fuse::plan(case.program(), &fuse::Options { fused: true, keep_conv: false });
         let schedule = schedule::schedule(&plan, &Target::cuda(132), Tier::Generated).unwrap();
-        assert!(
-            matches!(&schedule.commands[..], [Command::Launch(it)] if it.label == "matmul in pieces")
-        );
+        let [Command::Launch(launch)] = &schedule.commands[..] else {
+            panic!("{:?}", self.extents)
+        };
+        assert_eq!(launch.label, "matmul in pieces", "{:?}", self.extents);
         for device in devices_of(DeviceKind::Cuda) {
-            assert_no_faults(&case.check(device, &case.staging(|_| false)));
+            let staging = case.staging(|_| false);
+            let mut frame =
+                case.route(device, &staging, Candidate::ProviderFusion).frame(None).unwrap();
+            let mut bound = Bound::new(device, case.program(), &staging, &case.operands);
+            bound.run(&mut *frame, false);
+            let output = bound.outputs(&*frame).remove(0);
+            for (at, bytes) in
+                output.bytes().as_chunks().0.iter().enumerate().rev().step_by(SAMPLED)
+            {
+                let (found, right) = (f32::from_le_bytes(*bytes), self.sum(at) as f32);
+                let is_near = right.is_finite() && (found - right).abs() <= tolerance * right.abs();
+                let is_same = found == right || found.is_nan() && right.is_nan();
+                assert!(
+                    is_near || is_same,
+                    "{:?} has {found:e} at {at}, not {right:e}",
+                    self.extents
+                );
+            }
         }
+        (schedule.kernels[0].workgroup_bytes, launch.groups)
     }
-}
-
-fn matrix(shape: [usize; 2], mut element: impl FnMut(usize, usize) -> f64) -> HostTensor {
-    let elements = (0..shape[0] * shape[1]).map(|at| element(at / shape[1], at % shape[1]));
-    let ty = TensorType::new(F32, &shape).unwrap();
-    HostTensor::from_scalars(ty, elements.map(|it| Scalar::from_f64(F32, it))).unwrap()
-}
-
-fn product(a: HostTensor, b: HostTensor) -> Case {
-    Case::new(json!({"nodes": nodes("y MatMul a b"), "outputs": ["y"]}), &[("a", a), ("b", b)])
-        .unwrap()
 }
 
 #[test]
 fn every_tile_and_layout_is_exact_on_whole_numbers() {
     let shapes = [
-        ([1, 1400, 1500, 64], [0, 0]),
-        ([1, 4096, 384, 68], [0, 1]),
-        ([1, 1001, 1003, 67], [1, 0]),
-        ([7, 250, 300, 65], [1, 1]),
-        ([70, 64, 66, 80], [0, 0]),
+        ([1, 2048, 2048, 64], [false, true]),
+        ([1, 4096, 512, 68], [false, false]),
+        ([1, 4090, 764, 96], [true, true]),
+        ([1, 1001, 1003, 67], [true, false]),
+        ([2, 2047, 381, 65], [false, true]),
+        ([130, 120, 126, 80], [false, true]),
     ];
-    check(shapes.map(|([batch, m, n, k], [flip_a, flip_b])| {
-        let order = |flip: usize| json!({"perm": [0, 1 + flip, 2 - flip]});
-        let mut steps = vec![
-            node_with("left Transpose a", order(flip_a)),
-            node_with("right Transpose b", order(flip_b)),
-        ];
-        steps.extend(nodes("p MatMul left right; y Add p c"));
-        let (a, b) =
-            ([[batch, m, k], [batch, k, m]][flip_a], [[batch, k, n], [batch, n, k]][flip_b]);
-        let rng = &mut Rng::with_seed(0);
-        let inputs =
-            [("a", &a[..]), ("b", &b), ("c", &[n])].map(|(name, it)| (name, whole(rng, F32, it)));
-        Case::new(json!({"nodes": steps, "outputs": ["y"]}), &inputs).unwrap()
-    }));
+    let rng = &mut Rng::with_seed(0);
+    let tiles = shapes.map(|(extents, flips)| {
+        let (bytes, groups) =
+            Product::new(extents, flips, |_, _, _| rng.i16(-300..300).into()).check(0.0);
+        (bytes, (extents[..3].iter().product::<usize>() / groups as usize).next_multiple_of(4096))
+    });
+    assert_eq!(HashSet::from(tiles).len(), shapes.len(), "{tiles:?}");
 }
 
 #[test]
 fn every_bit_of_either_operand_counts() {
     let rng = &mut Rng::with_seed(0);
-    // Each tile's numbers have one scale, and the least are subnormal.
-    let mut number = |at: usize| (rng.f64() - 0.5) * 2f64.powi(127 - 38 * (at / 128) as i32);
-    let picks = |long: usize, short: usize| f64::from(long % 64 == short);
-    let left =
-        product(matrix([1024, 64], |row, _| number(row)), matrix([64, 1024], |k, n| picks(n, k)));
-    let right = product(matrix([1024, 64], picks), matrix([64, 1024], |_, column| number(column)));
+    for own in [0, 1] {
+        // Each tile's numbers have one scale, from the greatest to subnormal ones.
+        Product::square(|side, row, term| match side == own {
+            true => ((rng.f64() - 0.5) * 2f64.powi(129 - 37 * (row / 128) as i32)) as f32,
+            false => f32::from(row % 64 == term),
+        })
+        .check(0.0);
+    }
     // Whole numbers of twelve bits have two pieces each, and exact products.
-    let mut twelve_bits = || f64::from(rng.u16(..4096));
-    let sparse = matrix([1024, 64], |m, k| picks(m, k) * twelve_bits());
-    check([left, right, product(sparse, matrix([64, 1024], |_, _| twelve_bits()))]);
+    Product::square(|side, row, term| {
+        f32::from(side == 0 || row % 64 == term) * f32::from(rng.u16(..4096))
+    })
+    .check(0.0);
+}
+
+/// Added one by one, some of these sums would be off by twice the tolerance.
+#[test]
+fn a_long_sum_rounds_less_than_a_plain_one() {
+    let rng = &mut Rng::with_seed(0);
+    Product::new([1, 1024, 1024, 1024], [false, true], |_, _, _| rng.f32()).check(7e-7);
 }
 
 #[test]
 fn infinities_and_nan_spread_as_in_plain_sums() {
-    let rng = &mut Rng::with_seed(0);
-    let special = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
-    let mut number = |_, _| *special.get(rng.usize(..40_000)).unwrap_or(&rng.i8(-3..4).into());
-    let rare = product(matrix([1024, 64], &mut number), matrix([64, 1024], &mut number));
-    let huge = [[1024, 64], [64, 1024]].map(|shape| noise(rng, F32, &shape, 1e30, 2e30));
-    let [a, b] = huge;
-    check([rare, product(a, b)]);
+    let (rng, special) = (&mut Rng::with_seed(0), [f32::NAN, f32::INFINITY, f32::NEG_INFINITY]);
+    Product::square(|_, _, _| *special.get(rng.usize(..40_000)).unwrap_or(&rng.i8(-3..4).into()))
+        .check(0.0);
+    Product::square(|_, _, _| 1e30 * (1.0 + rng.f32())).check(0.0);
 }

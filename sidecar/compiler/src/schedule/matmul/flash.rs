@@ -11,7 +11,7 @@ use wavegate_wave::{Dtype, Scalar};
 
 use super::chain::Chain;
 use super::operand::{Operand, Rows};
-use super::pieces::{self, PAIRS, PIECES};
+use super::pieces::{self, PAIRS, PIECES, in_pairs};
 use crate::ir::{Builder, Expression, Intrinsic, Pointer, Val};
 use crate::plan::{MatMul, Nest, TermId, TermKind};
 use crate::schedule::scheduler::Scheduler;
@@ -28,6 +28,8 @@ const WORDS: usize = 4;
 /// The words of a row that its four lanes load at once. Rows an odd number of these apart lie in
 /// different banks.
 const CHUNK: usize = 4 * WORDS;
+/// Up to this width, 16-bit heads leave registers for a second workgroup.
+const LIGHT_HEAD: usize = 64;
 const LEAST_ROWS: usize = 16;
 /// The terms that make a score are written out for each of a lane's scores.
 const MOST_TERMS: usize = 40;
@@ -58,16 +60,13 @@ impl<'p> Flash<'p> {
         let fits = |flash: &Self| {
             flash.words().iter().sum::<usize>() * 4 <= scheduler.target.workgroup_bytes
         };
-        let flash = KEYS
-            .map(|keys| Self { chain, softmax, dtype, keys: keys.min(crate::knob("KEYS", 64)) })
-            .into_iter()
-            .find(fits)?;
+        let flash = KEYS.map(|keys| Self { chain, softmax, dtype, keys }).into_iter().find(fits)?;
         let ([queries, keys], [_, values]) = (Operand::both(scoring), Operand::both(mixing));
         let has_vectors = [queries, keys].iter().all(|side| side.has_vectors_in_rows(VECTOR));
         let suits = scheduler.target.matrix_units
             && scheduler.workgroup() == WORKGROUP
             && (dtype.is_half() && has_vectors
-                || dtype == Dtype::F32 && crate::knob("FLASH", 0) == 1)
+                || dtype == Dtype::F32 && scheduler.target.multiplies_in_pieces)
             && scheduler.dtype(mixing.left.buffer) == dtype
             && scoring.m >= LEAST_ROWS
             && (flash.fills(scheduler) || scoring.n <= FEW_KEYS)
@@ -113,7 +112,9 @@ impl<'p> Flash<'p> {
     }
 
     fn build(self, b: &Builder) {
-        b.keep_resident(crate::knob("FRES", if self.dtype.is_half() { 2 } else { 1 }) as u32);
+        let is_light =
+            self.dtype.is_half() && self.chain.scoring.k.max(self.chain.mixing.n) <= LIGHT_HEAD;
+        b.keep_resident(if is_light { 2 } else { 1 });
         let Chain { scoring, mixing, .. } = self.chain;
         let [head, tile] = b.group().coordinates(&self.grid())[..] else { unreachable!() };
         let first = tile * QUERIES + (b.item() / SUBGROUP * 16 + b.item() % SUBGROUP / 4);
@@ -133,20 +134,13 @@ impl<'p> Flash<'p> {
             (b.zero(b.index_dtype()), b.zero(Dtype::F32), 4 + mixing.n / 2);
         let mut state = vec![number(b, f64::NEG_INFINITY); 2];
         state.resize(carried, zero);
-        let ahead = crate::knob("AHEAD", 0) == 1;
-        if ahead {
-            state.extend(lane.fetch(keys, values, start));
-        }
+        state.extend(lane.fetch(keys, values, start));
         let queries = lane.queries(queries);
         let state = b.fold((start, length, self.keys), &state, |first, state| {
             let mut running =
                 [0, 1].map(|row| Running { greatest: state[row], total: state[2 + row] });
-            lane.stage(&if ahead {
-                state[carried..].to_vec()
-            } else {
-                lane.fetch(keys, values, first)
-            });
-            let next = if ahead { lane.fetch(keys, values, first + self.keys) } else { vec![] };
+            lane.stage(&state[carried..]);
+            let next = lane.fetch(keys, values, first + self.keys);
             let (mut scores, mut sums) = (lane.scores(&queries, first), state[4..carried].to_vec());
             for (row, running) in running.iter_mut().enumerate() {
                 running.weigh(of_row(&mut scores, row), of_row(&mut sums, row));
@@ -478,12 +472,4 @@ impl<'b> Lane<'_, 'b> {
             });
         }
     }
-}
-
-fn in_pairs<'b>(numbers: impl Iterator<Item = [Val<'b>; PIECES]>) -> Vector<'b> {
-    let numbers = Vec::from_iter(numbers);
-    let words = |piece: usize| {
-        numbers.chunks(2).map(move |pair| pieces::paired(pair[0][piece], pair[1][piece]))
-    };
-    (0..PIECES).map(|piece| words(piece).collect()).collect()
 }

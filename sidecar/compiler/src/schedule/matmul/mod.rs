@@ -1,4 +1,4 @@
-//! Matrix products: by a library, by one of two tiled kernels, or as an ordinary nest.
+//! Matrix products: by a library, by one of three tiled kernels, or as an ordinary nest.
 
 mod attention;
 mod chain;
@@ -7,6 +7,7 @@ mod library;
 mod operand;
 mod output;
 mod padded;
+mod pieced;
 mod pieces;
 mod skinny;
 mod split;
@@ -27,6 +28,7 @@ use crate::ir::{Builder, unsigned};
 use crate::plan::{Access, MatMul, Nest, Term, TermId, TermKind};
 use crate::target::Target;
 use output::{Output, Tile};
+use pieced::Pieced;
 use skinny::Skinny;
 use tiled::Tiled;
 
@@ -39,8 +41,8 @@ const SMALL_PRODUCT: usize = 1024;
 const LONG_SUM: usize = 16_384;
 
 pub fn schedule(scheduler: &mut Scheduler, product: &MatMul) {
-    if let Some(pieces) = pieces::Pieces::find(scheduler, product) {
-        return pieces.launch(scheduler, product);
+    if let Some(pieced) = Pieced::find(scheduler, product) {
+        return pieced.launch(scheduler, product);
     }
     if padded::schedule(scheduler, product)
         || library::schedule(scheduler, product)

@@ -8,7 +8,7 @@ use crate::schedule::sort;
 use crate::schedule::team::Lanes;
 use crate::schedule::terms::{Point, Terms};
 
-/// The part of a product that one workgroup computes. Both extents are powers of two.
+/// The part of a product that one workgroup computes. [`Placed::finish`] needs powers of two.
 #[derive(Clone, Copy)]
 pub struct Tile {
     pub rows: usize,

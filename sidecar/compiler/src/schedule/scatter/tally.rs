@@ -10,7 +10,7 @@
 use wavegate_wave::program::{Combine, Op};
 use wavegate_wave::{Dtype, Scalar};
 
-use crate::ir::{Atomic, Val};
+use crate::ir::{Atomic, Pointer, Val};
 use crate::plan::{BufferId, Scatter};
 use crate::schedule::Tier;
 use crate::schedule::scheduler::Scheduler;
@@ -139,7 +139,7 @@ impl Tally<'_> {
                 b.when(position.lt(room), || {
                     b.branch(
                         (position - start).lt(span * workgroup),
-                        || _ = window.atomic(atomic, position - start, term),
+                        || in_halves(window, atomic, position - start, term),
                         || _ = tally.atomic(atomic, position, term),
                     );
                 });
@@ -223,6 +223,17 @@ impl Tally<'_> {
         };
         target.store(position, mark.eq(0).select(before, before.binary(combine.op(), update)));
     }
+}
+
+/// An atomic on workgroup memory, where a GPU has only a slow loop for adding 64 bits at once.
+fn in_halves<'b>(window: Pointer<'b>, atomic: Atomic, place: Val<'b>, term: Val<'b>) {
+    if term.dtype() == Dtype::U32 {
+        window.atomic(atomic, place, term);
+        return;
+    }
+    let (halves, low) = (window.retyped(Dtype::U32), term.cast(Dtype::U32));
+    let carry = (halves.atomic(atomic, place * 2, low) + low).lt(low).cast(Dtype::U32);
+    halves.atomic(atomic, place * 2 + 1, (term >> 32).cast(Dtype::U32) + carry);
 }
 
 /// Of a positive float's bits. A subnormal number has that of the least normal one.
