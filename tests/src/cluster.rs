@@ -93,6 +93,14 @@ impl Nats {
         });
     }
 
+    /// The same, but it and the other servers refuse each other from now on.
+    pub fn restart_apart(&mut self, index: usize) {
+        let path = self.members[index].folder.join("nats.conf");
+        let text = fs::read_to_string(&path).unwrap();
+        fs::write(path, text.replace("name: test", "name: apart")).unwrap();
+        self.restart(index);
+    }
+
     pub fn process(&self, index: usize) -> Process {
         Process(self.members[index].running.as_ref().expect("it has been killed")[1].id())
     }

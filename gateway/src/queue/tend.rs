@@ -15,6 +15,8 @@ use crate::tenants::{Change, Kind, Tenant};
 use crate::worker::Worker;
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
+/// A commit holds up all that come after it, on every node, and so revocations too.
+const EXPIRED_AT_ONCE: usize = 1000;
 
 /// The workers, which take turns to run async jobs.
 pub struct Crew {
@@ -108,8 +110,10 @@ async fn expire_of(service: &Service, tenant: &Arc<Tenant>) {
     let (view, kept) = (service.tenants.view(tenant), service.limits.keep_results);
     let expired = view.list(Kind::Job, "", "").filter(|(_, thing)| thing.job().has_expired(kept));
     let changes: Vec<_> = expired.map(|(id, _)| Change::new(Kind::Job, id.clone(), None)).collect();
-    if !changes.is_empty() {
+    for changes in changes.chunks(EXPIRED_AT_ONCE) {
         // What is not deleted now is found again.
-        _ = service.tenants.commit(tenant, changes).await;
+        if service.tenants.commit(tenant, changes.to_vec()).await.is_err() {
+            return;
+        }
     }
 }

@@ -89,6 +89,7 @@ impl Server {
             Err(failure) = self.announce() => return Err(failure),
             never = self.service.tenants.lend_kept_tensors() => match never {},
             never = self.service.tenants.share_load() => match never {},
+            never = self.service.tenants.roll_up_usage() => match never {},
             never = self.service.keep_house() => match never {},
             () = drained => drop(self.listener),
         }

@@ -1,7 +1,7 @@
 //! Metered use on disk. Each record has one writer and holds a running sum, so writing it again
 //! counts nothing twice, and a reader adds up the records that it finds:
 //!
-//! - `usage/TENANT/MINUTE/WRITER`: one process's count for one minute. It is never deleted.
+//! - `usage/TENANT/MINUTE/WRITER`: one process's count for one minute. A cluster sums old ones.
 //! - `used/TENANT/CREATED/NODE`: one node's count since that tenant of the name was created. In a
 //!   cluster each start of a process is a new node.
 
@@ -19,12 +19,12 @@ use wavegate_wave::{Result, limits};
 
 use super::meter::Used;
 use super::tenant::Surroundings;
-use super::{OPERATOR, Tenant, Tenants, record};
+use super::{OPERATOR, Tenant, Tenants, record, rollup};
 use crate::blocking;
 
 pub(super) const TOTALS: &str = "used/";
 const MINUTE: i64 = 60;
-const HOUR: i64 = 60 * MINUTE;
+pub(super) const HOUR: i64 = 60 * MINUTE;
 
 /// One tenant's use, as far as it has been gathered from the workers.
 pub(super) struct Account {
@@ -180,6 +180,9 @@ impl Tenants {
             }
             is_in_use
         });
+        if self.store.cluster().is_some() {
+            unwritten.retain(|key, _| !rollup::is_too_late(key));
+        }
         if !unwritten.is_empty() {
             let records: Vec<_> = unwritten.clone().into_iter().collect();
             self.store.write(&records).map_err(blocking::failed)?;
@@ -227,6 +230,15 @@ impl Tenants {
 
     /// The use under a name, in the minutes that start within `seconds`.
     pub fn used_during(&self, name: &str, seconds: &Range<i64>) -> Result<Used> {
+        loop {
+            let (rolled, sum) = (self.rolled_up_to(name)?, self.add_up(name, seconds)?);
+            if rolled == self.rolled_up_to(name)? {
+                return Ok(sum);
+            }
+        }
+    }
+
+    fn add_up(&self, name: &str, seconds: &Range<i64>) -> Result<Used> {
         let (keys, end) = (format!("usage/{name}/"), format!("{:012}", seconds.end));
         let (mut from, mut sum) = (format!("{:012}", seconds.start), Used::default());
         loop {

@@ -19,6 +19,7 @@ mod operator;
 mod pins;
 mod quota;
 mod registry;
+mod rollup;
 mod rows;
 mod scope;
 mod shard;

@@ -63,8 +63,9 @@ pub fn copy_from_cluster(settings: &Settings, data: &Path) -> anyhow::Result<()>
     let (folder, scratch) = (Store::open(data)?, tempfile::tempdir_in(data)?);
     let cluster =
         Store::join(scratch.path(), &Settings { blob_cache_bytes: 0, ..settings.clone() })?;
-    let mut changes = Vec::new();
-    for (key, mut record) in cluster.list("")? {
+    let (records, mut changes) = (cluster.list("")?, Vec::new());
+    ensure!(!records.is_empty(), "no node has ever used this NATS account");
+    for (key, mut record) in records {
         if key == operator::KEY {
             operator::export(&record, data)?;
             continue;

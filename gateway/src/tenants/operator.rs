@@ -57,6 +57,7 @@ fn share(store: &Store, own: Saved, prevails: bool) -> anyhow::Result<Saved> {
         match store.commit(Commit {
             since,
             changes: vec![(KEY.into(), record(&own))],
+            is_urgent: true,
             ..Commit::default()
         }) {
             Err(wavegate_store::Error::Conflict) => {}

@@ -18,6 +18,11 @@ pub fn back_up(folder: &Path, scratch: &Path, into: impl Write) -> Result<()> {
     // No blob is deleted while this is held.
     let blobs = File::open(folder.join(BLOBS))?;
     blobs.lock_shared()?;
+    if folder.join(crate::cluster::COPIES).is_dir() {
+        tracing::warn!(
+            "this folder has served a cluster, whose data is backed up only with --cluster"
+        );
+    }
     let copies = tempfile::tempdir_in(scratch)?;
     let snapshot = Snapshot::take(&folder.join(DATABASE), &copies.path().join(DATABASE))?;
     match fs::copy(folder.join(FILES[0]), copies.path().join(FILES[0])) {

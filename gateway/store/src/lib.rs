@@ -49,6 +49,8 @@ pub enum Error {
     NewerFormat(u32),
     #[error("{} is not a data folder", .0.display())]
     NoData(PathBuf),
+    #[error("{} has only a cluster's copies: name the cluster, or use another folder", .0.display())]
+    OfCluster(PathBuf),
     #[error("{} has data already: move it aside, or name a new one", .0.display())]
     HasData(PathBuf),
     #[error("the backup is damaged: {0}")]
@@ -112,6 +114,9 @@ enum BackEnd {
 impl Store {
     /// Opens a data folder, making it if need be, and clears away what a crash left half done.
     pub fn open(data: &Path) -> Result<Self> {
+        if data.join(cluster::COPIES).is_dir() && check_data(data).is_err() {
+            return Err(Error::OfCluster(data.to_owned()));
+        }
         let lock = lock(data)?;
         let records = Arc::new(Records::open(&data.join(DATABASE))?);
         let blobs = Blobs::open(data.join(BLOBS), records.clone(), None)?;
@@ -184,10 +189,12 @@ impl Store {
     }
 
     /// Writes records, or deletes those given as `None`, whatever was there: all of them or none.
+    /// A cluster keeps room for the records, though not for their blobs.
     pub fn write(&self, changes: &[(String, Option<Record>)]) -> Result<()> {
+        let is_urgent = self.cluster().is_some();
         loop {
             let (since, changes) = (self.position(), changes.to_vec());
-            match self.commit(Commit { since, changes, ..Commit::default() }) {
+            match self.commit(Commit { since, changes, is_urgent, ..Commit::default() }) {
                 Err(Error::Conflict) => {}
                 outcome => return outcome,
             }

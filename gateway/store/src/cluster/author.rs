@@ -16,13 +16,19 @@ use super::link::{LOG, PATIENCE, persist, unavailable, wait};
 use super::replica::{Author, Replica, Verdict};
 use super::uploads::{Name, Upload};
 use crate::commit::{Commit, Then};
-use crate::{Blob, Error, Result};
+use crate::{Blob, Error, Record, Result};
 
 /// A blob of this size goes in its commit's entry, and so costs no message of its own.
 const INLINE_BYTES: u64 = 4096;
 
 impl Replica {
     pub fn commit_to_log(self: &Arc<Self>, commit: Commit) -> Result<()> {
+        if !commit.is_urgent {
+            let bytes = |(key, record): &(String, Option<Record>)| {
+                (key.len() + record.as_ref().map_or(0, |it| it.value.len())) as u64
+            };
+            self.link.take_room(commit.changes.iter().map(bytes).sum())?;
+        }
         let blobs: HashMap<_, _> =
             commit.blobs().map(|blob| (blob.digest().to_owned(), blob.clone())).collect();
         let mut places = Vec::new();
@@ -72,7 +78,9 @@ impl Replica {
             return Ok(Place::Uploaded(upload));
         }
         let (mut file, mut bytes) = (blob.open()?, Vec::new());
-        if file.metadata()?.len() > INLINE_BYTES {
+        let size = file.metadata()?.len();
+        self.link.take_room(size)?;
+        if size > INLINE_BYTES {
             return self.link.upload(Name::fresh(), file).map(Place::Uploaded);
         }
         file.read_to_end(&mut bytes)?;

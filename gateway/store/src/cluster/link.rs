@@ -1,13 +1,14 @@
 //! The connection to NATS, and the cluster's two streams.
 
 use std::error::Error as _;
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use async_nats::jetstream::context::PublishError;
+use async_nats::jetstream::context::{CreateStreamErrorKind, PublishError};
 use async_nats::jetstream::stream::{Config, Republish, Stream};
 use async_nats::jetstream::{self, ContextBuilder, ErrorCode};
-use async_nats::{Client, ConnectErrorKind};
+use async_nats::{Client, ConnectErrorKind, ConnectOptions, ReconnectToServer};
 use bytes::Bytes;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -39,12 +40,16 @@ pub struct Link {
     pub window: Semaphore,
     /// The most that is put in one message.
     pub message_bytes: usize,
+    /// What this node may still add, before NATS is asked again.
+    pub room_bytes: AtomicU64,
+    is_moving: Arc<AtomicBool>,
 }
 
 impl Link {
     /// Waits for NATS, which may be starting too, and makes the streams if they are not there.
     pub async fn open(settings: Settings) -> Result<Self> {
-        let client = connect(&settings).await?;
+        let is_moving = Arc::default();
+        let client = connect(&settings, &is_moving).await?;
         let server = client.server_info();
         if !server.jetstream {
             return Err(Error::Settings(
@@ -66,17 +71,33 @@ impl Link {
         let log = Config { republish, ..stream("WAVEGATE_LOG", LOG) };
         let blobs = Config { allow_direct: true, ..stream("WAVEGATE_BLOBS", BLOB) };
         let context = ContextBuilder::new().timeout(REQUEST_TIME).build(client.clone());
-        let make = |config: Config| {
-            let context = &context;
-            persist(START_PATIENCE, move || {
-                let config = config.clone();
-                async move { context.get_or_create_stream(config).await.map_err(unavailable) }
-            })
-        };
-        let (log, blobs) = (make(log).await?, make(blobs).await?);
+        let (log, blobs) = (make(&context, log).await?, make(&context, blobs).await?);
         let message_bytes = MESSAGE_BYTES.min(server.max_payload / 2);
         let (runtime, window) = (Handle::current(), Semaphore::new(2 * WINDOW));
-        Ok(Self { runtime, client, context, log, blobs, window, message_bytes })
+        let room_bytes = u64::MAX.into();
+        let link = Self {
+            runtime,
+            client,
+            context,
+            log,
+            blobs,
+            window,
+            message_bytes,
+            room_bytes,
+            is_moving,
+        };
+        if let Ok(false) = link.measure_room().await {
+            tracing::warn!(
+                "the NATS account has no `max_file`, so tenants can fill NATS until it refuses deletions"
+            );
+        }
+        Ok(link)
+    }
+
+    /// Connects anew, to each of the servers in turn.
+    pub async fn move_on(&self) {
+        self.is_moving.store(true, Relaxed);
+        _ = timeout(REQUEST_TIME, self.client.force_reconnect()).await;
     }
 
     /// Gives the message's place in its stream. After a failure it may be there all the same.
@@ -89,13 +110,44 @@ impl Link {
     }
 }
 
-async fn connect(settings: &Settings) -> Result<Client> {
+async fn make(context: &jetstream::Context, config: Config) -> Result<Stream> {
+    const LASTING: [ErrorCode; 2] =
+        [ErrorCode::JETSTREAM_NOT_ENABLED_FOR_ACCOUNT, ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED];
+    let what = format!("the stream {} with `replicas` = {}", config.name, config.num_replicas);
+    let has_warned = AtomicBool::new(false);
+    let attempt = || async {
+        context.get_or_create_stream(config.clone()).await.map_err(|error| match error.kind() {
+            CreateStreamErrorKind::JetStream(cause) if LASTING.contains(&cause.error_code()) => {
+                Error::Settings(format!("NATS refuses {what}: {cause}"))
+            }
+            _ => {
+                if !has_warned.swap(true, Relaxed) {
+                    tracing::warn!(%error, "waiting for {what}");
+                }
+                unavailable(format!("cannot open {what}: {error}"))
+            }
+        })
+    };
+    persist(START_PATIENCE, attempt).await
+}
+
+/// Left to itself the client prefers the server that has failed least, which is the one that it has.
+fn in_turn(options: ConnectOptions, is_moving: Arc<AtomicBool>) -> ConnectOptions {
+    let turn = AtomicUsize::new(fastrand::u16(..).into());
+    options.reconnect_to_server_callback(move |servers, _| {
+        let next = || servers[turn.fetch_add(1, Relaxed) % servers.len()].addr.clone();
+        let addr = is_moving.swap(false, Relaxed).then(next);
+        std::future::ready(addr.map(|addr| ReconnectToServer { addr, delay: None }))
+    })
+}
+
+async fn connect(settings: &Settings, is_moving: &Arc<AtomicBool>) -> Result<Client> {
     use ConnectErrorKind::{Dns, Io, TimedOut};
     let (started, mut has_warned) = (Instant::now(), false);
     loop {
         let (servers, options) = settings.options()?;
         let names = Vec::from_iter(servers.iter().map(|it| it.as_url_str().to_owned())).join(", ");
-        match options.connect(servers).await {
+        match in_turn(options, is_moving.clone()).connect(servers).await {
             Ok(client) => return Ok(client),
             Err(error)
                 if matches!(error.kind(), Dns | Io | TimedOut)

@@ -10,6 +10,7 @@ mod link;
 mod probe;
 mod purge;
 mod replica;
+mod room;
 mod settings;
 mod snapshots;
 mod uploads;
@@ -37,7 +38,7 @@ use crate::records::Records;
 use crate::{Commit, Result};
 
 /// A node's copies are apart from whatever the data folder had as a single node's.
-const COPIES: &str = "cluster";
+pub(crate) const COPIES: &str = "cluster";
 /// How often, within the grace of a blob, each chore is done.
 const CHORES_PER_GRACE: u32 = 6;
 
@@ -116,6 +117,7 @@ impl Cluster {
     }
 
     fn keep_house(&self, grace: Duration) -> Result<()> {
+        self.replica.link.runtime.spawn(self.replica.link.clone().watch_room());
         let janitor = Janitor { replica: self.replica.clone(), grace };
         self.replica.link.runtime.spawn(janitor.clone().hear_holders(self.subscribe(HELD.into())?));
         for chore in [Janitor::hold_blobs, Janitor::reclaim_blobs, Janitor::compact] {

@@ -12,11 +12,13 @@ use tokio::time::timeout;
 use super::entry::damaged;
 use super::link::unavailable;
 use super::replica::Replica;
-use crate::Result;
+use crate::{Error, Result};
 
 /// How often the leader is asked where the log ends, which bounds how stale a node can be.
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 const PROBE_TIME: Duration = Duration::from_secs(2);
+/// Longer than an election. After that it may be this node's server that is cut off, so others are tried.
+const LOYALTY: Duration = Duration::from_secs(10);
 
 /// However many want to know, one question is under way at a time.
 pub struct Probe {
@@ -52,6 +54,7 @@ impl Probe {
     pub async fn run(self: Arc<Self>, replica: Arc<Replica>) {
         // From a first failure until the next success: what was last folded before it.
         let (mut trouble, mut anchor) = (None, None);
+        let mut moved = Instant::now();
         loop {
             let (number, asked) = (self.begun.fetch_add(1, SeqCst) + 1, self.epoch.elapsed());
             let outcome = timeout(PROBE_TIME, confirm(&replica, anchor)).await;
@@ -65,6 +68,14 @@ impl Probe {
             anchor = anchor.or(*replica.latest.lock()).filter(|_| outcome.is_err());
             if outcome.is_ok() {
                 self.confirmed_ms.store(asked.as_millis() as u64, Relaxed);
+            } else if matches!(outcome, Err(Error::Unavailable(_)))
+                && self.silence() > LOYALTY
+                && moved.elapsed() > PROBE_TIME
+                && replica.link.client.connection_state() == State::Connected
+                && *replica.known.borrow() <= replica.folder.position()
+            {
+                moved = Instant::now();
+                replica.link.move_on().await;
             }
             self.ended
                 .send_modify(|it| *it = (number, if outcome.is_ok() { number } else { it.1 }));

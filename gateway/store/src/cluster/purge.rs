@@ -16,14 +16,14 @@ impl Link {
     }
 
     pub async fn purge_blob(&self, subject: String) -> Result<()> {
-        match self.can_purge(&self.blobs) {
+        match self.can_purge() {
             true => self.blobs.purge().filter(subject).await.map(drop).map_err(unavailable),
             false => self.delete_each(&self.blobs, subject, u64::MAX).await,
         }
     }
 
     pub async fn purge_log_before(&self, position: u64) -> Result<()> {
-        match self.can_purge(&self.log) {
+        match self.can_purge() {
             // Some servers take a purge up to the first message for one of everything.
             true if position > 1 => {
                 self.log.purge().sequence(position).await.map(drop).map_err(unavailable)
@@ -33,8 +33,9 @@ impl Link {
     }
 
     /// A replica of 2.9 that restarts takes each recent purge to have been of its whole stream.
-    fn can_purge(&self, stream: &Stream) -> bool {
-        stream.cached_info().config.num_replicas == 1 || self.client.is_server_compatible(2, 10, 0)
+    /// Nor does 2.9 count what is purged by subject as free.
+    fn can_purge(&self) -> bool {
+        self.client.is_server_compatible(2, 10, 0)
     }
 
     async fn delete_each(&self, stream: &Stream, filter: String, end: u64) -> Result<()> {

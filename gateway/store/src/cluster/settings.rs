@@ -6,7 +6,7 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use async_nats::{ConnectOptions, ServerAddr};
+use async_nats::{ConnectOptions, Event, ServerAddr};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
@@ -104,6 +104,12 @@ impl Settings {
         let mut options = ConnectOptions::new()
             .name("wavegate")
             .ping_interval(PING_INTERVAL)
+            .event_callback(|event| async move {
+                // Such as a subject that the user has no permission for.
+                if let Event::ServerError(_) | Event::SlowConsumer(_) = event {
+                    tracing::warn!(%event, "NATS has a complaint");
+                }
+            })
             .reconnect_delay_callback(|tries| RECONNECT_PAUSE * u32::from(tries > 1));
         let mut servers = Vec::new();
         for Secret(server) in &self.servers {

@@ -72,6 +72,8 @@ impl Replica {
         let rows = serde_json::Deserializer::from_reader(BufReader::new(file)).into_iter();
 
         let turn = self.folder.turn.lock();
+        // One of theirs may be in the snapshot, and a second copy of it would say that it was refused.
+        self.authors.lock().clear();
         let mut changed = self.folder.records.replace(rows.map(|row| row.map_err(damaged)))?;
         changed.retain(|key| !key.starts_with(PLACES));
         turn.watcher.iter().for_each(|watcher| watcher(&changed));

@@ -9,12 +9,12 @@ use wavegate_tests::eventually;
 
 use super::*;
 
-fn is_current(store: &Store) -> bool {
+pub fn is_current(store: &Store) -> bool {
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     runtime.block_on(store.cluster().unwrap().catch_up()).is_ok()
 }
 
-fn catch_up(store: &Store) {
+pub fn catch_up(store: &Store) {
     eventually("it has caught up", || is_current(store));
 }
 

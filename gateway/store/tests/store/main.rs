@@ -1,6 +1,7 @@
 //! The storage interface, on real SQLite and real NATS servers.
 
 mod cluster;
+mod faults;
 mod interface;
 
 use std::path::Path;

@@ -1,9 +1,11 @@
 //! The state that a cluster's nodes share, on real NATS servers.
 
+mod mistakes;
 mod moving;
 mod quotas;
 mod security;
 mod state;
+mod usage;
 
 use std::sync::LazyLock;
 
