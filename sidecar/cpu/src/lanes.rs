@@ -45,6 +45,9 @@ impl Lane {
     /// Has one of its threads lead a run.
     pub fn start(&self, run: impl FnOnce(&Arc<Team>) + Send + 'static) {
         let team = self.team.clone();
-        self.pool.spawn(move || run(&team));
+        self.pool.spawn(move || {
+            run(&team);
+            team.linger();
+        });
     }
 }

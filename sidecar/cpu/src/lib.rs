@@ -3,6 +3,8 @@
 //! Each candidate is an [`route::Executable`]: `interpreter` runs a program as it stands, and the
 //! others run what fusion makes of it. They share one kind of frame, and the work in `lines`.
 
+mod ahead;
+mod folds;
 mod frame;
 mod host;
 mod interpreter;
@@ -15,6 +17,8 @@ mod native;
 mod pacer;
 mod route;
 mod run;
+mod seating;
+mod simd;
 mod span;
 mod team;
 mod total;

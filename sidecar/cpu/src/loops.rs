@@ -1,14 +1,12 @@
 //! The arithmetic over a tile, compiled for each width of SIMD.
 
-use std::convert::identity;
-
 use pulp::Arch;
+use wavegate_wave::Dtype;
 use wavegate_wave::arithmetic::{self, Number, Visitor};
-use wavegate_wave::program::{Combine, Op};
-use wavegate_wave::{Dtype, with_number};
+use wavegate_wave::program::Op;
 
+use crate::simd::MOST_LANES;
 use crate::span::Span;
-use crate::total::Totalled;
 
 /// Runs `work`, which must be inlined always, with the widest SIMD that the CPU has. Without this
 /// bound a closure would be called through a shim, which is compiled for the narrowest.
@@ -41,6 +39,18 @@ pub fn prefetch_far(address: *const u8) {
     let _ = address;
 }
 
+/// As [`prefetch`], and takes the line from the other cores that have it.
+#[inline(always)]
+pub fn prefetch_to_write(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as above. The intrinsic gives a plain prefetch unless the whole build may use this.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 /// Sets so many elements of the first span from those of the arguments.
 pub struct Map(Box<MapLoop>);
 type MapLoop = dyn Fn(Span, [Span; 3], usize) + Send + Sync;
@@ -65,7 +75,7 @@ pub fn cost_ns(op: Op, argument: Dtype) -> f64 {
     use Op::*;
     match op {
         Exp | Expm1 | Log | Log1p | Erf | Tanh if argument == Dtype::F32 => FUNCTION_NS,
-        Sin | Cos if argument == Dtype::F32 => 3.0 * FUNCTION_NS,
+        Sin | Cos | Pow if argument == Dtype::F32 => 3.0 * FUNCTION_NS,
         Exp | Expm1 | Log | Log1p | Erf | Tanh | Sin | Cos | Tan | Asin | Acos | Atan | Sinh
         | Cosh => 10.0,
         Pow | Rem if argument.is_float() => 25.0,
@@ -140,123 +150,64 @@ impl Visitor for Looping {
     }
 }
 
-/// Combines each row of a tile, of so many rows and columns, into that row's total.
-pub struct Fold(Box<FoldLoop>);
-type FoldLoop = dyn Fn(Span, Span, usize, usize) + Send + Sync;
-
-impl Fold {
-    pub fn new(op: Combine, dtype: Dtype) -> Self {
-        Self(with_number!(dtype, A => match op {
-            Combine::Add => folding(A::plus, A::to_total, Number::plus),
-            Combine::Mul => folding(A::times, identity, A::times),
-            Combine::Max => folding(<A as Number>::maximum, identity, Number::maximum),
-            Combine::Min => folding(<A as Number>::minimum, identity, Number::minimum),
-        }))
-    }
-
-    /// # Safety
-    /// `totals` is the caller's alone, and nothing writes `tile`.
-    pub unsafe fn call(&self, totals: Span, tile: Span, rows: usize, columns: usize) {
-        self.0(totals, tile, rows, columns);
-    }
+/// An operation on `f32` whose second argument stays the same for many elements.
+#[derive(Clone, Copy)]
+pub enum WithScalar {
+    Add,
+    Sub,
+    Mul,
+    Div,
 }
 
-fn folding<A: Number, T: Number>(
-    combine: impl Fn(A, A) -> A + Copy + Send + Sync + 'static,
-    to_total: impl Fn(A) -> T + Copy + Send + Sync + 'static,
-    accumulate: impl Fn(T, T) -> T + Copy + Send + Sync + 'static,
-) -> Box<FoldLoop> {
-    Box::new(move |totals, tile, rows, columns| {
-        // SAFETY: as `Fold::call` requires.
-        let (totals, tile) =
-            unsafe { (totals.write::<T>(0..rows), tile.read::<A>(0..rows * columns)) };
-        widest(
-            #[inline(always)]
-            move || {
-                if columns == 1 {
-                    for at in 0..totals.len().min(tile.len()) {
-                        totals[at] = accumulate(totals[at], to_total(tile[at]));
-                    }
-                    return;
-                }
-                for (totals, rows) in totals.chunks_mut(ROWS).zip(tile.chunks(ROWS * columns)) {
-                    for (total, folded) in totals.iter_mut().zip(fold_rows(rows, columns, combine))
-                    {
-                        *total = accumulate(*total, to_total(folded));
-                    }
-                }
-            },
-        );
-    })
-}
+impl WithScalar {
+    /// A shorter run would not fill a vector.
+    pub const LEAST_RUN: usize = MOST_LANES;
 
-/// A row is folded in so many lanes side by side, which vectorises without reordering anything.
-const LANES: usize = 16;
-/// The rows whose lanes are then folded together.
-const ROWS: usize = 8;
-
-#[repr(align(64))]
-struct Aligned<T>(T);
-
-/// Folds each of up to [`ROWS`] rows.
-#[inline(always)]
-fn fold_rows<A: Number>(
-    rows: &[A],
-    columns: usize,
-    combine: impl Fn(A, A) -> A + Copy,
-) -> [A; ROWS] {
-    let mut totals = [rows[0]; ROWS];
-    let done = if columns < LANES {
-        totals.iter_mut().zip(rows.chunks_exact(columns)).for_each(|(total, row)| *total = row[0]);
-        1
-    } else {
-        let mut lanes = Aligned([[rows[0]; LANES]; ROWS]);
-        for (lanes, row) in lanes.0.iter_mut().zip(rows.chunks_exact(columns)) {
-            *lanes = fold_lanes(row.as_chunks().0, combine);
+    pub fn new(op: Op, dtype: Dtype) -> Option<Self> {
+        match (op, dtype) {
+            (Op::Add, Dtype::F32) => Some(Self::Add),
+            (Op::Sub, Dtype::F32) => Some(Self::Sub),
+            (Op::Mul, Dtype::F32) => Some(Self::Mul),
+            (Op::Div, Dtype::F32) => Some(Self::Div),
+            _ => None,
         }
-        let eights = halve::<A, { 8 * ROWS }>(lanes.0.as_flattened(), combine);
-        let fours = halve::<A, { 4 * ROWS }>(&eights.0, combine);
-        totals = halve(&halve::<A, { 2 * ROWS }>(&fours.0, combine).0, combine).0;
-        columns - columns % LANES
+    }
+
+    pub fn commutes(self) -> bool {
+        matches!(self, Self::Add | Self::Mul)
+    }
+
+    /// Callers inline it where SIMD is enabled.
+    #[inline(always)]
+    pub fn apply(self, to: &mut [f32], from: &[f32], scalar: f32) {
+        match self {
+            Self::Add => in_pieces(to, from, |x| x + scalar),
+            Self::Sub => in_pieces(to, from, |x| x - scalar),
+            Self::Mul => in_pieces(to, from, |x| x * scalar),
+            Self::Div => in_pieces(to, from, |x| x / scalar),
+        }
+    }
+}
+
+/// The last piece overlaps the others, where a plain loop would end an element at a time.
+#[inline(always)]
+fn in_pieces(to: &mut [f32], from: &[f32], function: impl Fn(f32) -> f32 + Copy) {
+    let (Some(last), Some(source)) = (to.last_chunk_mut::<MOST_LANES>(), from.last_chunk()) else {
+        return to.iter_mut().zip(from).for_each(|(to, &x)| *to = function(x));
     };
-    for (total, row) in totals.iter_mut().zip(rows.chunks_exact(columns)) {
-        for &element in &row[done..] {
-            *total = combine(*total, element);
-        }
+    piece(last, source, function);
+    for (to, from) in to.as_chunks_mut().0.iter_mut().zip(from.as_chunks().0) {
+        piece(to, from, function);
+        // Or the compiler would vectorise across the pieces, with gathers.
+        std::hint::black_box(());
     }
-    totals
 }
 
 #[inline(always)]
-fn fold_lanes<A: Number>(row: &[[A; LANES]], combine: impl Fn(A, A) -> A) -> [A; LANES] {
-    let mut lanes = row[0];
-    // Four at a time, so that each step does not wait for the one before.
-    let (fours, others) = row[1..].as_chunks::<4>();
-    for [a, b, c, d] in fours {
-        for lane in 0..LANES {
-            let four = combine(combine(a[lane], b[lane]), combine(c[lane], d[lane]));
-            lanes[lane] = combine(lanes[lane], four);
-        }
+fn piece(to: &mut [f32; MOST_LANES], from: &[f32; MOST_LANES], function: impl Fn(f32) -> f32) {
+    let mut lanes = *from;
+    for lane in &mut lanes {
+        *lane = function(*lane);
     }
-    for other in others {
-        for lane in 0..LANES {
-            lanes[lane] = combine(lanes[lane], other[lane]);
-        }
-    }
-    lanes
-}
-
-/// Combines each pair of neighbours.
-#[inline(always)]
-fn halve<A: Number, const HALF: usize>(
-    lanes: &[A],
-    combine: impl Fn(A, A) -> A,
-) -> Aligned<[A; HALF]> {
-    // Seeing through this, the compiler would narrow all the vectors to match the last.
-    let pairs = &std::hint::black_box(lanes).as_chunks::<2>().0[..HALF];
-    let mut half = Aligned([pairs[0][0]; HALF]);
-    for (lane, &[a, b]) in half.0.iter_mut().zip(pairs) {
-        *lane = combine(a, b);
-    }
-    half
+    *to = lanes;
 }

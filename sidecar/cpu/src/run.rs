@@ -178,6 +178,11 @@ pub fn piece(count: usize, size: usize, index: usize) -> Range<usize> {
     index * size..count.min((index + 1) * size)
 }
 
+/// The size that cuts `count` into as few pieces as `most` does, but more evenly.
+pub fn evenly_sized(count: usize, most: usize) -> usize {
+    count.div_ceil(count.div_ceil(most))
+}
+
 /// A range in pieces of `size`, the last perhaps shorter.
 pub fn split(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> + Clone {
     let end = range.end;
@@ -185,7 +190,11 @@ pub fn split(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usi
 }
 
 /// The lines of `length` that a range meets, each with the places in it that the range covers.
-pub fn cut(range: Range<usize>, length: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+#[inline]
+pub fn cut(
+    range: Range<usize>,
+    length: usize,
+) -> impl Iterator<Item = (usize, Range<usize>)> + Clone {
     (range.start / length..range.end.div_ceil(length)).map(move |line| {
         (line, range.start.saturating_sub(line * length)..length.min(range.end - line * length))
     })

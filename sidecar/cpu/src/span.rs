@@ -48,6 +48,11 @@ impl Span {
         Self { start: self.start.wrapping_add(offset), bytes: self.bytes - offset }
     }
 
+    /// A span in which this one starts at `offset`. What comes before must not be used.
+    pub fn after(self, offset: usize) -> Self {
+        Self { start: self.start.wrapping_sub(offset), bytes: self.bytes + offset }
+    }
+
     /// The first so many bytes.
     #[inline]
     pub fn take(self, bytes: usize) -> Self {

@@ -13,13 +13,16 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use crate::run::{Outcome, Stopped, split};
+use crate::seating::Seating;
 
 /// How long a thread waits awake during a run.
 const PATIENCE: Duration = Duration::from_millis(1);
 /// The same, while other lanes want the cores.
 const SHORT_PATIENCE: Duration = Duration::from_micros(20);
-/// After a run, helpers wait for the next one for this fraction of the time that it took.
+/// After a run, threads wait for the next one for this fraction of the time that it took. If it
+/// came soon after the last, they wait twice as long as that was, but no longer than it took.
 const LINGERING: u32 = 8;
+const LONGEST_LINGERING: Duration = Duration::from_millis(4);
 /// The helpers that one thread wakes. They wake the rest.
 const RECRUITS: usize = 4;
 /// The looks that a waiting thread takes before it offers its core to others.
@@ -30,7 +33,7 @@ type Task<'a> = &'a (dyn Fn(usize) -> Outcome + Sync);
 /// Has two cache lines to itself, since they are fetched in pairs.
 #[derive(Default)]
 #[repr(align(128))]
-struct Apart<T>(T);
+pub struct Apart<T>(pub T);
 
 #[derive(Default)]
 pub struct Team {
@@ -46,13 +49,20 @@ pub struct Team {
     patience_ns: AtomicU64,
     /// The runs in progress on all of the device's lanes.
     runs: Arc<AtomicUsize>,
+    /// How many of them are this lane's.
+    own_runs: AtomicUsize,
+    seating: Seating,
+    ended: Mutex<Option<Instant>>,
+    /// Held by the thread that is waiting to lead the next run.
+    watching: Mutex<()>,
     leading: Apart<Mutex<()>>,
     finished: Apart<(Mutex<()>, Condvar)>,
 }
 
 impl Team {
     pub fn new(threads: usize, runs: Arc<AtomicUsize>) -> Self {
-        Self { shares: (0..threads).map(|_| Apart::default()).collect(), runs, ..Self::default() }
+        let shares = (0..threads).map(|_| Apart::default()).collect();
+        Self { shares, runs, seating: Seating::new(threads), ..Self::default() }
     }
 
     pub fn threads(&self) -> usize {
@@ -68,11 +78,25 @@ impl Team {
     pub fn attend(&self, run: impl FnOnce()) {
         let start = Instant::now();
         self.patience_ns.store(PATIENCE.as_nanos() as u64, Relaxed);
+        self.own_runs.fetch_add(1, Relaxed);
         self.runs.fetch_add(1, Relaxed);
         run();
         self.runs.fetch_sub(1, Relaxed);
-        let lingering = PATIENCE.min(start.elapsed() / LINGERING);
+        self.own_runs.fetch_sub(1, Relaxed);
+        self.seating.leave(self.seat());
+        let (took, now) = (start.elapsed(), Instant::now());
+        let gap = self.ended.lock().replace(now).map(|ended| start.duration_since(ended));
+        let expected = gap.filter(|&gap| gap < took.min(LONGEST_LINGERING));
+        let expected = expected.map(|gap| (2 * gap).min(took).min(LONGEST_LINGERING));
+        let lingering = PATIENCE.min(took / LINGERING).max(expected.unwrap_or_default());
         self.patience_ns.store(lingering.as_nanos() as u64, Relaxed);
+    }
+
+    /// Stays awake as the helpers do, to lead the runs that follow.
+    pub fn linger(&self) {
+        if let Some(_watching) = self.watching.try_lock() {
+            while self.spin_until(|| rayon::yield_now() == Some(rayon::Yield::Executed)) {}
+        }
     }
 
     /// Runs the tasks, and wakes helpers until there are so many workers. Once a task has been
@@ -98,6 +122,7 @@ impl Team {
         for (seat, share) in self.shares.iter().enumerate() {
             share.0.fill(edge(seat)..edge(seat + 1));
         }
+        self.seating.sit(self.seat());
         self.posted.0.fetch_add(1, SeqCst);
         self.recruit();
         self.work();
@@ -123,16 +148,31 @@ impl Team {
         if self.unfinished.0.load(Relaxed) > 0 {
             self.recruit();
         }
-        let mut seen = self.posted.0.load(SeqCst);
-        self.work();
-        while self.spin_until(|| self.posted.0.load(Relaxed) != seen) {
-            seen = self.posted.0.load(SeqCst);
+        let (mut seen, mut moved) = (self.posted.0.load(SeqCst), None);
+        loop {
+            self.keep_apart(&mut moved);
             self.work();
+            if !self.spin_until(|| self.posted.0.load(Relaxed) != seen) {
+                break;
+            }
+            seen = self.posted.0.load(SeqCst);
         }
+        self.seating.leave(self.seat());
         self.helpers.fetch_sub(1, SeqCst);
         // The leader may have counted on this one for a step that it has just posted.
         if self.posted.0.load(SeqCst) != seen {
             self.recruit();
+        }
+    }
+
+    /// Moves seldom, and only for a run that has the cores to itself, since Linux may know better.
+    fn keep_apart(&self, moved: &mut Option<Instant>) {
+        if self.seating.sit(self.seat())
+            && self.is_alone()
+            && moved.is_none_or(|moved| moved.elapsed() > PATIENCE)
+        {
+            self.seating.move_apart(self.seat());
+            *moved = Some(Instant::now());
         }
     }
 
@@ -156,6 +196,11 @@ impl Team {
         }
     }
 
+    /// Whether no other lane is running.
+    fn is_alone(&self) -> bool {
+        self.runs.load(Relaxed) <= self.own_runs.load(Relaxed)
+    }
+
     /// Gives false if its patience ran out first.
     fn spin_until(&self, is_ready: impl Fn() -> bool) -> bool {
         let mut since = None;
@@ -166,9 +211,9 @@ impl Team {
                 }
                 std::hint::spin_loop();
             }
-            let patience = match self.runs.load(Relaxed) {
-                ..=1 => Duration::from_nanos(self.patience_ns.load(Relaxed)),
-                _ => SHORT_PATIENCE,
+            let patience = match self.is_alone() {
+                true => Duration::from_nanos(self.patience_ns.load(Relaxed)),
+                false => SHORT_PATIENCE,
             };
             if since.get_or_insert_with(Instant::now).elapsed() > patience {
                 return false;

@@ -2,10 +2,10 @@ use wavegate_wave::arithmetic::Number;
 use wavegate_wave::program::Combine;
 use wavegate_wave::{Dtype, with_number};
 
-use crate::run::{Outcome, Run};
+use crate::run::{Outcome, Run, TASK_ELEMENTS, split};
 use crate::span::Span;
 
-pub const UPDATE_NS: f64 = 5.0;
+pub const UPDATE_NS: f64 = 2.0;
 
 /// Three different buffers.
 pub struct Scatter {
@@ -21,10 +21,16 @@ pub struct Scatter {
 impl Scatter {
     /// Makes the updates one after another, so that the same bits come out each time.
     pub fn run(&self, run: &Run) -> Outcome {
-        with_number!(self.dtype, A => self.run_as::<A>(run))
+        with_number!(self.dtype, A => match self.combine {
+            None => self.run_as(run, |_, update: A| update),
+            Some(Combine::Add) => self.run_as(run, A::plus),
+            Some(Combine::Mul) => self.run_as(run, A::times),
+            Some(Combine::Max) => self.run_as(run, <A as Number>::maximum),
+            Some(Combine::Min) => self.run_as(run, <A as Number>::minimum),
+        })
     }
 
-    fn run_as<A: Number>(&self, run: &Run) -> Outcome {
+    fn run_as<A: Number>(&self, run: &Run, combine: impl Fn(A, A) -> A) -> Outcome {
         // SAFETY: the buffers differ, and this thread is alone in the step.
         let (target, positions, updates) = unsafe {
             (
@@ -33,19 +39,14 @@ impl Scatter {
                 self.updates.read::<A>(0..self.update_count),
             )
         };
-        for (&position, &update) in positions.iter().zip(updates) {
+        for part in split(0..self.update_count, TASK_ELEMENTS) {
             run.check()?;
-            let Some(held) = usize::try_from(position).ok().and_then(|at| target.get_mut(at))
-            else {
-                continue;
-            };
-            *held = match self.combine {
-                None => update,
-                Some(Combine::Add) => held.plus(update),
-                Some(Combine::Mul) => held.times(update),
-                Some(Combine::Max) => held.maximum(update),
-                Some(Combine::Min) => held.minimum(update),
-            };
+            for (&position, &update) in positions[part.clone()].iter().zip(&updates[part]) {
+                // A negative position is past the end too.
+                if let Some(held) = target.get_mut(position as usize) {
+                    *held = combine(*held, update);
+                }
+            }
         }
         Ok(())
     }

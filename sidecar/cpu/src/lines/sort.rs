@@ -13,6 +13,8 @@ use crate::workspace::{carve, room};
 
 /// The most entries that a worker orders alone, without a look at the stop flag.
 const OWN_ENTRIES: usize = 1 << 14;
+/// It takes up to so many times more, where there are that many lines to share out.
+const SEVERAL: usize = 8;
 /// A heap pays if a line has this many elements for each that is kept.
 const SELECTIVE: usize = 32;
 
@@ -41,7 +43,8 @@ impl Order {
 
     /// Whether all the workers order one line together.
     fn is_long(self) -> bool {
-        !self.is_selection() && self.lines.length > OWN_ENTRIES
+        let Lines { outer, length, inner } = self.lines;
+        !self.is_selection() && length > OWN_ENTRIES * (outer * inner).min(SEVERAL)
     }
 
     pub fn entries_bytes(self) -> usize {
@@ -68,7 +71,14 @@ impl Sort {
             return with_width!(dtype.bytes(), Bits => self.run_as::<Bits>(run));
         }
         Top::select(run, self.order, [self.values, self.origins], |top| {
-            run.pieces(outer * length * inner, 4 * TASK_ELEMENTS, &|positions| {
+            // A line that one worker has whole is quicker to select from.
+            let (count, line) = (outer * length * inner, length * inner);
+            let size = if line <= 4 * TASK_ELEMENTS {
+                TASK_ELEMENTS.next_multiple_of(line)
+            } else {
+                4 * TASK_ELEMENTS
+            };
+            run.pieces(count, size, &|positions| {
                 let elements = self.source.skip(positions.start * dtype.bytes());
                 // SAFETY: the step only reads its source.
                 unsafe { top.offer(positions, elements) };

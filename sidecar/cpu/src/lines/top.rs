@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
 use wavegate_compiler::plan::Lines;
 use wavegate_wave::arithmetic::Number;
 
@@ -11,11 +12,14 @@ use super::first;
 use super::keys::{Entry, Keys, entry};
 use super::sort::Order;
 use crate::loops::widest;
-use crate::run::{Outcome, Run, TASK_ELEMENTS, cut, split};
+use crate::run::{Outcome, Run, TASK_ELEMENTS, cut};
 use crate::span::{Span, with_width};
+use crate::team::Apart;
 
 /// The elements that are compared with the worst kept one together.
-const SIEVE: usize = 64;
+const SIEVE: usize = 32;
+/// The sieves whose best elements are found first, and bound what can be kept.
+const SIEVES: usize = 1024;
 const LOCKS: usize = 64;
 /// The origin of a rank that holds nothing yet.
 const VACANT: usize = usize::MAX;
@@ -25,8 +29,9 @@ pub struct Top {
     keys: Keys,
     values: Span,
     origins: Span,
-    /// Lines share them.
-    locks: [Mutex<()>; LOCKS],
+    /// Neighbouring lines share one, since they mostly come from one worker.
+    locks: [Apart<Mutex<()>>; LOCKS],
+    lines_per_lock: usize,
 }
 
 impl Top {
@@ -38,8 +43,10 @@ impl Top {
         feed: impl FnOnce(&Self) -> Outcome,
     ) -> Outcome {
         let keys = Keys::new(order.dtype, order.descending);
-        let top = Self { order, keys, values, origins, locks: [const { Mutex::new(()) }; LOCKS] };
         let Order { lines, keep, .. } = order;
+        let locks = [const { Apart(Mutex::new(())) }; LOCKS];
+        let lines_per_lock = (lines.outer * lines.inner).div_ceil(LOCKS);
+        let top = Self { order, keys, values, origins, locks, lines_per_lock };
         run.pieces(lines.outer * keep * lines.inner, TASK_ELEMENTS, &|ranks| {
             // SAFETY: the pieces do not meet.
             unsafe { origins.write(ranks) }.fill(VACANT);
@@ -82,32 +89,63 @@ impl Top {
     /// Takes a stretch of one line, from the place `first` on.
     #[inline(always)]
     fn sift<B: Number>(&self, line: usize, first: usize, elements: &[B]) {
-        let (keys, stride) = (self.keys, self.order.lines.inner);
         let mut bound = self.heap(line).entry::<B>(0);
-        for steps in split(0..elements.len().div_ceil(stride), SIEVE) {
-            if stride == 1 {
-                let mut least = u64::MAX;
-                for element in &elements[steps.clone()] {
-                    least = least.min(keys.of(element.to_word()));
-                }
-                if entry(least, first + steps.start) > bound {
-                    continue;
+        let stride = self.order.lines.inner;
+        if stride > 1 {
+            self.try_each(line, elements.iter().step_by(stride).zip(first..), &mut bound);
+            return;
+        }
+        for (part, first) in elements.chunks(SIEVES * SIEVE).zip((first..).step_by(SIEVES * SIEVE))
+        {
+            let mut best = SmallVec::<[u64; SIEVES]>::new();
+            for sieve in part.chunks(SIEVE) {
+                best.push(match <&[B; SIEVE]>::try_from(sieve) {
+                    Ok(whole) => self.least_key(whole),
+                    Err(_) => self.least_key(sieve),
+                });
+            }
+            // So many elements are at least this good, so none that is worse can be kept.
+            if bound == Entry::MAX && best.len() >= self.order.keep {
+                bound = entry(*best.clone().select_nth_unstable(self.order.keep - 1).1, VACANT);
+            }
+            for ((sieve, &best), first) in
+                part.chunks(SIEVE).zip(&best).zip((first..).step_by(SIEVE))
+            {
+                if entry(best, first) < bound {
+                    self.try_each(line, sieve.iter().zip(first..), &mut bound);
                 }
             }
-            let mut heap = None;
-            for step in steps {
-                let element = elements[step * stride];
-                if entry(keys.of(element.to_word()), first + step) < bound {
-                    bound =
-                        heap.get_or_insert_with(|| self.heap(line)).offer(element, first + step);
-                }
+        }
+    }
+
+    #[inline(always)]
+    fn least_key<B: Number>(&self, elements: &[B]) -> u64 {
+        let mut least = u64::MAX;
+        for element in elements {
+            least = least.min(self.keys.of(element.to_word()));
+        }
+        least
+    }
+
+    #[inline(always)]
+    fn try_each<'a, B: Number>(
+        &self,
+        line: usize,
+        elements: impl Iterator<Item = (&'a B, usize)>,
+        bound: &mut Entry,
+    ) {
+        let mut heap = None;
+        for (&element, place) in elements {
+            if entry(self.keys.of(element.to_word()), place) < *bound {
+                let worst = heap.get_or_insert_with(|| self.heap(line)).offer(element, place);
+                *bound = worst.min(*bound);
             }
         }
     }
 
     fn heap(&self, line: usize) -> Heap<'_> {
         let first = first(self.order.lines, self.order.keep, line);
-        Heap { top: self, first, _lock: self.locks[line % LOCKS].lock() }
+        Heap { top: self, first, _lock: self.locks[line / self.lines_per_lock].0.lock() }
     }
 }
 

@@ -2,6 +2,7 @@
 //! SIMD that the CPU has. The two differ in who multiplies matrices.
 
 mod absorb;
+mod attention;
 mod kernel;
 mod nest;
 mod product;
@@ -16,6 +17,7 @@ use wavegate_compiler::plan::{self, Buffer, BufferId, Plan, Role};
 use wavegate_compiler::schedule::{Base, Place, products};
 use wavegate_wave::program::Value;
 
+use self::attention::Attention;
 use self::kernel::CompiledKernel;
 use self::nest::{TiledNest, Walk};
 use self::product::Product;
@@ -100,8 +102,9 @@ enum Step {
         nest: TiledNest,
         parts: BufferId,
     },
-    Window(Box<Window>),
+    Window(Box<dyn Window>),
     Product(Box<Product>),
+    Attention(Box<Attention>),
     /// A product whose elements go straight to a top-k, with the buffers of its results.
     Best {
         product: Box<Product>,
@@ -140,10 +143,27 @@ struct Drafter<'a> {
 }
 
 impl Drafter<'_> {
-    fn steps(&mut self, mut planned: &[plan::Step]) -> Result<Vec<Step>, String> {
-        let mut steps = Vec::new();
-        while let Some(first) = planned.split_off_first() {
+    fn steps(&mut self, planned: &[plan::Step]) -> Result<Vec<Step>, String> {
+        let (planned, paddings) = window::take_paddings(planned, self.buffers, &self.reads);
+        let (mut planned, mut steps) = (&planned[..], Vec::new());
+        while let (all, Some(first)) = (planned, planned.split_off_first()) {
             match (first, planned) {
+                _ if let Some(found) =
+                    attention::find(all, self.buffers, &self.reads, self.products) =>
+                {
+                    steps.extend(self.steps(found.between)?);
+                    let step = Step::Attention(found.attention.into());
+                    steps.push(self.account(step, found.used.into_iter()));
+                    planned = found.rest;
+                }
+                (plan::Step::Nest(nest), _)
+                    if let Some(padding) = nest.loads().find_map(|it| paddings.get(&it.buffer)) =>
+                {
+                    let window = window::of(nest, Some(padding)).expect("it has taken the padding");
+                    let read = first.reads().into_iter().filter(|it| !paddings.contains_key(it));
+                    let used = read.chain([padding.source]).chain(first.writes());
+                    steps.push(self.account(Step::Window(window), used));
+                }
                 (plan::Step::Nest(nest), _) => {
                     for region in fuse::regions(nest) {
                         steps.push(self.step(&plan::Step::Nest(region), first)?);
@@ -198,8 +218,8 @@ impl Drafter<'_> {
     fn step(&mut self, planned: &plan::Step, whole: &plan::Step) -> Result<Step, String> {
         let mut extra = None;
         let step = match planned {
-            plan::Step::Nest(nest) if let Some(window) = Window::new(nest) => {
-                Step::Window(window.into())
+            plan::Step::Nest(nest) if let Some(window) = window::of(nest, None) => {
+                Step::Window(window)
             }
             plan::Step::Nest(nest) if let Some(turn) = Product::of_transpose(nest) => {
                 Step::Product(turn.into())
@@ -258,6 +278,7 @@ impl Drafter<'_> {
         for step in steps {
             match step {
                 Step::Product(product) | Step::Best { product, .. } => product.share(workers),
+                Step::Attention(attention) => attention.share(workers),
                 Step::Repeat { body, .. } => self.share(body, workers),
                 _ => {}
             }
@@ -270,11 +291,12 @@ impl Drafter<'_> {
         let elements = |buffer: BufferId| self.buffers[buffer.0].elements as f64;
         match step {
             Step::Nest { nest, .. } => (nest.cost_ns, nest.pieces()),
-            Step::Window(window) => (window.cost_ns, window.pieces()),
+            Step::Window(window) => (window.cost_ns(), window.pieces()),
             Step::Best { product, order, .. } => {
                 (product.cost_ns + order.cost_ns(), product.pieces())
             }
             Step::Product(product) => (product.cost_ns, product.pieces()),
+            Step::Attention(attention) => (attention.cost_ns(), attention.pieces()),
             Step::Scan(scan) => (scan::ELEMENT_NS * elements(scan.source), 1),
             Step::Sort { order, .. } => (order.cost_ns(), (order.cost_ns() / TASK_NS) as usize),
             Step::Scatter(scatter) => (scatter::UPDATE_NS * elements(scatter.updates), 1),
@@ -286,15 +308,20 @@ impl Drafter<'_> {
 
 /// A run, and where in it each of the plan's buffers lies.
 #[derive(Clone, Copy)]
-struct Buffers<'a> {
+pub struct Buffers<'a> {
     run: &'a Run<'a>,
     places: &'a [Place],
+    /// Buffers of which a worker has only the part that it is working on.
+    parts: &'a [(BufferId, Span)],
 }
 
 impl Buffers<'_> {
-    #[inline]
+    #[inline(always)]
     fn span(self, buffer: BufferId) -> Span {
-        self.run.at(self.places[buffer.0])
+        match self.parts.iter().find(|(whole, _)| *whole == buffer) {
+            Some(&(_, part)) => part,
+            None => self.run.at(self.places[buffer.0]),
+        }
     }
 }
 
@@ -320,7 +347,7 @@ impl Executable for Vectorized {
     }
 
     fn run(&self, run: &Run) -> Outcome {
-        let buffers = Buffers { run, places: &self.places };
+        let buffers = Buffers { run, places: &self.places, parts: &[] };
         self.steps
             .iter()
             .try_for_each(|step| run.timed(step.label(), || self.perform(buffers, step)))
@@ -334,6 +361,7 @@ impl Vectorized {
             Step::Nest { nest, parts } => nest.run(buffers, span(parts)),
             Step::Window(window) => window.run(buffers),
             Step::Product(product) => product.run(buffers, None),
+            Step::Attention(attention) => attention.run(buffers),
             Step::Best { product, order, results } => {
                 Top::select(run, *order, results.each_ref().map(span), |top| {
                     product.run(buffers, Some(top))
@@ -376,6 +404,7 @@ impl Step {
             Self::Nest { nest, .. } => nest.workspace_bytes(),
             Self::Window(window) => window.workspace_bytes(),
             Self::Product(product) | Self::Best { product, .. } => product.workspace_bytes(),
+            Self::Attention(attention) => attention.workspace_bytes(),
             Self::Sort { order, .. } => order.workspace_bytes(),
             Self::Scan(_) | Self::Scatter(_) | Self::Repeat { .. } | Self::Kernel { .. } => 0,
         }
@@ -387,6 +416,7 @@ impl Step {
             Self::Window(_) => "window",
             Self::Best { .. } => "matmul top",
             Self::Product(product) => product.label(),
+            Self::Attention(_) => "attention",
             Self::Scan(_) => "scan",
             Self::Sort { .. } => "sort",
             Self::Scatter(_) => "scatter",

@@ -15,8 +15,10 @@ pub fn every<E: Copy, N: Copy>(stride: usize, from: &[E], to: &mut [N], convert:
     let last = to.len() - 1;
     to[last] = convert(from[last * stride]);
     match (stride, last) {
-        (2, 16..) => every_other::<16, E, N>(from, &mut to[..last], convert),
-        (2, 4..) => every_other::<4, E, N>(from, &mut to[..last], convert),
+        (2, 16..) => in_pieces::<2, 16, E, N>(from, &mut to[..last], convert),
+        (2, 4..) => in_pieces::<2, 4, E, N>(from, &mut to[..last], convert),
+        (3, 16..) => in_pieces::<3, 16, E, N>(from, &mut to[..last], convert),
+        (4, 16..) => in_pieces::<4, 16, E, N>(from, &mut to[..last], convert),
         _ => {
             for (number, elements) in to.iter_mut().zip(from[..last * stride].chunks_exact(stride))
             {
@@ -28,17 +30,17 @@ pub fn every<E: Copy, N: Copy>(stride: usize, from: &[E], to: &mut [N], convert:
 
 /// Pieces of a fixed size become shuffles.
 #[inline(always)]
-fn every_other<const PIECE: usize, E: Copy, N: Copy>(
+fn in_pieces<const STRIDE: usize, const PIECE: usize, E: Copy, N: Copy>(
     from: &[E],
     to: &mut [N],
     convert: impl Fn(E) -> N,
 ) {
-    let pairs = &from.as_chunks::<2>().0[..to.len()];
+    let strides = &from.as_chunks::<STRIDE>().0[..to.len()];
     for at in overlapping(&(0..to.len()), PIECE) {
-        let piece: &[_; PIECE] = pairs[at..].first_chunk().expect("it is inside the row");
+        let piece: &[_; PIECE] = strides[at..].first_chunk().expect("it is inside the row");
         let mut firsts = [convert(piece[0][0]); PIECE];
-        for (first, pair) in firsts.iter_mut().zip(piece) {
-            *first = convert(pair[0]);
+        for (first, stride) in firsts.iter_mut().zip(piece) {
+            *first = convert(stride[0]);
         }
         to[at..at + PIECE].copy_from_slice(&firsts);
     }

@@ -35,11 +35,16 @@ fn check(case: &Case) {
     assert!(faults.is_empty(), "{faults:#?}\n{} on {:?}", case.wave, case.program().operands);
 }
 
-/// The labels of the vectorized candidate's steps.
-fn steps(case: &Case) -> Vec<String> {
+/// Runs only the vectorized candidate, which is much quicker, and gives the labels of its steps.
+#[track_caller]
+fn check_vectorized(case: &Case) -> Vec<String> {
     let staging = case.staging(|_| true);
     let route = case.route(&**CPU, &staging, Candidate::VectorizedNativeCpu);
     let mut bound = Bound::new(&**CPU, case.program(), &staging, &case.operands);
-    let times = bound.run(&mut *route.frame(None).unwrap(), true).kernels;
+    let mut frame = route.frame(None).unwrap();
+    let times = bound.run(&mut *frame, true).kernels;
+    if let Err(fault) = case.compare(case.expected(), &bound.outputs(&*frame)) {
+        panic!("{fault}\n{} on {:?}", case.wave, case.program().operands);
+    }
     times.into_iter().map(|time| time.kernel).collect()
 }

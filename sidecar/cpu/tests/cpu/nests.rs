@@ -3,14 +3,25 @@ use serde_json::json;
 use wavegate_conformance::Bound;
 use wavegate_conformance::workloads::{list, node, node_with, nodes};
 use wavegate_protocol::Candidate;
-use wavegate_wave::Dtype::{F32, I32};
+use wavegate_wave::Dtype::{F16, F32, I16, I32, U8};
 use wavegate_wave::Scalar;
 
-use crate::{CPU, case, check, steps};
+use crate::{CPU, case, check, check_vectorized};
 
 /// Short rows, rows around a tile, few long rows, and the same across.
-const SHAPES: [[usize; 2]; 8] =
-    [[700, 3], [40, 100], [3, 1024], [3, 1025], [1, 70_001], [2, 20_001], [9001, 5], [70, 300]];
+const SHAPES: [[usize; 2]; 11] = [
+    [1300, 17],
+    [67, 49],
+    [3, 5000],
+    [700, 3],
+    [40, 100],
+    [3, 1024],
+    [3, 1025],
+    [1, 70_001],
+    [2, 20_001],
+    [9001, 5],
+    [70, 300],
+];
 
 #[test]
 fn reductions_are_right_in_every_tiling() {
@@ -73,9 +84,43 @@ fn pads_of_every_mode_are_right_on_both_sides_of_each_seam() {
 fn transposes_are_turned_in_squares_that_may_overlap() {
     for shape in [[1, 16, 16], [3, 17, 45], [1, 1030, 21], [1, 18, 400]] {
         let nodes = vec![node_with("t Transpose a", json!({"perm": [0, 2, 1]})), node("y Add t b")];
-        let case = case(nodes, json!({}), F32, &[&shape, &shape[1..2]]);
-        assert_eq!(steps(&case), ["transpose"]);
-        check(&case);
+        for dtype in [F32, F16, I16, I32] {
+            let case = case(nodes.clone(), json!({}), dtype, &[&shape, &shape[1..2]]);
+            assert_eq!(check_vectorized(&case), ["transpose"]);
+        }
+    }
+}
+
+#[test]
+fn short_axes_are_moved_across() {
+    for (short, dtype) in [(2, F32), (3, U8), (4, F16), (5, I32), (3, F32)] {
+        let turned = vec![node_with("y Transpose a", json!({"perm": [0, 2, 1]}))];
+        check(&case(turned.clone(), json!({}), dtype, &[&[3, short, 701]]));
+        check(&case(turned, json!({}), dtype, &[&[3, 701, short]]));
+        let joined = vec![node_with("y Concat a b", json!({"axis": 1}))];
+        check(&case(joined, json!({}), dtype, &[&[1500, short], &[1500, 3]]));
+    }
+}
+
+#[test]
+fn a_row_or_a_channel_has_one_operand_for_all_its_elements() {
+    for shape in [[3, 5, 16], [2, 7, 49], [2, 2, 1500]] {
+        let nodes =
+            nodes("s Sub a b; p Mul b s; q Div p c; m ReduceMax q axis; d Sub m q; y Add m d");
+        let shapes: [&[usize]; 3] = [&shape, &[shape[1], 1], &[shape[0], 1, 1]];
+        check(&case(nodes, json!({"axis": list(&[2])}), F32, &shapes));
+    }
+}
+
+#[test]
+fn resampling_gathers_along_rows() {
+    for (mode, width) in
+        ["nearest", "linear", "cubic"].into_iter().flat_map(|mode| [(mode, 23), (mode, 700)])
+    {
+        let resize =
+            json!({"op": "Resize", "in": ["a", "", "k"], "out": ["y"], "attrs": {"mode": mode}});
+        let scales = json!({"k": {"dtype": "f32", "shape": [3], "data": [1, 1.5, 2.25]}});
+        check_vectorized(&case(vec![resize], scales, F32, &[&[2, 9, width]]).within(1e-5, 0.0));
     }
 }
 

@@ -11,7 +11,7 @@ use wavegate_protocol::Candidate;
 use wavegate_wave::Dtype::{self, Bf16, F16, F32, F64, I8, I64, U16, U64};
 use wavegate_wave::{HostTensor, Scalar, TensorType};
 
-use crate::{CPU, case, check, steps};
+use crate::{CPU, case, check, check_vectorized};
 
 fn compare(a: Scalar, b: Scalar) -> Ordering {
     let (x, y) = (a.to_f64(), b.to_f64());
@@ -72,7 +72,7 @@ fn a_top_k_takes_a_product_straight_from_its_blocks() {
         let (nodes, shapes) =
             (vec![node("p MatMul a b"), node("s Add p c"), top], [&[m, 20][..], &[20, n], &[n]]);
         let case = case(nodes, json!({"k": list(&[9])}), dtype, &shapes);
-        assert!(steps(&case).contains(&"matmul top".into()));
+        assert!(check_vectorized(&case).contains(&"matmul top".into()));
         check(&case);
     }
 }

@@ -3,7 +3,7 @@ use serde_json::json;
 use wavegate_conformance::workloads::{node, node_with};
 use wavegate_wave::Dtype::F32;
 
-use crate::{case, check, steps};
+use crate::{case, check_vectorized};
 
 #[test]
 fn pools_and_depthwise_convolutions_slide_along_lines_of_any_length() {
@@ -20,8 +20,7 @@ fn pools_and_depthwise_convolutions_slide_along_lines_of_any_length() {
             let nodes = vec![node_with(operator, attributes), node("y Relu t")];
             let shapes: [&[usize]; 3] = [&[2, 3, 9, width], &[3, 1, kernel[0], kernel[1]], &[3]];
             let case = case(nodes, json!({}), F32, &shapes);
-            slid += usize::from(steps(&case).contains(&"window".into()));
-            check(&case);
+            slid += usize::from(check_vectorized(&case).contains(&"window".into()));
         }
     }
     // Windows that do not overlap are padded as they are read.
@@ -29,9 +28,42 @@ fn pools_and_depthwise_convolutions_slide_along_lines_of_any_length() {
 }
 
 #[test]
+fn many_planes_are_padded_as_they_are_turned() {
+    let (rng, mut alone) = (&mut Rng::with_seed(0), 0);
+    for [images, channels, height, width] in
+        [[1, 16, 13, 14], [3, 21, 7, 7], [1, 150, 3, 4], [1, 17, 45, 61], [2, 35, 6, 20]]
+    {
+        for (before, operator) in ["p Identity a", "p Abs a"].into_iter().flat_map(|before| {
+            ["t MaxPool p", "t AveragePool p", "t Conv p b c"].map(|operator| (before, operator))
+        }) {
+            let mut two =
+                |range: std::ops::RangeInclusive<usize>| [(); 2].map(|()| rng.usize(range.clone()));
+            let (kernel, pads) = (two(3..=4), [two(1..=2), two(0..=2)].concat());
+            let mut attributes =
+                json!({"kernel_shape": kernel, "strides": two(1..=2), "pads": pads});
+            if operator.contains("Conv") {
+                attributes["group"] = json!(channels);
+            }
+            let nodes = vec![node(before), node_with(operator, attributes), node("y Relu t")];
+            let weights = [channels, 1, kernel[0], kernel[1]];
+            let case = case(
+                nodes,
+                json!({}),
+                F32,
+                &[&[images, channels, height, width], &weights, &[channels]],
+            );
+            alone += usize::from(check_vectorized(&case) == ["window"]);
+        }
+    }
+    assert!(alone >= 5, "only {alone} were one step");
+}
+
+#[test]
 fn a_nan_is_the_maximum_of_each_window_that_has_one() {
-    let nodes = vec![node("r Sqrt a"), node_with("y MaxPool r", json!({"kernel_shape": [1, 3]}))];
-    let case = case(nodes, json!({}), F32, &[&[1, 2, 5, 70]]);
-    assert!(steps(&case).contains(&"window".into()));
-    check(&case);
+    for (planes, kernel) in [(2, [1, 3]), (20, [2, 2])] {
+        let nodes =
+            vec![node("r Sqrt a"), node_with("y MaxPool r", json!({"kernel_shape": kernel}))];
+        let case = case(nodes, json!({}), F32, &[&[1, planes, 5, 70]]);
+        assert!(check_vectorized(&case).contains(&"window".into()));
+    }
 }

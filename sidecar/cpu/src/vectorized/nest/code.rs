@@ -7,9 +7,12 @@ use wavegate_compiler::plan::{
 use wavegate_wave::program::Op;
 use wavegate_wave::{Dtype, Scalar};
 
+use super::softmax::Softmax;
 use super::walk::Walk;
 use super::{Tiling, registers};
-use crate::loops::{self, Fold, Map};
+use crate::folds::Fold;
+use crate::loops::{self, Map, WithScalar};
+use crate::simd::MOST_LANES;
 use crate::total::total_dtype;
 
 const GATHER_NS: f64 = 1.0;
@@ -51,12 +54,23 @@ pub enum Action {
     /// A load whose argument shifts each row.
     LoadRows(BufferId, Walk),
     Gather(BufferId),
+    /// Its arguments are each row's start, and the offsets that all rows share.
+    GatherRows(BufferId),
     /// With the store that will take its result, if it may write there itself.
-    Map(Map, Option<(BufferId, Walk)>),
+    Map(Mapping, Option<(BufferId, Walk)>),
     Spread,
     /// Combines the second argument into the first.
     Fold(Fold),
     Store(BufferId, Walk),
+}
+
+pub enum Mapping {
+    Whole(Map),
+    /// The second argument has an element for each row.
+    ByRow(WithScalar),
+    /// In place of a second argument, each run of the walk has one element of the buffer.
+    ByRun(WithScalar, BufferId, Walk),
+    Softmax,
 }
 
 /// One trip along the columns of some rows.
@@ -83,17 +97,30 @@ pub struct Code {
     pub after: Vec<Instruction>,
     pub totals: Vec<Total>,
     pub registers: usize,
+    pub by_column: bool,
+}
+
+impl Code {
+    /// About how many loops of arithmetic a tile takes, and at least one.
+    pub fn loops(&self) -> usize {
+        let by_row = self.after.iter().filter(|_| self.passes.is_empty());
+        let all = self.passes.iter().flat_map(|pass| &pass.tile).chain(by_row);
+        all.filter(|it| matches!(it.action, Action::Map(..) | Action::Fold(_))).count().max(1)
+    }
 }
 
 pub fn compile(nest: &Nest, tiling: Tiling) -> Code {
     let stages = nest.stages();
     let unknown = vec![None; nest.terms.len()];
+    let has_whole_rows = !tiling.by_column && tiling.columns == nest.column_count().max(MOST_LANES);
+    let softmaxes = if has_whole_rows { Softmax::all(nest, &stages) } else { Vec::new() };
     let mut writer = Writer {
+        softmaxes: &softmaxes,
         nest,
         tiling,
         stages: &stages,
         is_fixed: fixed(nest, tiling),
-        code: Code::default(),
+        code: Code { by_column: tiling.by_column, ..Code::default() },
         pass: Pass::default(),
         by_row: unknown.clone(),
         by_point: unknown.clone(),
@@ -104,7 +131,8 @@ pub fn compile(nest: &Nest, tiling: Tiling) -> Code {
     for pass in 0..=stages.iter().map(|stage| stage.reductions).max().unwrap_or(0) {
         let is_due = |term: TermId| stages[term.0].reductions == pass;
         for (position, term) in nest.terms.iter().enumerate() {
-            if matches!(term.kind, TermKind::Reduce(_, source) if is_due(source)) {
+            let is_inner = softmaxes.iter().any(|it| it.reductions.contains(&TermId(position)));
+            if matches!(term.kind, TermKind::Reduce(_, source) if is_due(source) && !is_inner) {
                 writer.fold(TermId(position));
             }
         }
@@ -139,6 +167,7 @@ struct Writer<'a> {
     nest: &'a Nest,
     tiling: Tiling,
     stages: &'a [Stage],
+    softmaxes: &'a [Softmax],
     is_fixed: Vec<bool>,
     code: Code,
     pass: Pass,
@@ -251,10 +280,16 @@ impl Writer<'_> {
         let term = &self.nest.terms[id.0];
         let dtype = term.dtype;
         match &term.kind {
+            _ if let Some(softmax) = self.softmaxes.iter().find(|it| it.result == id) => {
+                let (source, action) =
+                    (self.value(softmax.source, each), Action::Map(Mapping::Softmax, None));
+                self.push(action, &[source], each, dtype, loops::FUNCTION_NS + 2.0 * SIMPLE_NS)
+            }
             TermKind::Constant(scalar) => self.constant(*scalar),
             TermKind::Product => self.push(Action::Product, &[], each, dtype, 0.0),
             TermKind::Index(index) => self.positions(index, each),
             TermKind::Load(access) => self.load(access, each, dtype),
+            TermKind::Map(op, args) if let Some(made) = self.with_scalar(*op, args, each) => made,
             TermKind::Map(op, args) => {
                 let registers: SmallVec<[_; 3]> =
                     args.iter().map(|&arg| self.value(arg, each)).collect();
@@ -283,12 +318,57 @@ impl Writer<'_> {
         result: Dtype,
     ) -> Register {
         self.push(
-            Action::Map(Map::new(op, argument, result), None),
+            Action::Map(Mapping::Whole(Map::new(op, argument, result)), None),
             args,
             each,
             result,
             loops::cost_ns(op, argument),
         )
+    }
+
+    /// Saves spreading an argument that seldom changes over the tile.
+    fn with_scalar(&mut self, op: Op, args: &[TermId], each: Each) -> Option<Register> {
+        let dtype = self.nest.terms[args[0].0].dtype;
+        let apply = WithScalar::new(op, dtype).filter(|_| each != Each::Task)?;
+        let mut orders = [[args[0], args[1]], [args[1], args[0]]]
+            .into_iter()
+            .take(1 + usize::from(apply.commutes()));
+        let (mapping, [many, few]) =
+            orders.find_map(|order| Some((self.scalars(apply, order[1], each)?, order)))?;
+        let mut registers = vec![self.value(many, each)];
+        if let Mapping::ByRow(_) = mapping {
+            registers.push(self.value(few, Each::Row));
+        }
+        Some(self.push(
+            Action::Map(mapping, None),
+            &registers,
+            each,
+            dtype,
+            loops::cost_ns(op, dtype),
+        ))
+    }
+
+    fn scalars(&self, apply: WithScalar, id: TermId, each: Each) -> Option<Mapping> {
+        let has_long_rows = self.has_rows(each) && self.tiling.columns >= WithScalar::LEAST_RUN;
+        match &self.nest.terms[id.0].kind {
+            _ if self.is_fixed[id.0] => None,
+            _ if has_long_rows && !self.stages[id.0].varies => Some(Mapping::ByRow(apply)),
+            TermKind::Load(Access { buffer, index }) if index.terms.is_empty() => {
+                let walk = self.walk(index, each);
+                let fits = walk.stride() == 0 && walk.run_length() >= WithScalar::LEAST_RUN;
+                (fits && !self.is_stored(*buffer)).then(|| Mapping::ByRun(apply, *buffer, walk))
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether such a register has its rows one after another.
+    fn has_rows(&self, each: Each) -> bool {
+        each == Each::Point && !self.tiling.by_column
+    }
+
+    fn is_stored(&self, buffer: BufferId) -> bool {
+        self.nest.stores.iter().any(|store| store.to.buffer == buffer)
     }
 
     fn constant(&mut self, scalar: Scalar) -> Register {
@@ -299,7 +379,7 @@ impl Writer<'_> {
         let walk = self.walk(index, each);
         let cost_ns = walk.cost_ns();
         if index.terms.is_empty() {
-            let copy = self.nest.stores.iter().any(|store| store.to.buffer == *buffer);
+            let copy = self.is_stored(*buffer);
             return self.push(
                 Action::Load { buffer: *buffer, walk, copy },
                 &[],
@@ -309,7 +389,7 @@ impl Writer<'_> {
             );
         }
         let by_row = index.terms.iter().all(|(term, _)| !self.stages[term.0].varies);
-        if by_row && each == Each::Point && self.tiling.columns > 1 {
+        if by_row && self.has_rows(each) {
             let zero = self.constant(Scalar::from_bits(Dtype::I64, 0));
             let shifts = self.add_terms(zero, index, Each::Row);
             return self.push(
@@ -320,8 +400,24 @@ impl Writer<'_> {
                 2.0 * cost_ns,
             );
         }
+        if self.has_rows(each)
+            && let Some([starts, offsets]) = self.separate(index)
+        {
+            let args = [self.positions(&starts, Each::Row), self.positions(&offsets, Each::Task)];
+            return self.push(Action::GatherRows(*buffer), &args, each, dtype, GATHER_NS / 2.0);
+        }
         let positions = self.positions(index, each);
         self.push(Action::Gather(*buffer), &[positions], each, dtype, GATHER_NS)
+    }
+
+    /// An index as the sum of one for each row, and one that is the same in every row.
+    fn separate(&self, index: &Index) -> Option<[Index; 2]> {
+        let (mut starts, mut offsets) = (index.clone(), Index { offset: 0, ..index.clone() });
+        starts.terms.retain(|(term, _)| !self.stages[term.0].varies);
+        offsets.terms.retain(|(term, _)| self.stages[term.0].varies);
+        offsets.strides[..self.nest.rows.len()].fill(0);
+        let is_fixed = offsets.terms.iter().all(|(term, _)| self.is_fixed[term.0]);
+        is_fixed.then_some([starts, offsets])
     }
 
     fn positions(&mut self, index: &Index, each: Each) -> Register {
@@ -351,9 +447,7 @@ impl Writer<'_> {
                 self.nest.rows.iter().copied().zip(index.strides.iter().copied()),
             ),
 
-            Each::Point | Each::Task => {
-                super::walk_points(self.nest, index, self.tiling.columns == 1)
-            }
+            Each::Point | Each::Task => super::walk_points(self.nest, index, self.tiling.by_column),
         }
     }
 }

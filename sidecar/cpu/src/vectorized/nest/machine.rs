@@ -1,16 +1,21 @@
 //! Runs instructions on one worker's registers.
 
-use std::ops::Range;
-
 use smallvec::SmallVec;
 use wavegate_wave::arithmetic::Number;
 
-use super::code::{Action, Code, Each, Instruction, Register};
-use super::{Points, Walk, moves};
-use crate::loops::{prefetch, widest};
+use super::code::{Action, Code, Each, Instruction, Mapping, Register};
+use super::narrow::{self, Way};
+use super::{Points, Walk, moves, softmax};
+use crate::ahead::Region;
+use crate::folds::Grid;
+use crate::loops::widest;
 use crate::span::{Span, with_width};
 use crate::vectorized::Buffers;
 use crate::workspace::{CACHE_LINE, room};
+
+/// The loads and stores whose next tile is fetched, unless it is so small that there may be none.
+const STREAMS: usize = 4;
+const LEAST_STREAM_BYTES: usize = 1536;
 
 /// The extra cache line keeps registers from all falling in the same sets of the cache.
 pub fn register_bytes(points: usize) -> usize {
@@ -30,8 +35,10 @@ pub struct Machine<'a> {
     buffers: Buffers<'a>,
     memory: Span,
     register_bytes: usize,
+    by_column: bool,
     /// Where each register's elements are now: in `memory`, or where a load found them.
     registers: SmallVec<[Span; 16]>,
+    upcoming: Upcoming,
 }
 
 impl<'a> Machine<'a> {
@@ -39,7 +46,14 @@ impl<'a> Machine<'a> {
     pub fn new(buffers: Buffers<'a>, memory: &'a mut [u8], code: &Code, points: usize) -> Self {
         let (memory, register_bytes) = (Span::of(memory), register_bytes(points));
         let registers = SmallVec::from_elem(Span::default(), code.registers);
-        let mut machine = Self { buffers, memory, register_bytes, registers };
+        let mut machine = Self {
+            buffers,
+            memory,
+            register_bytes,
+            by_column: code.by_column,
+            registers,
+            upcoming: Upcoming { loops: code.loops(), ..Upcoming::default() },
+        };
         machine.run(&code.constants, &Tile { points: (0..points).into(), ..Tile::default() });
         machine
     }
@@ -49,13 +63,13 @@ impl<'a> Machine<'a> {
     }
 
     pub fn run(&mut self, instructions: &[Instruction], tile: &Tile) {
-        let mut upcoming = Upcoming::default();
         for instruction in instructions {
             let own =
                 self.memory.skip(instruction.to * self.register_bytes).take(self.register_bytes);
             let points = if instruction.each == Each::Row { &tile.rows } else { &tile.points };
+            let buffers = self.buffers;
             let dense = |buffer, walk: &Walk| {
-                Some(self.buffers.span(buffer).skip(walk.dense(*points)? * instruction.width))
+                Some(buffers.span(buffer).skip(walk.dense(*points)? * instruction.width))
             };
             let mut args = [own; 3];
             args.iter_mut()
@@ -66,7 +80,7 @@ impl<'a> Machine<'a> {
                 Action::Load { buffer, walk, copy: false }
                     if let Some(span) = dense(*buffer, walk) =>
                 {
-                    upcoming.follow(span, points.count() * instruction.width);
+                    self.upcoming.follow(span, points.count() * instruction.width, false);
                     span
                 }
                 Action::Map(map, into) => {
@@ -76,8 +90,11 @@ impl<'a> Machine<'a> {
                         .unwrap_or(own);
                     // SAFETY: the result goes to this worker's register or this tile's part of a
                     // buffer, and is no argument. Nothing writes an argument meanwhile.
-                    unsafe { map.call(to, args, points.count()) };
-                    upcoming.fetch();
+                    unsafe { self.map(map, to, args, *points, tile.rows.count()) };
+                    if to.address() != own.address() {
+                        self.upcoming.follow(to, points.count() * instruction.width, true);
+                    }
+                    self.upcoming.fetch();
                     to
                 }
                 Action::Store(buffer, walk)
@@ -86,14 +103,15 @@ impl<'a> Machine<'a> {
                     own
                 }
                 Action::Fold(fold) => {
-                    let rows = tile.rows.count();
+                    let (rows, by_column) = (tile.rows.count(), self.by_column);
+                    let grid = Grid { rows, columns: points.count() / rows, by_column };
                     // SAFETY: as above, since totals are always in a register's own memory.
-                    unsafe { fold.call(args[0], args[1], rows, points.count() / rows) };
+                    unsafe { fold.call(args[0], args[1], grid) };
+                    self.upcoming.fetch();
                     own
                 }
                 action => {
-                    let moving =
-                        Move { action, own, from: args[0], points, rows: tile.rows.count() };
+                    let moving = Move { action, own, args, points, rows: tile.rows.count() };
                     with_width!(instruction.width, Bits => self.transfer::<Bits>(moving));
                     own
                 }
@@ -101,7 +119,61 @@ impl<'a> Machine<'a> {
         }
     }
 
-    fn transfer<B: Number>(&self, Move { action, own, from, points, rows }: Move) {
+    /// # Safety
+    /// As for [`crate::loops::Map::call`].
+    unsafe fn map(
+        &self,
+        mapping: &Mapping,
+        to: Span,
+        args: [Span; 3],
+        points: Points,
+        rows: usize,
+    ) {
+        let count = points.count();
+        // SAFETY: the caller has promised it, and the nest does not store to a run's buffer.
+        unsafe {
+            match mapping {
+                Mapping::Whole(map) => map.call(to, args, count),
+                Mapping::Softmax => {
+                    softmax::apply(to.write(0..count), args[0].read(0..count), count / rows)
+                }
+                Mapping::ByRow(op) => widest(
+                    #[inline(always)]
+                    || {
+                        let (to, from, columns) =
+                            (to.write(0..count), args[0].read(0..count), count / rows);
+                        for (row, &scalar) in args[1].read(0..rows).iter().enumerate() {
+                            let run = row * columns..(row + 1) * columns;
+                            op.apply(&mut to[run.clone()], &from[run], scalar);
+                        }
+                    },
+                ),
+                Mapping::ByRun(op, buffer, walk) => widest(
+                    #[inline(always)]
+                    || {
+                        let (to, from, scalars) = (
+                            to.write(0..count),
+                            args[0].read(0..count),
+                            self.buffers.span(*buffer),
+                        );
+                        walk.runs(
+                            points,
+                            #[inline(always)]
+                            |run, at| {
+                                let scalar = scalars.read(at as usize..at as usize + 1)[0];
+                                op.apply(&mut to[run.clone()], &from[run], scalar);
+                            },
+                        );
+                    },
+                ),
+            }
+        }
+    }
+
+    fn transfer<B: Number>(
+        &self,
+        Move { action, own, args: [from, offsets, _], points, rows }: Move,
+    ) {
         let all = 0..points.count();
         widest(
             #[inline(always)]
@@ -111,6 +183,20 @@ impl<'a> Machine<'a> {
                 match action {
                     Action::Fill(bits) => own.write(all).fill(B::from_word(*bits)),
                     Action::Positions(walk) => moves::positions(walk, *points, own.write(all)),
+                    Action::Load { buffer, walk, .. } if walk.is_narrow() => narrow::transfer::<B>(
+                        Way::Load,
+                        self.buffers.span(*buffer),
+                        walk,
+                        *points,
+                        own,
+                    ),
+                    Action::Store(buffer, walk) if walk.is_narrow() => narrow::transfer::<B>(
+                        Way::Store,
+                        self.buffers.span(*buffer),
+                        walk,
+                        *points,
+                        from,
+                    ),
                     Action::Load { buffer, walk, .. } => moves::load::<B>(
                         self.buffers.span(*buffer),
                         walk,
@@ -130,7 +216,15 @@ impl<'a> Machine<'a> {
                         from.read(all.clone()),
                         own.write(all),
                     ),
-                    Action::Spread => moves::spread::<B>(from.read(0..rows), own.write(all)),
+                    Action::GatherRows(buffer) => moves::gather_rows::<B>(
+                        self.buffers.span(*buffer),
+                        from.read(0..rows),
+                        offsets.read(0..all.len() / rows),
+                        own.write(all),
+                    ),
+                    Action::Spread => {
+                        moves::spread::<B>(from.read(0..rows), self.by_column, own.write(all))
+                    }
                     Action::Store(buffer, walk) => {
                         moves::store::<B>(self.buffers.span(*buffer), walk, *points, from.read(all))
                     }
@@ -143,21 +237,34 @@ impl<'a> Machine<'a> {
     }
 }
 
-/// The addresses that the next tile will load. Fetching a few after each map lets memory work
-/// while the core computes, where otherwise they would take turns.
+/// The addresses that the next tile will load and store. Fetching a few after each loop lets memory
+/// work while the core computes, where otherwise they would take turns.
 #[derive(Default)]
-struct Upcoming(SmallVec<[Range<usize>; 4]>);
+struct Upcoming {
+    /// Each is what the next loop will fetch, and where the stream ends.
+    streams: [(Region, usize); STREAMS],
+    latest: usize,
+    /// Those of one tile.
+    loops: usize,
+}
 
 impl Upcoming {
-    fn follow(&mut self, loaded: Span, bytes: usize) {
-        self.0.push(loaded.address() + bytes..loaded.address() + 2 * bytes);
+    fn follow(&mut self, moved: Span, bytes: usize, is_written: bool) {
+        if bytes < LEAST_STREAM_BYTES {
+            return;
+        }
+        let (address, each) =
+            (moved.address() + bytes, bytes.div_ceil(self.loops).next_multiple_of(CACHE_LINE));
+        self.latest = (self.latest + 1) % STREAMS;
+        self.streams[self.latest] =
+            (Region { address, count: 1, bytes: each, pitch: 0, is_written }, address + bytes);
     }
 
+    #[inline]
     fn fetch(&mut self) {
-        const LINES: usize = 8;
-        if let Some(next) = self.0.iter_mut().find(|next| next.start < next.end) {
-            (0..LINES).for_each(|line| prefetch((next.start + line * CACHE_LINE) as *const u8));
-            next.start += LINES * CACHE_LINE;
+        for (part, _) in self.streams.iter_mut().filter(|(part, end)| part.address < *end) {
+            part.fetch();
+            part.address += part.bytes;
         }
     }
 }
@@ -165,7 +272,7 @@ impl Upcoming {
 struct Move<'a> {
     action: &'a Action,
     own: Span,
-    from: Span,
+    args: [Span; 3],
     points: &'a Points,
     rows: usize,
 }

@@ -4,37 +4,41 @@
 mod code;
 mod machine;
 mod moves;
+mod narrow;
 mod registers;
+mod rewrite;
+mod softmax;
 mod walk;
 
 use std::ops::Range;
 
-use smallvec::smallvec;
 use wavegate_compiler::plan::{Index, Nest};
 
 use self::code::{Action, Code, Instruction, Pass};
 use self::machine::{Machine, Tile};
 pub use self::walk::{Points, Walk};
 use super::Buffers;
+use crate::ahead::Region;
+use crate::folds::Grid;
 use crate::lines::top::Top;
 use crate::run::{Outcome, TASK_NS, piece, split};
 use crate::span::Span;
 
-/// The most points in a tile.
+/// The most points in a tile, and half of that for a nest with few terms.
 const TILE: usize = 1024;
+const FEW_TERMS: usize = 3;
 /// With fewer groups of rows than this, long rows are cut into parts to make up the number.
 const ENOUGH_TASKS: usize = 64;
-/// The shortest axis that is worth gathering as a whole.
-const GATHERED_ROW: usize = 8;
+/// A tile has a whole row up to this long if it is passed over again, so that nothing is redone.
+const KEPT_ROW: usize = 8192;
+/// With up to so many rows, a tile that goes by column has several columns.
+const FEW_ROWS: usize = 128;
 const INSTRUCTION_NS: f64 = 12.0;
+const SHORT_LOOP_NS: f64 = 5.0;
 const START_NS: f64 = 60.0;
 
-/// The most rows and columns in a tile. It has whole rows, or one row, or one column.
-#[derive(Clone, Copy)]
-struct Tiling {
-    rows: usize,
-    columns: usize,
-}
+/// The most rows and columns in a tile. It has one row or whole rows, or the same of columns.
+type Tiling = Grid;
 
 impl Tiling {
     fn points(self) -> usize {
@@ -42,26 +46,37 @@ impl Tiling {
     }
 
     fn of(nest: &Nest) -> Self {
+        let tile = if nest.terms.len() <= FEW_TERMS { 2 * TILE } else { TILE };
         let (rows, columns) = (nest.row_count(), nest.column_count());
         let cost_ns = |by_column: bool| {
             let stores = nest.stores.iter().map(|store| &store.to.index);
             let indices = nest.terms.iter().filter_map(|term| term.kind.index()).chain(stores);
-            let moving = indices.filter(|index| nest.follows_columns(index));
+            // What is the same in every row is loaded once, if tiles have whole rows.
+            let is_kept = |index: &Index| {
+                !by_column
+                    && columns <= tile
+                    && rows > 1
+                    && index.strides[..nest.rows.len()].iter().all(|&it| it == 0)
+            };
+            let moving = indices.filter(|index| nest.follows_columns(index) && !is_kept(index));
             let moves: f64 =
                 moving.map(|index| walk_points(nest, index, by_column).cost_ns()).sum();
-            let overhead = if by_column {
-                nest.terms.len() as f64 * INSTRUCTION_NS / rows as f64
-            } else {
-                5.0 / columns as f64
+            let overhead = match by_column {
+                true if rows <= FEW_ROWS => 2.0 * SHORT_LOOP_NS / rows as f64,
+                true => nest.terms.len() as f64 * INSTRUCTION_NS / rows as f64,
+                false => SHORT_LOOP_NS / columns as f64,
             };
             moves + overhead
         };
         if columns == 1 || cost_ns(true) < cost_ns(false) {
             // Smaller tiles leave more of them to share out, where each has many columns to go.
-            let most = if columns >= TILE { TILE / 4 } else { TILE };
-            return Self { rows: rows.min(most), columns: 1 };
+            let most = if columns >= TILE { TILE / 4 } else { tile };
+            let columns = if rows <= FEW_ROWS { columns.min(TILE / rows) } else { 1 };
+            return Self { rows: rows.min(most), columns, by_column: true };
         }
-        Self { rows: (TILE / columns).clamp(1, rows), columns: columns.min(TILE) }
+        let is_passed_again = nest.stages().iter().any(|it| it.varies && it.reductions > 0);
+        let most = if is_passed_again && columns <= KEPT_ROW { KEPT_ROW } else { tile };
+        Self { rows: (tile / columns).clamp(1, rows), columns: columns.min(most), by_column: false }
     }
 }
 
@@ -85,19 +100,7 @@ pub struct TiledNest {
 
 impl TiledNest {
     pub fn new(nest: &Nest) -> Self {
-        // Gathers, pads and joins mostly do the same for all of a last axis, or all along the
-        // others. With that axis as columns, such work is done once.
-        let gathers = nest.loads().any(|load| !load.index.terms.is_empty());
-        match nest.rows[..] {
-            [ref rows @ .., last] if gathers && nest.columns.is_empty() && last >= GATHERED_ROW => {
-                Self::as_it_is(&Nest {
-                    rows: rows.into(),
-                    columns: smallvec![last],
-                    ..nest.clone()
-                })
-            }
-            _ => Self::as_it_is(nest),
-        }
+        Self::as_it_is(&rewrite::rewritten(nest))
     }
 
     pub fn as_it_is(nest: &Nest) -> Self {
@@ -121,6 +124,11 @@ impl TiledNest {
 
     pub fn label(&self) -> &'static str {
         if self.code.totals.is_empty() { "map" } else { "reduce" }
+    }
+
+    /// Whether [`Self::run_rows`] can be given any rows.
+    pub fn goes_by_row(&self) -> bool {
+        !self.tiling.by_column
     }
 
     /// The most workers that can share it.
@@ -168,15 +176,19 @@ impl TiledNest {
         let rows_in_task = buffers.run.grain(self.groups(), self.cost_ns) * self.tiling.rows;
         buffers.run.pieces(self.rows, rows_in_task, &|rows| {
             // SAFETY: this task starts no other.
-            let mut machine = unsafe { self.machine(buffers) };
-            for rows in split(rows, self.tiling.rows) {
-                for pass in &self.code.passes {
-                    self.pass(buffers, &mut machine, pass, &rows, 0..self.columns)?;
-                }
-                machine.run(&self.code.after, &Tile { rows: rows.into(), ..Tile::default() });
-            }
-            Ok(())
+            self.run_rows(buffers, rows, unsafe { buffers.run.workspace() })
         })
+    }
+
+    pub fn run_rows(&self, buffers: Buffers, rows: Range<usize>, memory: &mut [u8]) -> Outcome {
+        let mut machine = Machine::new(buffers, memory, &self.code, self.tiling.points());
+        for rows in split(rows, self.tiling.rows) {
+            for pass in &self.code.passes {
+                self.pass(buffers, &mut machine, pass, &rows, 0..self.columns)?;
+            }
+            machine.run(&self.code.after, &Tile { rows: rows.into(), ..Tile::default() });
+        }
+        Ok(())
     }
 
     fn pass(
@@ -191,9 +203,9 @@ impl TiledNest {
         machine.run(&pass.before, &tile);
         for columns in split(columns, self.tiling.columns) {
             buffers.run.check()?;
-            let first = match self.tiling.columns {
-                1 => columns.start * self.rows + rows.start,
-                _ => rows.start * self.columns + columns.start,
+            let first = match self.tiling.by_column {
+                true => columns.start * self.rows + rows.start,
+                false => rows.start * self.columns + columns.start,
             };
             tile.points = (first..first + rows.len() * columns.len()).into();
             machine.run(&pass.tile, &tile);
@@ -233,14 +245,26 @@ impl TiledNest {
             let tile = Tile { rows: group_rows(group).into(), ..Tile::default() };
             machine.run(&pass.before, &tile);
             for (total, saved) in (group * parts..(group + 1) * parts).flat_map(saved) {
+                let grid = Grid { rows: tile.rows.count(), columns: 1, by_column: true };
                 // SAFETY: the register is this worker's, and the tasks have ended.
-                unsafe {
-                    total.merge.call(machine.register(total.register), saved, tile.rows.count(), 1)
-                };
+                unsafe { total.merge.call(machine.register(total.register), saved, grid) };
             }
             machine.run(&self.code.after, &tile);
         }
         Ok(())
+    }
+
+    /// The memory that some points of an epilogue will load and store, if it is nearly dense.
+    pub fn regions(&self, buffers: Buffers, points: Points) -> impl Iterator<Item = Region> {
+        self.code.after.iter().filter_map(move |instruction| {
+            let (buffer, walk, is_written) = match &instruction.action {
+                Action::Load { buffer, walk, .. } => (buffer, walk, false),
+                Action::Store(buffer, walk) => (buffer, walk, true),
+                _ => return None,
+            };
+            let region = walk.region(buffers.span(*buffer), instruction.width, points)?;
+            Some(Region { is_written, ..region })
+        })
     }
 
     /// Keeps an epilogue from writing its one store, whose values will go to a [`Top`].

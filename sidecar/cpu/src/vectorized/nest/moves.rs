@@ -27,12 +27,11 @@ pub unsafe fn load<B: Number>(
                 match stride {
                     0 => to.fill(buffer.read(start as usize..start as usize + 1)[0]),
                     1 => to.copy_from_slice(buffer.read(start as usize..start as usize + to.len())),
-                    2 => every(
-                        2,
-                        buffer.read(start as usize..start as usize + 2 * to.len() - 1),
-                        to,
-                        |bits| bits,
-                    ),
+                    2..=4 => {
+                        let (start, stride) = (start as usize, stride as usize);
+                        let from = buffer.read(start..start + stride * (to.len() - 1) + 1);
+                        every(stride, from, to, |bits| bits)
+                    }
                     _ => load_strided(buffer.strided(start, stride, to.len()), stride, to),
                 }
             }
@@ -101,6 +100,29 @@ pub unsafe fn gather<B: Number>(buffer: Span, positions: &[usize], tile: &mut [B
     }
 }
 
+/// Loads a row for each of `starts`, at the same offsets from each.
+///
+/// # Safety
+/// As for [`gather`].
+#[inline(always)]
+pub unsafe fn gather_rows<B: Number>(
+    buffer: Span,
+    starts: &[i64],
+    offsets: &[i64],
+    tile: &mut [B],
+) {
+    let least = offsets.iter().fold(i64::MAX, |least, &offset| offset.min(least));
+    let greatest = offsets.iter().fold(least, |greatest, &offset| offset.max(greatest));
+    for (row, start) in tile.chunks_exact_mut(offsets.len()).zip(starts) {
+        let lowest = buffer.strided::<B>(start + least, greatest - least, 2);
+        let first = lowest.wrapping_offset(-least as isize);
+        for (element, &offset) in row.iter_mut().zip(offsets) {
+            // SAFETY: both ends have been checked, and the caller rules out writers.
+            *element = unsafe { first.wrapping_offset(offset as isize).read() };
+        }
+    }
+}
+
 #[inline(always)]
 pub fn positions(walk: &Walk, points: Points, tile: &mut [i64]) {
     let stride = walk.stride();
@@ -118,7 +140,10 @@ pub fn positions(walk: &Walk, points: Points, tile: &mut [i64]) {
 
 /// Repeats each row's element along the row.
 #[inline(always)]
-pub fn spread<B: Number>(rows: &[B], tile: &mut [B]) {
+pub fn spread<B: Number>(rows: &[B], by_column: bool, tile: &mut [B]) {
+    if by_column {
+        return tile.chunks_exact_mut(rows.len()).for_each(|column| column.copy_from_slice(rows));
+    }
     for (row, &element) in tile.chunks_exact_mut(tile.len() / rows.len()).zip(rows) {
         row.fill(element);
     }

@@ -4,12 +4,16 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use crate::ahead::Region;
 use crate::run::split;
+use crate::span::Span;
 
 /// Starting a run, and moving an element of one that is neither dense nor constant.
 const RUN_NS: f64 = 4.0;
 const STRIDED_NS: f64 = 0.5;
 const DENSE_NS: f64 = 0.08;
+/// A run up to this long is moved together with its neighbours, if it has as many.
+const NARROW: usize = 8;
 
 #[derive(Clone, Copy)]
 struct Axis {
@@ -96,12 +100,55 @@ impl Walk {
         self.inner.stride
     }
 
+    /// The points in a run.
+    pub fn run_length(&self) -> usize {
+        self.inner.extent
+    }
+
+    /// The stride, if all the points are one run.
+    pub fn only_stride(&self) -> Option<i64> {
+        (self.outer.is_empty() && self.inner.extent > 1).then_some(self.inner.stride)
+    }
+
+    pub fn is_narrow(&self) -> bool {
+        self.inner.extent < NARROW && self.outer.first().is_some_and(|next| next.extent >= NARROW)
+    }
+
+    /// Where each of several runs starts, and their length.
+    pub fn of_runs(&self) -> (Self, usize) {
+        let (inner, outer) = (self.outer[0], self.outer[1..].into());
+        (Self { offset: self.offset, inner, outer }, self.inner.extent)
+    }
+
+    /// Whether each `period` of points lies as the one before does, but `pitch` further on.
+    pub fn repeats(&self, period: usize, pitch: i64) -> bool {
+        let mut before = 1;
+        std::iter::once(&self.inner).chain(&self.outer).all(|&Axis { extent, stride }| {
+            let step = before;
+            before *= extent;
+            let keeps_pace = stride as i128 * period as i128 == pitch as i128 * step as i128;
+            period.is_multiple_of(before) || before > period && keeps_pace
+        })
+    }
+
+    /// Writes the positions of some points, plus `shift`, which must leave them small.
+    #[inline(always)]
+    pub fn tabulate(&self, points: &Range<usize>, shift: i64, table: &mut [u32]) {
+        self.runs_along(points.clone(), 0, &mut |run, start| {
+            let (start, stride) = ((start + shift) as u32, self.inner.stride as u32);
+            table[run].iter_mut().zip(0..).for_each(|(to, step)| *to = start + step * stride);
+        });
+    }
+
     pub fn is_constant(&self) -> bool {
         self.outer.is_empty() && (self.inner.stride == 0 || self.inner.extent == 1)
     }
 
     /// A guess at the time to move one element.
     pub fn cost_ns(&self) -> f64 {
+        if self.is_narrow() {
+            return STRIDED_NS + RUN_NS / self.outer[0].extent as f64;
+        }
         let each = if matches!(self.stride(), 0 | 1) { DENSE_NS } else { STRIDED_NS };
         let lines = if self.stride().abs() >= 16 { 2.0 } else { 1.0 };
         each * lines + RUN_NS / self.inner.extent as f64
@@ -142,6 +189,22 @@ impl Walk {
         };
         let is_dense = self.stride() == 1 && points.lines == 1 && in_one_run();
         is_dense.then(|| self.position(points.first) as usize)
+    }
+
+    /// About where some points lie in a buffer, if their lines are nearly dense.
+    pub fn region(&self, buffer: Span, width: usize, points: Points) -> Option<Region> {
+        let first = (self.stride() == 1).then(|| self.position(points.first))?;
+        let span =
+            usize::try_from(self.position(points.first + points.length - 1) + 1 - first).ok()?;
+        let next =
+            if points.lines > 1 { self.position(points.first + points.pitch) } else { first };
+        (span <= 2 * points.length).then(|| Region {
+            address: buffer.address() + first as usize * width,
+            count: if next == first { 1 } else { points.lines },
+            bytes: span * width,
+            pitch: (next - first) as isize * width as isize,
+            is_written: false,
+        })
     }
 
     /// How far apart the lines lie, if each is one run and they are evenly spaced.

@@ -1,15 +1,18 @@
 //! Cuts a product into blocks, so that all workers finish soon and together.
 
-use super::tiles::{MOST_LANES, TILE_ROWS};
+use super::tiles::{TALL_TILE_ROWS, TILE_ROWS};
 use super::{BLOCK_ROWS, Extents};
+use crate::simd::MOST_LANES;
 
 /// With [`BLOCK_ROWS`], the bounds of a block, whose sums should stay in the second cache.
 const BLOCK_COLUMNS: usize = 1024;
 const BLOCK_SUMS: usize = 96 << 10;
 /// With so many blocks for each worker, smaller ones would gain nothing.
 const PLENTY: usize = 8;
+/// The most sizes of one kind that are weighed.
+const CHOICES: usize = 32;
 /// Fetching an element of each operand, in multiplications. A patch must also be found.
-const LEFT_COST: usize = 16;
+pub const LEFT_COST: usize = 16;
 const RIGHT_COST: usize = 20;
 const PATCH_COST: usize = 40;
 
@@ -50,6 +53,30 @@ impl Load {
             (4 * rounds + usize::from(self.workers > 1)).saturating_mul(cost)
         };
         choices.min_by_key(end).expect("there is a choice").0
+    }
+
+    /// The columns and the images that a convolution's block might have: some units of an image of
+    /// `n` places, or several images if they share their filters, and one unit or `most` at most.
+    pub fn shapes(
+        self,
+        n: usize,
+        unit: usize,
+        most: usize,
+        shares_filters: bool,
+    ) -> impl Iterator<Item = (usize, usize)> {
+        let images = if shares_filters { self.batches.min(most / n) } else { 1 };
+        let some = |most: usize| (1..=most).rev().step_by(most.div_ceil(CHOICES));
+        let units = some((most / unit).clamp(1, n.div_ceil(unit)));
+        let stacks = some(images.max(1)).filter(|&stack| stack > 1).map(move |stack| (n, stack));
+        stacks.chain(units.map(move |units| (n.min(units * unit), 1)))
+    }
+
+    /// The rows that a block might have, up to about `most`.
+    pub fn row_counts(self, most: usize) -> impl Iterator<Item = usize> {
+        let m = self.extents.m;
+        let least = m.div_ceil(most.max(TILE_ROWS));
+        let downs = least..=m.div_ceil(TALL_TILE_ROWS).clamp(least, least + self.workers);
+        downs.map(move |down| m.div_ceil(down).next_multiple_of(2).min(m))
     }
 
     pub fn blocking(self, has_patches: bool) -> Blocking {

@@ -9,10 +9,10 @@ use wavegate_wave::arithmetic::Number;
 
 use super::Block;
 use super::operand::{Area, Matrix, Operand};
-use super::simd::{Stored, Vectors};
-use super::tiles::MOST_LANES;
 use crate::loops::prefetch;
 use crate::run::{Outcome, split};
+use crate::simd::MOST_LANES;
+use crate::simd::{Stored, Vectors};
 
 /// The most of a line that is summed at once.
 const DEPTH: usize = 2048;

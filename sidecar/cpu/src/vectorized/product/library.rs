@@ -4,9 +4,9 @@
 use wavegate_wave::arithmetic::Number;
 
 use super::operand::{Area, Operand};
-use super::simd::{Stored, Vectors};
 use super::{Block, Extents};
 use crate::run::{Outcome, split};
+use crate::simd::{Stored, Vectors};
 
 const DEPTH: usize = 512;
 

@@ -1,15 +1,15 @@
 //! Chooses the code that multiplies a block, and compiles it for the dtype and the CPU.
 
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned};
 use pulp::{Arch, Simd, WithSimd};
 use wavegate_wave::arithmetic::Number;
 use wavegate_wave::{Dtype, Scalar};
 
 use super::dots::{self, Large};
 use super::patches::Patches;
-use super::simd::{self, Bf16, F16, Floats, Integers, Stored, Vectors};
-use super::{BLOCK_ROWS, Block, Extents, Products, library, tiles, winograd};
+use super::{BLOCK_ROWS, Block, Extents, Products, direct, library, tiles, winograd};
 use crate::run::Outcome;
+use crate::simd::{Bf16, F16, Floats, Integers, MOST_LANES, Stored, Vectors, arch};
 use crate::span::with_width;
 
 /// Skinny products have up to so many rows, or columns. Few rows are worth more, since the general
@@ -24,6 +24,7 @@ pub enum Method {
     TurnedTiles,
     Dots(Large),
     Winograd,
+    Direct,
     Library,
     /// Only copies the right operand.
     Turn,
@@ -51,8 +52,13 @@ impl Method {
         let by_left = dense.left && n <= FEW_COLUMNS && k >= LEAST_DOT;
         match products {
             Products::Library if dtype.is_float() => Self::Library,
-            _ if patches.is_some_and(|patches| winograd::suits(patches, Extents { m, n, k })) => {
+            _ if dtype.widened() == Dtype::F32
+                && patches.is_some_and(|patches| winograd::suits(patches, Extents { m, n, k })) =>
+            {
                 Self::Winograd
+            }
+            _ if dtype.widened() == Dtype::F32 && patches.is_some_and(direct::suits) => {
+                Self::Direct
             }
             _ if by_left && (n <= m || !by_right) => Self::Dots(Large::Left),
             _ if by_right => Self::Dots(Large::Right),
@@ -76,7 +82,7 @@ impl Method {
             (0.2 * m * k / lanes, if dense.right { 0.15 * n * k } else { 0.0 });
         match self {
             Self::Dots(_) => 80.0 + reading + n * summing + m * n * (1.0 + k % lanes),
-            Self::Tiles => 80.0 + reading + padded * summing + transposing,
+            Self::Tiles | Self::Direct => 80.0 + reading + padded * summing + transposing,
             Self::TurnedTiles => 80.0 + reading + n * summing + 0.4 * m * n,
             Self::Turn => 80.0 + 0.1 * m * n,
             Self::Winograd => 80.0 + 0.5 * (reading + n * summing),
@@ -91,6 +97,10 @@ impl Method {
         }
     }
 
+    pub fn fetches_ahead(self) -> bool {
+        matches!(self, Self::Tiles | Self::Direct | Self::Winograd)
+    }
+
     /// The numbers that it packs while it multiplies a block of these extents, or a smaller one.
     pub fn workspace_numbers(
         self,
@@ -102,6 +112,9 @@ impl Method {
             Self::Turn => 0,
             Self::Winograd => {
                 patches.map_or(0, |patches| winograd::workspace_numbers(patches, block, stack))
+            }
+            Self::Direct => {
+                patches.map_or(0, |patches| direct::workspace_numbers(patches, block, stack))
             }
             Self::Tiles => tiles::workspace_numbers(block.m, block.k),
             Self::TurnedTiles => tiles::turned_workspace_numbers(block),
@@ -118,13 +131,28 @@ impl Method {
         with_width!(dtype.bytes(), Bits => self.compile_as::<Bits, _>(Integers::default(), dtype))
     }
 
+    fn compile_for_singles<E: Stored<Number = f32>, S: Simd>(
+        self,
+        simd: S,
+        dtype: Dtype,
+    ) -> Multiply {
+        let vectors = Floats::<S, f32>::new(simd);
+        let multiply = match self {
+            Self::Direct => direct::multiply::<E, S>,
+            Self::Winograd => winograd::multiply::<E, S>,
+            _ => return self.compile_as::<E, _>(vectors, dtype),
+        };
+        Box::new(move |block, sums, memory| {
+            multiply(vectors, block, cast_slice_mut(sums), cast_slice_mut(memory))
+        })
+    }
+
     fn compile_as<E: Stored, V: Vectors<Number = E::Number>>(
         self,
         vectors: V,
         dtype: Dtype,
     ) -> Multiply {
-        let [one, factors @ ..] = [1.0, -1.0, 0.5]
-            .map(|x| E::Number::from_word(Scalar::from_f64(dtype.widened(), x).bits()));
+        let one = E::Number::from_word(Scalar::from_f64(dtype.widened(), 1.0).bits());
         Box::new(move |block, sums, memory| {
             let (sums, memory) =
                 (&mut cast_slice_mut(sums)[..block.sums()], cast_slice_mut(memory));
@@ -132,9 +160,15 @@ impl Method {
                 Self::Tiles => tiles::multiply::<E, V>(vectors, block, sums, memory),
                 Self::TurnedTiles => tiles::multiply_turned::<E, V>(vectors, block, sums, memory),
                 Self::Dots(large) => dots::multiply::<E, V>(vectors, block, large, sums, memory),
-                Self::Winograd => winograd::multiply::<E, V>(vectors, block, factors, sums, memory),
+                Self::Direct | Self::Winograd => unreachable!("it is only for singles"),
                 Self::Turn => {
                     block.right.pack::<E, V>(vectors, &block.area, sums, block.pitch);
+                    if E::IS_HALF {
+                        vectors.enabled(
+                            #[inline(always)]
+                            || keep_high_halves(cast_slice_mut(sums)),
+                        );
+                    }
                     Ok(())
                 }
                 Self::Library => library::multiply::<E, V>(vectors, block, one, sums, memory),
@@ -143,8 +177,16 @@ impl Method {
     }
 }
 
-pub fn arch() -> Arch {
-    if simd::has_f16c() { Arch::new() } else { Arch::Scalar }
+/// Moves them to the front, in pieces that come out whole.
+#[inline(always)]
+fn keep_high_halves(halves: &mut [u16]) {
+    for piece in 0..halves.len() / (2 * MOST_LANES) {
+        let words: [u32; MOST_LANES] =
+            pod_read_unaligned(cast_slice(&halves[2 * MOST_LANES * piece..][..2 * MOST_LANES]));
+        for (half, word) in halves[MOST_LANES * piece..][..MOST_LANES].iter_mut().zip(words) {
+            *half = (word >> 16) as u16;
+        }
+    }
 }
 
 struct SingleLanes;
@@ -163,11 +205,11 @@ impl WithSimd for ForFloats {
     type Output = Multiply;
 
     fn with_simd<S: Simd>(self, simd: S) -> Multiply {
-        let (Self(method, dtype), singles) = (self, Floats::<S, f32>::new(simd));
+        let Self(method, dtype) = self;
         match dtype {
-            Dtype::F16 => method.compile_as::<F16, _>(singles, dtype),
-            Dtype::Bf16 => method.compile_as::<Bf16, _>(singles, dtype),
-            Dtype::F32 => method.compile_as::<f32, _>(singles, dtype),
+            Dtype::F16 => method.compile_for_singles::<F16, S>(simd, dtype),
+            Dtype::Bf16 => method.compile_for_singles::<Bf16, S>(simd, dtype),
+            Dtype::F32 => method.compile_for_singles::<f32, S>(simd, dtype),
             _ => method.compile_as::<f64, _>(Floats::<S, f64>::new(simd), dtype),
         }
     }
@@ -188,7 +230,7 @@ mod tests {
     const M: usize = 11;
     const N: usize = 53;
     const K: usize = 37;
-    const PITCH: usize = N.next_multiple_of(tiles::MOST_LANES);
+    const PITCH: usize = N.next_multiple_of(MOST_LANES);
 
     fn element(position: usize) -> i128 {
         (position * position % 7) as i128 - 3
@@ -218,7 +260,8 @@ mod tests {
         let width = dtype.widened().bytes();
         let [mut sums, mut memory] =
             [M * PITCH * width, 1 << 20].map(|bytes| memory::Block::new(bytes).unwrap());
-        let block = Block { run, left, right, depth: K, area, pitch: PITCH, stack: 1 };
+        let block =
+            Block { run, left, right, depth: K, area, pitch: PITCH, stack: 1, afterwards: &[] };
         multiply(&block, sums.bytes_mut(), memory.bytes_mut()).unwrap();
         let rows = sums.bytes_mut().chunks(PITCH * width);
         let sums = rows.flat_map(|row| row.chunks(width).take(N));

@@ -1,13 +1,14 @@
 //! Matrix products and convolutions. The result is cut into blocks; a worker sums one in its own
 //! memory, and runs the epilogue on it while it is still in the cache.
 
+mod band;
 mod blocks;
+mod direct;
 mod dots;
 mod library;
 mod method;
 mod operand;
 mod patches;
-mod simd;
 mod tiles;
 mod winograd;
 
@@ -23,15 +24,16 @@ use self::blocks::{Blocking, Load};
 use self::method::{DenseLines, Method, Multiply};
 use self::operand::{Area, Matrix, Operand};
 use self::patches::Patches;
+pub use self::tiles::TILE_ROWS;
 use super::Buffers;
 use super::nest::{Points, TiledNest, Walk};
+use crate::ahead::{Ahead, Region, Regions};
 use crate::lines::top::Top;
 use crate::run::{LEAST_TASK_NS, Outcome, Run, piece};
+use crate::simd::{self, MOST_LANES};
 use crate::span::Span;
 use crate::workspace::{carve, room};
 
-/// The most columns that are packed together.
-const PANEL: usize = 64;
 /// The most rows in a block.
 const BLOCK_ROWS: usize = 384;
 
@@ -61,11 +63,38 @@ struct Block<'a> {
     pitch: usize,
     /// The images that it does at once. Their sums follow one another.
     stack: usize,
+    /// What its epilogue will load and store.
+    afterwards: &'a [Region],
 }
 
 impl Block<'_> {
     fn sums(&self) -> usize {
         self.stack * self.area.rows.len() * self.pitch
+    }
+
+    /// What to fetch during a stretch of the summed axis, which takes so many multiplications.
+    fn ahead<E>(&self, depth: &Range<usize>, multiplications: usize) -> Ahead {
+        let (Area { rows, columns }, width) = (&self.area, size_of::<E>());
+        let mut regions = Regions::new();
+        if depth.start == 0 {
+            regions.push(self.left.region(&Area::new(rows, depth), width));
+            // Patches have been copied by now, but a matrix is packed a panel at a time.
+            if let Operand::Matrix(right) = self.right {
+                let later = columns.end.min(columns.start + tiles::PANEL)..columns.end;
+                regions.push(right.region(&Area::new(depth, &later), width));
+            }
+        }
+        let next = depth.end..self.depth.min(depth.end + depth.len());
+        if next.is_empty() {
+            regions.extend_from_slice(self.afterwards);
+        } else {
+            let area = Area::new(&next, columns);
+            regions.extend(
+                (0..self.stack).map(|image| self.right.region(&area, image * self.depth, width)),
+            );
+            regions.push(self.left.region(&Area::new(rows, &next), width));
+        }
+        Ahead::new(regions, multiplications)
     }
 }
 
@@ -128,21 +157,20 @@ impl Product {
         let (&[ref batch @ .., m, n], []) = (&nest.rows[..], &nest.columns[..]) else {
             return None;
         };
-        let (at, load) = nest.terms.iter().enumerate().find_map(|(at, term)| match term {
-            Term { kind: TermKind::Load(load), dtype: Dtype::F32 }
-                if matches!(
-                    (&load.index.strides[..], &load.index.terms[..]),
-                    ([.., 1, (2..)], [])
-                ) && m.min(n) >= tiles::MOST_LANES =>
-            {
-                Some((at, load))
-            }
-            _ => None,
+        let (at, load, dtype) = nest.terms.iter().enumerate().find_map(|(at, term)| {
+            let TermKind::Load(load) = &term.kind else { return None };
+            let is_across = matches!(load.index.strides[..], [.., 1, (2..)]);
+            // Widening these keeps every bit, whatever the bits stand for.
+            let dtype = [Dtype::Bf16, Dtype::F32]
+                .into_iter()
+                .find(|it| it.bytes() == term.dtype.bytes())?;
+            (is_across && load.index.terms.is_empty() && m.min(n) >= MOST_LANES)
+                .then_some((at, load, dtype))
         })?;
         let (mut epilogue, left, right) = (nest.clone(), load.clone(), load.clone());
         epilogue.terms[at].kind = TermKind::Product;
         let matmul = MatMul { batch: batch.into(), m, n, k: 1, left, right, epilogue };
-        Some(Self::new(&matmul, None, Dtype::F32, |_, _, _| Method::Turn))
+        Some(Self::new(&matmul, None, dtype, |_, _, _| Method::Turn))
     }
 
     /// For each image and group, the filters times the patches. An epilogue's points are the
@@ -201,7 +229,8 @@ impl Product {
         };
         let method = choose(extents, dense, patches.as_ref());
         let epilogue = TiledNest::as_it_is(&matmul.epilogue);
-        let packs_patches = patches.is_some() && !matches!(method, Method::Winograd);
+        let packs_patches =
+            patches.is_some() && !matches!(method, Method::Winograd | Method::Direct);
         let patching_ns = if packs_patches { 0.2 * n as f64 * k as f64 } else { 0.0 };
         let cost_ns = batches as f64 * (method.cost_ns(dtype, extents, dense) + patching_ns)
             + epilogue.cost_ns;
@@ -213,7 +242,7 @@ impl Product {
             right,
             patches,
             method,
-            multiply: method.compile(dtype, method::arch()),
+            multiply: method.compile(dtype, simd::arch()),
             epilogue,
             blocking: Blocking { rows: m, columns: n, stack: 1 },
             cost_ns,
@@ -228,8 +257,17 @@ impl Product {
             (Method::Winograd, Some(patches)) => {
                 winograd::blocking(patches, load, self.left.firsts.is_constant())
             }
+            (Method::Direct, Some(patches)) => {
+                direct::blocking(patches, load, self.left.firsts.is_constant())
+            }
             (_, patches) => load.blocking(patches.is_some()),
         };
+    }
+
+    /// In place of [`Self::share`], for [`Self::run_rows`] to do so many rows at a time.
+    pub fn take_rows(&mut self, rows: usize) {
+        let load = Load { extents: Extents { m: rows, ..self.extents }, batches: 1, workers: 1 };
+        self.blocking = Blocking { rows, ..load.blocking(false) };
     }
 
     pub fn label(&self) -> &'static str {
@@ -245,7 +283,7 @@ impl Product {
 
     /// The most workers that can share it.
     pub fn pieces(&self) -> usize {
-        let least = Blocking { rows: tiles::TILE_ROWS, columns: tiles::MOST_LANES, stack: 1 };
+        let least = Blocking { rows: tiles::TILE_ROWS, columns: MOST_LANES, stack: 1 };
         least.count(self.extents, self.batches)
     }
 
@@ -254,13 +292,21 @@ impl Product {
         self.epilogue.divert();
     }
 
+    /// The bytes in a sum.
     fn width(&self) -> usize {
         self.dtype.widened().bytes()
     }
 
+    /// The bytes in what the epilogue takes.
+    fn final_width(&self) -> usize {
+        if let Method::Turn = self.method { self.dtype.bytes() } else { self.width() }
+    }
+
     fn sums_bytes(&self) -> usize {
         let Blocking { rows, columns, stack } = self.blocking;
-        room::<u8>(stack * rows * columns.next_multiple_of(tiles::MOST_LANES) * self.width())
+        // A row's last vector may go past it.
+        let sums = stack * rows * columns.next_multiple_of(MOST_LANES) + MOST_LANES;
+        room::<u8>(sums * self.width())
     }
 
     pub fn workspace_bytes(&self) -> usize {
@@ -272,50 +318,64 @@ impl Product {
     }
 
     pub(super) fn run(&self, buffers: Buffers, top: Option<&Top>) -> Outcome {
-        let task = |blocks| self.task(buffers, blocks, top);
-        let blocks = self.blocking.count(self.extents, self.batches);
-        buffers.run.pieces(blocks, buffers.run.grain(blocks, self.cost_ns), &task)
+        let (run, count) = (buffers.run, self.blocking.count(self.extents, self.batches));
+        run.pieces(count, run.grain(count, self.cost_ns), &|blocks| {
+            // SAFETY: this task starts no other.
+            self.task(buffers, blocks, top, unsafe { run.workspace() })
+        })
     }
 
-    fn task(&self, buffers: Buffers, blocks: Range<usize>, top: Option<&Top>) -> Outcome {
-        let (Extents { m, n, .. }, [down, across], width) =
-            (self.extents, self.blocking.grid(self.extents), self.width());
-        // SAFETY: this task starts no other.
-        let mut memory = unsafe { buffers.run.workspace() };
+    /// Does one group of rows, which are counted through the batch.
+    pub fn run_rows(&self, buffers: Buffers, group: usize, memory: &mut [u8]) -> Outcome {
+        let [_, across] = self.blocking.grid(self.extents);
+        self.task(buffers, group * across..(group + 1) * across, None, memory)
+    }
+
+    fn task(
+        &self,
+        buffers: Buffers,
+        blocks: Range<usize>,
+        top: Option<&Top>,
+        mut memory: &mut [u8],
+    ) -> Outcome {
+        let width = self.final_width();
         let sums = carve(&mut memory, self.sums_bytes());
         let registers = carve(&mut memory, self.epilogue.workspace_bytes());
         let mut epilogue = self.epilogue.epilogue(buffers, registers, width, top);
         for index in blocks {
-            let batch = index / (down * across) * self.blocking.stack;
-            let rows = piece(m, self.blocking.rows, index / across % down);
-            let columns = piece(n, self.blocking.columns, index % across);
-            let block = self.block(buffers, batch, Area::new(&rows, &columns));
+            let (batch, block) = self.block(buffers, index);
+            // What goes to a top-k is never stored.
+            let moved = (batch..batch + block.stack)
+                .filter(|_| top.is_none() && self.method.fetches_ahead());
+            let moved =
+                moved.flat_map(|batch| self.epilogue.regions(buffers, self.points(&block, batch)));
+            let afterwards: Regions = moved.collect();
+            let block = Block { afterwards: &afterwards, ..block };
             (self.multiply)(&block, sums, memory)?;
-            let parts = sums.chunks_mut(rows.len() * block.pitch * width);
+            let parts = sums.chunks_mut(block.area.rows.len() * block.pitch * width);
             for (batch, sums) in (batch..batch + block.stack).zip(parts) {
-                self.finish(&block, batch, sums, &mut epilogue);
+                let Area { rows, columns } = &block.area;
+                if block.pitch > columns.len() {
+                    close_up(sums, rows.len(), block.pitch * width, columns.len() * width);
+                }
+                epilogue(self.points(&block, batch), Span::of(sums));
             }
         }
         Ok(())
     }
 
-    /// Gives the epilogue a block's sums for one of the batch.
-    fn finish(
-        &self,
-        block: &Block,
-        batch: usize,
-        sums: &mut [u8],
-        mut epilogue: impl FnMut(Points, Span),
-    ) {
+    /// A block's points in the epilogue, for one of the batch.
+    fn points(&self, block: &Block, batch: usize) -> Points {
         let (Extents { m, n, .. }, Area { rows, columns }) = (self.extents, &block.area);
-        if block.pitch > columns.len() {
-            close_up(sums, rows.len(), block.pitch * self.width(), columns.len() * self.width());
-        }
-        let first = (batch * m + rows.start) * n + columns.start;
-        epilogue(Points::lines(first, columns.len(), rows.len(), n), Span::of(sums));
+        Points::lines((batch * m + rows.start) * n + columns.start, columns.len(), rows.len(), n)
     }
 
-    fn block<'a>(&'a self, buffers: Buffers<'a>, batch: usize, area: Area) -> Block<'a> {
+    /// Gives the first of the batch that it is for, too.
+    fn block<'a>(&'a self, buffers: Buffers<'a>, index: usize) -> (usize, Block<'a>) {
+        let [down, across] = self.blocking.grid(self.extents);
+        let batch = index / (down * across) * self.blocking.stack;
+        let rows = piece(self.extents.m, self.blocking.rows, index / across % down);
+        let area = Area::new(&rows, &piece(self.extents.n, self.blocking.columns, index % across));
         let right = self.right.get(buffers, batch);
         let right = match &self.patches {
             Some(patches) => Operand::Patches(
@@ -325,12 +385,10 @@ impl Product {
             None => Operand::Matrix(right),
         };
         let pitch = match self.method {
-            Method::Tiles | Method::Winograd | Method::Turn => {
-                area.columns.len().next_multiple_of(tiles::MOST_LANES)
-            }
-            Method::TurnedTiles | Method::Dots(_) | Method::Library => area.columns.len(),
+            Method::Tiles | Method::Turn => area.columns.len().next_multiple_of(MOST_LANES),
+            _ => area.columns.len(),
         };
-        Block {
+        let block = Block {
             run: buffers.run,
             left: self.left.get(buffers, batch),
             right,
@@ -338,7 +396,9 @@ impl Product {
             area,
             pitch,
             stack: self.blocking.stack.min(self.batches - batch),
-        }
+            afterwards: &[],
+        };
+        (batch, block)
     }
 }
 

@@ -5,12 +5,11 @@ use std::ops::Range;
 use bytemuck::Zeroable;
 
 use super::patches::Patches;
-use super::simd::{self, Stored, Vectors};
-use super::tiles::MOST_LANES;
-use crate::loops::prefetch_far;
+use crate::ahead::Region;
+use crate::simd::MOST_LANES;
+use crate::simd::{self, Stored, Vectors};
 use crate::span::Span;
 use crate::vectorized::strided::overlapping;
-use crate::workspace::CACHE_LINE;
 
 /// Positions and strides count elements.
 #[derive(Clone, Copy)]
@@ -45,56 +44,21 @@ impl Area {
     }
 }
 
-/// Dense lines of an operand, to be fetched into the cache a little at a time while other work
-/// goes on. They are too many and too short for the processor to foresee.
-#[derive(Default)]
-pub struct Ahead {
-    address: usize,
-    lines: usize,
-    line_bytes: usize,
-    pitch_bytes: isize,
-    done_bytes: usize,
-}
-
-impl Ahead {
-    #[inline(always)]
-    pub fn fetch(&mut self) {
-        const AT_ONCE: usize = 4;
-        const BURSTS: usize = 3;
-        for _ in 0..BURSTS {
-            if self.lines == 0 {
-                return;
-            }
-            for line in 0..AT_ONCE {
-                prefetch_far(
-                    self.address.wrapping_add(self.done_bytes + line * CACHE_LINE) as *const u8
-                );
-            }
-            self.done_bytes += AT_ONCE * CACHE_LINE;
-            if self.done_bytes >= self.line_bytes {
-                self.address = self.address.wrapping_add_signed(self.pitch_bytes);
-                (self.lines, self.done_bytes) = (self.lines - 1, 0);
-            }
-        }
-    }
-}
-
 impl Matrix {
-    pub fn ahead<E>(self, area: &Area) -> Ahead {
-        let (Area { rows, columns }, width) = (area, size_of::<E>() as isize);
+    /// Where an area lies, if its rows or its columns are dense.
+    pub fn region(self, area: &Area, width: usize) -> Region {
+        let Area { rows, columns } = area;
+        let first = self.position(rows.start, columns.start) as isize * width as isize;
         match (self.row_stride, self.column_stride) {
-            (pitch, 1) if !columns.is_empty() => Ahead {
-                address: self
-                    .span
-                    .address()
-                    .wrapping_add_signed(self.position(rows.start, columns.start) as isize * width),
-                lines: rows.len(),
-                line_bytes: columns.len() * size_of::<E>(),
-                pitch_bytes: pitch as isize * width,
-                done_bytes: 0,
+            (pitch, 1) => Region {
+                address: self.span.address().wrapping_add_signed(first),
+                count: rows.len(),
+                bytes: columns.len() * width,
+                pitch: pitch as isize * width as isize,
+                is_written: false,
             },
-            (1, 2..) => self.transposed().ahead::<E>(&area.transposed()),
-            _ => Ahead::default(),
+            (1, 2..) => self.transposed().region(&area.transposed(), width),
+            _ => Region::default(),
         }
     }
 
@@ -181,6 +145,21 @@ impl Matrix {
 }
 
 impl Operand<'_> {
+    /// About where an area is read from, so many rows further down.
+    pub fn region(self, area: &Area, down: usize, width: usize) -> Region {
+        let area = &Area::new(&(area.rows.start + down..area.rows.end + down), &area.columns);
+        match self {
+            Self::Matrix(matrix) => matrix.region(area, width),
+            Self::Patches(patches, input) => {
+                let channels = area.rows.start / patches.taps..area.rows.end.div_ceil(patches.taps);
+                let (row_stride, within) =
+                    (patches.channel as i64, patches.read_for(&area.columns));
+                let matrix = Matrix { span: input, first: 0, row_stride, column_stride: 1 };
+                matrix.region(&Area::new(&channels, &within), width)
+            }
+        }
+    }
+
     /// Copies an area to rows that start `pitch` apart.
     #[inline(never)]
     pub fn pack<E: Stored, V: Vectors<Number = E::Number>>(

@@ -7,9 +7,9 @@ use bytemuck::Pod;
 use wavegate_compiler::plan::Conv;
 
 use super::operand::{Area, widen};
-use super::simd::{Stored, Vectors};
-use super::tiles::MOST_LANES;
 use crate::run::cut;
+use crate::simd::MOST_LANES;
+use crate::simd::{Stored, Vectors};
 use crate::span::Span;
 use crate::vectorized::strided::every;
 
@@ -26,8 +26,15 @@ pub struct Axis {
 
 impl Axis {
     /// The input's coordinate, which is outside it in the padding.
-    fn source(self, output: usize, tap: usize) -> i64 {
+    #[inline(always)]
+    pub fn source(self, output: usize, tap: usize) -> i64 {
         (output * self.stride + tap * self.dilation) as i64 - self.pad as i64
+    }
+
+    /// The whole strides from a window's first tap to its last.
+    #[inline(always)]
+    pub fn reach(self) -> usize {
+        (self.taps - 1) * self.dilation / self.stride
     }
 
     /// Those of some outputs at which a tap is not in the padding.
@@ -73,7 +80,7 @@ impl Patches {
 
     /// The start of the input's line for a line of the output and of the window, unless padding.
     #[inline(always)]
-    fn line_start(&self, mut line: usize, mut tap: usize) -> Option<usize> {
+    pub fn line_start(&self, mut line: usize, mut tap: usize) -> Option<usize> {
         let (mut start, mut pitch) = (0, self.axes[0].input);
         for axis in &self.axes[1..] {
             let source = usize::try_from(axis.source(line % axis.output, tap % axis.taps)).ok();
@@ -81,6 +88,19 @@ impl Patches {
             (line, tap, pitch) = (line / axis.output, tap / axis.taps, pitch * axis.input);
         }
         Some(start)
+    }
+
+    /// The part of a channel that the windows at some places lie in, unless they are a small part
+    /// of it.
+    pub fn read_for(&self, places: &Range<usize>) -> Range<usize> {
+        let Some((outer, inner)) = self.axes.split_last() else { return 0..0 };
+        let each: usize = inner.iter().map(|axis| axis.output).product();
+        let edge = |place: usize, tap, past: i64| {
+            let source = outer.source(place / each, tap) + past;
+            source.clamp(0, outer.input as i64) as usize * (self.channel / outer.input)
+        };
+        let part = edge(places.start, 0, 0)..edge(places.end - 1, outer.taps - 1, 1);
+        if part.len() <= 4 * places.len() * self.taps { part } else { 0..0 }
     }
 
     /// It may also write past the area's columns, within the pitch.

@@ -4,28 +4,30 @@ use std::ops::Range;
 
 use bytemuck::Zeroable;
 
-use super::operand::{Ahead, Area, Matrix, Operand};
-use super::simd::{self, Stored, Vectors};
-use super::{BLOCK_ROWS, Block, Extents, PANEL};
-use crate::run::{Outcome, split};
+use super::operand::{Area, Matrix, Operand};
+use super::{BLOCK_ROWS, Block, Extents};
+use crate::ahead::Ahead;
+use crate::run::{Outcome, evenly_sized, split};
+use crate::simd::{self, MOST_LANES, Stored, Vectors};
 use crate::span::Span;
 
+/// The most columns that are packed together.
+pub const PANEL: usize = 64;
 /// The rows in a panel of the right operand, which should stay in the first cache.
-const DEPTH: usize = 256;
+pub const DEPTH: usize = 256;
 /// Each row has a spare vector, which patches may be written into.
 const PANEL_NUMBERS: usize = (PANEL + MOST_LANES) * DEPTH;
 /// An operand that is read in place is read along this many rows at once, which the prefetcher
 /// can follow.
 const DEPTH_IN_PLACE: usize = 32;
 const ROWS_IN_PLACE: usize = 18;
-/// Patches of up to this many rows are packed in wider panels.
-const SHALLOW: usize = 32;
 /// With up to this many columns, the left operand is read where it lies.
 const NARROW: usize = 512;
-const STEPS_PER_FETCH: usize = 16;
+/// The multiplications of vectors between fetches.
+const FETCH_INTERVAL: usize = 384;
 pub const TILE_ROWS: usize = 6;
-/// A row of sums has room for a multiple of this, since vectors are written whole.
-pub const MOST_LANES: usize = 16;
+/// A tile of one vector needs more rows, or each sum would wait for its last step.
+pub const TALL_TILE_ROWS: usize = 8;
 
 pub fn workspace_numbers(rows: usize, depth: usize) -> usize {
     PANEL_NUMBERS + rows * depth.min(DEPTH).next_multiple_of(MOST_LANES)
@@ -44,48 +46,35 @@ pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
     let Area { rows, columns } = &block.area;
     let (panel, packed) = memory.split_at_mut(PANEL_NUMBERS);
     let in_place = in_place::<E>(block);
-    // Finding patches has a cost for each panel, which few rows would not repay.
-    let is_shallow = matches!(block.right, Operand::Patches(..)) && block.depth <= SHALLOW;
-    let panel_vectors =
-        if is_shallow { PANEL * DEPTH / SHALLOW / V::LANES } else { V::REGISTERS / 8 };
     let most = if in_place.is_some() { DEPTH_IN_PLACE } else { DEPTH };
-    let most = block.depth.div_ceil(block.depth.div_ceil(most));
+    let most = evenly_sized(block.depth, most);
     for depth in split(0..block.depth, most) {
         block.run.check()?;
         let (left, left_pitch) = left_rows::<E, V>(vectors, block, &depth, packed);
-        let mut parts = evenly::<V>(columns, panel_vectors).peekable();
-        while let Some(part) = parts.next() {
+        let multiplications = rows.len() * depth.len() * columns.len().div_ceil(V::LANES);
+        let mut ahead = match in_place {
+            Some(_) => Ahead::default(),
+            None => block.ahead::<E>(&depth, multiplications),
+        };
+        for part in evenly::<V>(columns, V::REGISTERS / 8) {
             let area = Area::new(&depth, &part);
             let (right, right_pitch) =
                 match in_place.filter(|_| part.len().is_multiple_of(V::LANES)) {
                     Some(right) => (right.around::<E::Number>(&area).0, right.row_stride as usize),
                     None => pack_panel::<E, V>(vectors, block.right, &area, panel),
                 };
-            let ahead = match (parts.peek(), block.right) {
-                (Some(next), Operand::Matrix(right)) if in_place.is_none() => {
-                    right.ahead::<E>(&Area::new(&depth, next))
-                }
-                (None, _) if depth.end < block.depth => block
-                    .left
-                    .ahead::<E>(&Area::new(rows, &(depth.end..block.depth.min(depth.end + most)))),
-                // The next block usually has the rows after these.
-                (None, _) if is_narrow(block) => block
-                    .left
-                    .ahead::<E>(&Area::new(&(rows.end..rows.end + rows.len()), &(0..most))),
-                _ => Ahead::default(),
-            };
             let strip = Strip {
                 vectors,
                 rows: rows.len(),
                 left,
                 left_pitch,
                 right,
-                right_pitch,
+                right_rows: right_pitch,
                 depth: depth.len(),
                 sums: &mut sums[part.start - columns.start..],
                 pitch: block.pitch,
                 starts: depth.start == 0,
-                ahead,
+                ahead: &mut ahead,
             };
             strip.multiply(part.len());
         }
@@ -124,7 +113,7 @@ fn is_narrow(block: &Block) -> bool {
 }
 
 /// Gives the left operand's rows and their pitch. A narrow block would not repay packing them.
-fn left_rows<'a, E: Stored, V: Vectors<Number = E::Number>>(
+pub fn left_rows<'a, E: Stored, V: Vectors<Number = E::Number>>(
     vectors: V,
     block: &Block,
     depth: &Range<usize>,
@@ -170,32 +159,95 @@ fn pack_panel<'a, E: Stored, V: Vectors<Number = E::Number>>(
 }
 
 /// Cuts columns into even parts of so many vectors at most, since a narrow one would be slow.
+#[inline(always)]
 fn evenly<V: Vectors>(columns: &Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> {
     let vectors = columns.len().div_ceil(V::LANES);
     let count = vectors.div_ceil(most);
-    let edge =
-        move |part: usize| columns.end.min(columns.start + part * vectors / count * V::LANES);
+    let (least, longer) =
+        if count == 1 { (vectors, 0) } else { (vectors / count, vectors % count) };
+    let edge = move |part: usize| {
+        columns.end.min(columns.start + (part * least + part.min(longer)) * V::LANES)
+    };
     (0..count).map(move |part| edge(part)..edge(part + 1))
 }
 
+/// Where the rows of a panel start.
+pub trait Rows: Copy {
+    /// Each is read so often, from one place further on each time.
+    const SHIFTS: usize = 1;
+    /// The left operand's, if it is always the same. That saves registers.
+    const LEFT_PITCH: Option<usize> = None;
+
+    /// The greatest start among so many rows, which it must have.
+    fn last(self, rows: usize) -> usize;
+
+    /// # Safety
+    /// The row is among those that [`Rows::last`] has been asked about.
+    unsafe fn start(self, row: usize) -> usize;
+}
+
+/// A pitch.
+impl Rows for usize {
+    #[inline(always)]
+    fn last(self, rows: usize) -> usize {
+        (rows - 1) * self
+    }
+
+    #[inline(always)]
+    unsafe fn start(self, row: usize) -> usize {
+        row * self
+    }
+}
+
+/// Rows that may overlap.
+pub struct Offsets {
+    starts: [u32; DEPTH],
+    greatest: usize,
+}
+
+impl Offsets {
+    /// So many `lines`, which lie `pitch` apart and have a row for each of their `taps`.
+    pub fn new(lines: usize, pitch: usize, taps: usize, shift: impl Fn(usize) -> usize) -> Self {
+        let mut starts = [0; DEPTH];
+        for tap in 0..taps {
+            let shift = shift(tap);
+            (0..lines).for_each(|line| starts[line * taps + tap] = (line * pitch + shift) as u32);
+        }
+        Self { starts, greatest: starts.into_iter().fold(0, u32::max) as usize }
+    }
+}
+
+impl Rows for &Offsets {
+    #[inline(always)]
+    fn last(self, rows: usize) -> usize {
+        assert!(rows <= DEPTH);
+        self.greatest
+    }
+
+    #[inline(always)]
+    unsafe fn start(self, row: usize) -> usize {
+        // SAFETY: `last` has checked the number of rows.
+        *unsafe { self.starts.get_unchecked(row) } as usize
+    }
+}
+
 /// All of a block's rows times one panel.
-pub struct Strip<'a, V: Vectors> {
+pub struct Strip<'a, V: Vectors, R> {
     pub vectors: V,
     pub rows: usize,
     pub left: &'a [V::Number],
     pub left_pitch: usize,
     pub right: &'a [V::Number],
-    pub right_pitch: usize,
+    pub right_rows: R,
     pub depth: usize,
     pub sums: &'a mut [V::Number],
     pub pitch: usize,
     /// Whether the sums are replaced, not added to.
     pub starts: bool,
-    /// What will be packed next.
-    pub ahead: Ahead,
+    pub ahead: &'a mut Ahead,
 }
 
-impl<V: Vectors> Strip<'_, V> {
+impl<V: Vectors, R: Rows> Strip<'_, V, R> {
     #[inline(never)]
     pub fn multiply(mut self, columns: usize) {
         self.vectors.enabled(
@@ -220,6 +272,7 @@ impl<V: Vectors> Strip<'_, V> {
             row += match self.rows - row {
                 1 => self.tile::<1, WIDTH>(row, column),
                 2 | 3 => self.tile::<2, WIDTH>(row, column),
+                8.. if const { WIDTH == 1 } => self.tile::<TALL_TILE_ROWS, WIDTH>(row, column),
                 4 | 5 | 8 => self.tile::<4, WIDTH>(row, column),
                 _ => self.tile::<TILE_ROWS, WIDTH>(row, column),
             };
@@ -234,26 +287,28 @@ impl<V: Vectors> Strip<'_, V> {
         column: usize,
     ) -> usize {
         let (vectors, right) = (self.vectors, &self.right[column..]);
-        let left: [_; ROWS] =
-            std::array::from_fn(|row| &self.left[(first + row) * self.left_pitch..][..self.depth]);
-        assert!((self.depth - 1) * self.right_pitch + WIDTH * V::LANES <= right.len());
+        let pitch = R::LEFT_PITCH.unwrap_or(self.left_pitch);
+        let left: [_; ROWS] = std::array::from_fn(|row| {
+            &self.left[(first + row) * pitch..][..R::SHIFTS * self.depth]
+        });
+        assert!(self.right_rows.last(self.depth) + R::SHIFTS - 1 + WIDTH * V::LANES <= right.len());
         let mut sums = [[V::Vector::zeroed(); WIDTH]; ROWS];
-        for steps in split(0..self.depth, STEPS_PER_FETCH) {
-            self.ahead.fetch();
+        let each = R::SHIFTS * ROWS * WIDTH;
+        for steps in split(0..self.depth, FETCH_INTERVAL / each) {
+            self.ahead.fetch(steps.len() * each);
             for step in steps {
-                // SAFETY: the assertion above covers the last step.
-                let right = unsafe {
-                    right
-                        .as_ptr()
-                        .add(step * self.right_pitch)
-                        .cast::<[V::Vector; WIDTH]>()
-                        .read_unaligned()
-                };
-                for (sums, left) in sums.iter_mut().zip(left) {
-                    // SAFETY: each row has been cut to the depth.
-                    let factor = vectors.splat(*unsafe { left.get_unchecked(step) });
-                    for (sum, &right) in sums.iter_mut().zip(&right) {
-                        *sum = vectors.multiply_add(factor, right, *sum);
+                for shift in 0..R::SHIFTS {
+                    // SAFETY: the assertion above covers the last step.
+                    let right = unsafe {
+                        let first = right.as_ptr().add(self.right_rows.start(step) + shift);
+                        first.cast::<[V::Vector; WIDTH]>().read_unaligned()
+                    };
+                    for (sums, left) in sums.iter_mut().zip(left) {
+                        // SAFETY: each row has been cut to the depth.
+                        let factor = *unsafe { left.get_unchecked(R::SHIFTS * step + shift) };
+                        for (sum, &right) in sums.iter_mut().zip(&right) {
+                            *sum = vectors.multiply_add(vectors.splat(factor), right, *sum);
+                        }
                     }
                 }
             }

@@ -1,12 +1,18 @@
-//! The vectors that products are summed in, and the elements that they are loaded from.
+//! The vectors that sums are kept in, and the elements that they are loaded from.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
-use bytemuck::{Pod, Zeroable};
-use pulp::Simd;
+use bytemuck::{Pod, Zeroable, cast_slice, pod_read_unaligned};
+use pulp::{Arch, Simd};
 use wavegate_wave::arithmetic::{Number, halves};
 
-use super::tiles::MOST_LANES;
+/// Rows have room for a multiple of this, where vectors are written whole.
+pub const MOST_LANES: usize = 16;
+
+pub fn arch() -> Arch {
+    if has_f16c() { Arch::new() } else { Arch::Scalar }
+}
 
 /// One number type on one instruction set.
 pub trait Vectors: Copy + Send + Sync + 'static {
@@ -28,14 +34,20 @@ pub struct Floats<S, F>(S, PhantomData<F>);
 
 impl<S: Simd, F> Floats<S, F> {
     /// The compiler is also allowed F16C, which AVX2 does not imply: see [`has_f16c`].
+    #[inline(always)]
     pub fn new(simd: S) -> Self {
         assert!(S::F32_LANES < 8 || has_f16c());
         Self(simd, PhantomData)
     }
+
+    #[inline(always)]
+    pub fn simd(self) -> S {
+        self.0
+    }
 }
 
 /// Every CPU with AVX2 has it, but a hypervisor might hide it.
-pub fn has_f16c() -> bool {
+fn has_f16c() -> bool {
     #[cfg(target_arch = "x86_64")]
     return is_x86_feature_detected!("f16c");
     #[cfg(not(target_arch = "x86_64"))]
@@ -255,7 +267,7 @@ pub fn transpose<V: Vectors>(square: &mut [V::Vector; MOST_LANES]) {
 
 /// Takes lanes from two vectors in turn.
 #[inline(always)]
-fn zip<V: Vectors>(pair: [V::Vector; 2]) -> [V::Vector; 2] {
+pub fn zip<V: Vectors>(pair: [V::Vector; 2]) -> [V::Vector; 2] {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: there is a `V` of 64 bytes only with AVX-512, and of 32 only with AVX2.
     unsafe {
@@ -287,4 +299,70 @@ fn zip<V: Vectors>(pair: [V::Vector; 2]) -> [V::Vector; 2] {
         *lane = from[at % 2 * V::LANES + at / 2];
     }
     zipped
+}
+
+/// Takes lanes from a few vectors, which are numbered through. `picks` should be constant.
+#[inline(always)]
+pub fn pick<V: Vectors, const FROM: usize>(
+    from: [V::Vector; FROM],
+    picks: [u32; MOST_LANES],
+) -> V::Vector {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as in `zip`.
+    unsafe {
+        use std::arch::x86_64::*;
+
+        use bytemuck::cast;
+        match (size_of::<V::Vector>(), V::LANES) {
+            (64, 16) => {
+                let picks = cast(picks);
+                let mut picked = _mm512_permutex2var_ps(cast(from[0]), picks, cast(from[1]));
+                for at in 2..FROM {
+                    let is_in = _mm512_cmpge_epi32_mask(picks, _mm512_set1_epi32(16 * at as i32));
+                    picked = _mm512_mask_permutexvar_ps(picked, is_in, picks, cast(from[at]));
+                }
+                return cast(picked);
+            }
+            (32, 8) => {
+                let [picks, _] = cast::<_, [__m256i; 2]>(picks);
+                let mut picked = _mm256_setzero_ps();
+                for at in 0..FROM {
+                    let is_in = _mm256_cmpgt_epi32(picks, _mm256_set1_epi32(8 * at as i32 - 1));
+                    let lanes = _mm256_permutevar8x32_ps(cast(from[at]), picks);
+                    picked = _mm256_blendv_ps(picked, lanes, cast(is_in));
+                }
+                return cast(picked);
+            }
+            _ => {}
+        }
+    }
+    let (lanes, mut picked): (&[V::Number], _) = (cast_slice(&from), [from[0]]);
+    for (lane, pick) in bytemuck::cast_slice_mut(&mut picked).iter_mut().zip(picks) {
+        *lane = lanes[pick as usize];
+    }
+    picked[0]
+}
+
+/// Takes every other lane of two vectors.
+#[inline(always)]
+pub fn evens<V: Vectors>(pair: [V::Vector; 2]) -> V::Vector {
+    pick::<V, 2>(pair, [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30])
+}
+
+/// A mask that keeps some lanes.
+#[inline(always)]
+pub fn lanes<S: Simd>(simd: S, kept: Range<usize>) -> S::f32s {
+    static EDGES: [[u32; MOST_LANES]; 3] = [[0; MOST_LANES], [!0; MOST_LANES], [0; MOST_LANES]];
+    let at = |first: usize| {
+        pod_read_unaligned(cast_slice(&EDGES.as_flattened()[first..][..S::F32_LANES]))
+    };
+    let (from, before) = (kept.start.min(MOST_LANES), kept.end.min(MOST_LANES));
+    simd.and_f32s(at(MOST_LANES - from), at(2 * MOST_LANES - before))
+}
+
+/// The maxima, which keep a NaN. The test for one does not wait for `most`.
+#[inline(always)]
+pub fn greater<S: Simd>(v: S, most: S::f32s, x: S::f32s) -> S::f32s {
+    let ordered = v.select_f32s(v.greater_than_f32s(x, most), x, most);
+    v.select_f32s(v.equal_f32s(x, x), ordered, x)
 }
