@@ -58,12 +58,13 @@ def _wave(build: Callable[[int], tuple[list[Json], int]], bench: Bench, size: in
     ones = {"dtype": "f32", "shape": [WIDTH], "data": [1] * WIDTH}
     body = encode(tenant.job({"nodes": nodes, "outputs": [output]}) | {"inputs": {"t0": ones}})
 
-    def run() -> None:
-        found = tenant.client.send("POST", JOBS, body)["outputs"][output]["data"]
-        np.testing.assert_array_equal(found, [expected] * WIDTH)
+    def run(times: int) -> None:
+        for _ in range(times):
+            found = tenant.client.send("POST", JOBS, body)["outputs"][output]["data"]
+            np.testing.assert_array_equal(found, [expected] * WIDTH)
 
-    yield "first", run
-    yield "again", lambda: [run() for _ in range(10)]
+    yield "first", partial(run, 1)
+    yield "again", partial(run, 10)
 
 
 def _tenants(bench: Bench, size: int) -> Phases:
