@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
+use strum::VariantArray;
 use wavegate_protocol::{Candidate, DeviceId, DeviceKind};
 use wavegate_wave::{Code, Error, Result};
 
@@ -33,12 +34,9 @@ impl FromStr for Selector {
         let auto = || (text == "auto").then_some(Self::Auto);
         let selector = text.parse().map(Self::Kind).ok().or_else(auto);
         selector.or_else(|| text.parse().map(Self::Id).ok()).ok_or_else(|| {
-            Error::unknown(
-                Code::DeviceUnavailable,
-                "device",
-                text,
-                ["auto", "cpu", "cuda", "opencl"],
-            )
+            let kinds = Vec::from_iter(DeviceKind::VARIANTS.iter().map(DeviceKind::to_string));
+            let known = ["auto"].into_iter().chain(kinds.iter().map(String::as_str));
+            Error::unknown(Code::DeviceUnavailable, "device", text, known)
         })
     }
 }

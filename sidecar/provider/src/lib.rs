@@ -23,6 +23,7 @@ pub use backend::{
 pub use executable::{Executable, Step};
 pub use layout::{Layout, Location};
 pub use offer::{Provider, Scheduled, schedules};
+pub use route::{RESIDENT_ITEMS_PER_UNIT, STANDING_PRIVATE_BYTES};
 pub use segment::Segment;
 pub use slice::{Part, Slice};
 pub use wavegate_cache::{ANY_TENANT, DiskCache};

@@ -18,8 +18,8 @@ use crate::{Backend, Executable, Step, segment};
 const GRAPH_BYTES_PER_LAUNCH: u64 = 2 << 10;
 /// A GPU's driver sets a kernel's private memory aside for every work-item that can be resident.
 /// It has so much for each from the start.
-const RESIDENT_ITEMS_PER_UNIT: usize = 2048;
-const STANDING_PRIVATE_BYTES: usize = 1 << 10;
+pub const RESIDENT_ITEMS_PER_UNIT: usize = 2048;
+pub const STANDING_PRIVATE_BYTES: usize = 1 << 10;
 const RESIDENT_GROUPS_PER_UNIT: usize = 32;
 
 pub struct ScheduleRoute<B: Backend> {

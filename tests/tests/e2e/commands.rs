@@ -61,7 +61,8 @@ fn a_fetch_follows_links_fills_pipes_and_is_quiet_when_unread() {
     let piped = user.types("tensors get x pipe.npy").output().unwrap();
     assert!(piped.stdout.starts_with(b"\x93NUMPY"), "{piped:?}");
 
-    let unread = user.types("tensors get x").stdout(std::io::pipe().unwrap().1).output().unwrap();
+    let (_, writer) = std::io::pipe().unwrap();
+    let unread = user.types("tensors get x").stdout(writer).output().unwrap();
     assert_eq!((unread.status.code(), &*unread.stderr), (Some(1), &b""[..]));
 }
 

@@ -33,6 +33,7 @@ mod guest_examples;
 mod kernels;
 mod limits;
 mod long_work;
+mod manual;
 mod modules;
 mod native;
 mod neighbours;

@@ -11,14 +11,12 @@ use wavegate_compiler::schedule::{NativeLaunch, Place};
 use wavegate_device::Result;
 use wavegate_protocol::NativeEnqueue;
 use wavegate_provider::native::{Programs, check_parameters, choose_entry, refuse};
+use wavegate_provider::{RESIDENT_ITEMS_PER_UNIT, STANDING_PRIVATE_BYTES};
 
 use crate::driver::{Card, Context, Stream, call, written};
 use crate::kernel::Module;
 use crate::library::Addresses;
 
-/// The driver keeps a stack for every thread that can be resident, of this size to begin with.
-const RESIDENT_THREADS_PER_MULTIPROCESSOR: usize = 2048;
-const STANDING_STACK_BYTES: usize = 1 << 10;
 /// What the device runtime keeps for itself, and for each launch that can wait, as measured on Hopper.
 const RUNTIME_BYTES: usize = 100 << 20;
 const PENDING_LAUNCH_BYTES: usize = 10 << 10;
@@ -55,7 +53,7 @@ pub struct Launch {
 
 impl Natives {
     pub fn new(context: Context, card: Card) -> Result<Self> {
-        let resident_threads = card.multiprocessors()? * RESIDENT_THREADS_PER_MULTIPROCESSOR;
+        let resident_threads = card.multiprocessors()? * RESIDENT_ITEMS_PER_UNIT;
         Ok(Self {
             context,
             architecture: card.architecture()?,
@@ -68,7 +66,7 @@ impl Natives {
     pub fn driver_bytes(&self, launch: &NativeLaunch) -> usize {
         let stack_bytes = self.kernel(launch).map_or(0, |kernel| kernel.stack_bytes);
         let runtime = |capacity| RUNTIME_BYTES + capacity as usize * PENDING_LAUNCH_BYTES;
-        stack_bytes.saturating_sub(STANDING_STACK_BYTES) * self.resident_threads
+        stack_bytes.saturating_sub(STANDING_PRIVATE_BYTES) * self.resident_threads
             + launch.native().capacity.map_or(0, runtime)
     }
 

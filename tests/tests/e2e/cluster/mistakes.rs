@@ -33,6 +33,7 @@ fn a_node_that_has_lost_its_flag_does_not_become_an_empty_service() {
     let nats = Nats::start(1);
     let mut node = nats.node(setup(&[]));
     node.terminate();
-    let serve = ["serve", "--listen=127.0.0.1:0", "--data", node.data().to_str().unwrap()];
+    let data = node.data();
+    let serve = ["serve", "--listen=127.0.0.1:0", "--data", data.to_str().unwrap()];
     assert_refused(&serve, "has only a cluster's copies");
 }
