@@ -10,6 +10,7 @@ mod padded;
 mod pieced;
 mod pieces;
 mod skinny;
+mod softmax;
 mod split;
 mod tiled;
 mod top;
