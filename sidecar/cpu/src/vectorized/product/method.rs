@@ -222,6 +222,7 @@ mod tests {
     use wavegate_wave::{HostTensor, TensorType};
 
     use super::super::operand::{Area, Matrix, Operand};
+    use super::super::patches::Axis;
     use super::*;
     use crate::memory;
     use crate::run::Run;
@@ -230,14 +231,16 @@ mod tests {
     const M: usize = 11;
     const N: usize = 53;
     const K: usize = 37;
+    const CHANNELS: usize = 19;
+    const PLACES: usize = 45;
     const PITCH: usize = N.next_multiple_of(MOST_LANES);
 
     fn element(position: usize) -> i128 {
         (position * position % 7) as i128 - 3
     }
 
-    /// Both operands are rows of `K` from one tensor.
-    fn product(multiply: &Multiply, dtype: Dtype) -> Vec<i128> {
+    /// Both operands are from one tensor: rows of `K`, or filters and the patches of an image.
+    fn product(multiply: &Multiply, dtype: Dtype, patches: Option<&Patches>) -> Vec<i128> {
         let elements = (0..N * K).map(|position| Scalar::from_i128(dtype, element(position)));
         let tensor = HostTensor::from_scalars(TensorType::new(dtype, &[N, K]).unwrap(), elements);
         let operand = memory::Block::copy_of(tensor.unwrap().bytes());
@@ -256,24 +259,54 @@ mod tests {
             workers: 1,
             profile: None,
         };
-        let (right, area) = (Operand::Matrix(left.transposed()), Area::new(&(0..M), &(0..N)));
-        let width = dtype.widened().bytes();
+        let (right, depth, columns, pitch) = match patches {
+            Some(patches) => (Operand::Patches(patches, left.span), CHANNELS * 9, PLACES, PLACES),
+            None => (Operand::Matrix(left.transposed()), K, N, PITCH),
+        };
+        let (area, width) = (Area::new(&(0..M), &(0..columns)), dtype.widened().bytes());
         let [mut sums, mut memory] =
             [M * PITCH * width, 1 << 20].map(|bytes| memory::Block::new(bytes).unwrap());
-        let block =
-            Block { run, left, right, depth: K, area, pitch: PITCH, stack: 1, afterwards: &[] };
+        let block = Block { run, left, right, depth, area, pitch, stack: 1, afterwards: &[] };
         multiply(&block, sums.bytes_mut(), memory.bytes_mut()).unwrap();
-        let rows = sums.bytes_mut().chunks(PITCH * width);
-        let sums = rows.flat_map(|row| row.chunks(width).take(N));
+        let rows = sums.bytes_mut().chunks(pitch * width).take(M);
+        let sums = rows.flat_map(|row| row.chunks(width).take(columns));
         sums.map(|bytes| Scalar::from_le_bytes(dtype.widened(), bytes).to_i128()).collect()
     }
 
     /// Whole waves only ever meet the widest that this machine has.
-    #[test]
-    fn narrower_instruction_sets_multiply_too() {
+    fn instruction_sets() -> Vec<Arch> {
         let mut sets = vec![Arch::Scalar, arch()];
         #[cfg(target_arch = "x86_64")]
         sets.extend(pulp::x86::V3::try_new().map(Arch::V3));
+        sets
+    }
+
+    #[test]
+    fn narrower_instruction_sets_convolve_too() {
+        let axis = |output, stride| Axis {
+            input: output * stride,
+            output,
+            taps: 3,
+            stride,
+            dilation: 1,
+            pad: 1,
+        };
+        for (method, stride) in [(Method::Winograd, 1), (Method::Direct, 1), (Method::Direct, 2)] {
+            let axes = vec![axis(9, stride), axis(5, 1)];
+            let patches = Some(&Patches { axes, taps: 9, channel: PLACES * stride });
+            let expected =
+                product(&Method::Library.compile(Dtype::F32, arch()), Dtype::F32, patches);
+            for dtype in [Dtype::F16, Dtype::F32] {
+                for set in instruction_sets() {
+                    let found = product(&method.compile(dtype, set), dtype, patches);
+                    assert_eq!(found, expected, "{dtype} on {set:?}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn narrower_instruction_sets_multiply_too() {
         let dot =
             |at: usize| (0..K).map(|k| element(at / N * K + k) * element(at % N * K + k)).sum();
         let expected: Vec<i128> = (0..M * N).map(dot).collect();
@@ -285,9 +318,9 @@ mod tests {
             Method::Library,
         ] {
             for dtype in [Dtype::F16, Dtype::Bf16, Dtype::F32, Dtype::F64] {
-                for &set in &sets {
+                for set in instruction_sets() {
                     assert_eq!(
-                        product(&method.compile(dtype, set), dtype),
+                        product(&method.compile(dtype, set), dtype, None),
                         expected,
                         "{dtype} on {set:?}"
                     );

@@ -29,7 +29,7 @@ use super::Buffers;
 use super::nest::{Points, TiledNest, Walk};
 use crate::ahead::{Ahead, Region, Regions};
 use crate::lines::top::Top;
-use crate::run::{LEAST_TASK_NS, Outcome, Run, piece};
+use crate::run::{LEAST_TASK_NS, Outcome, Run, TASK_NS, piece};
 use crate::simd::{self, MOST_LANES};
 use crate::span::Span;
 use crate::workspace::{carve, room};
@@ -342,11 +342,11 @@ impl Product {
         let sums = carve(&mut memory, self.sums_bytes());
         let registers = carve(&mut memory, self.epilogue.workspace_bytes());
         let mut epilogue = self.epilogue.epilogue(buffers, registers, width, top);
+        // What goes to a top-k is never stored, and a tiny product's memory is near at hand.
+        let fetches = self.method.fetches_ahead() && top.is_none() && self.cost_ns > TASK_NS;
         for index in blocks {
             let (batch, block) = self.block(buffers, index);
-            // What goes to a top-k is never stored.
-            let moved = (batch..batch + block.stack)
-                .filter(|_| top.is_none() && self.method.fetches_ahead());
+            let moved = (batch..batch + block.stack).filter(|_| fetches);
             let moved =
                 moved.flat_map(|batch| self.epilogue.regions(buffers, self.points(&block, batch)));
             let afterwards: Regions = moved.collect();
