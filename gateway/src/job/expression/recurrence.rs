@@ -24,12 +24,14 @@ pub struct Recurrence {
 /// It keeps no large tensor alive, or from being updated in place.
 struct Turn {
     wave: Arc<ReadyWave>,
-    inputs: SmallVec<[(Weak<Tensor>, Option<Arc<Tensor>>); 4]>,
+    inputs: SmallVec<[Input; 4]>,
     /// Where they came from, if all were the previous turn's.
     sources: Option<Sources>,
     outputs: SmallVec<[Weak<Tensor>; 2]>,
 }
 
+/// With a reference that keeps it, if it is compared by value.
+type Input = (Weak<Tensor>, Option<Arc<Tensor>>);
 type Sources = SmallVec<[Source; 4]>;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -67,7 +69,7 @@ impl Recurrence {
 impl Turn {
     /// `None` unless at least one is an output of this turn, and the others are as they were.
     fn sources_of(&self, inputs: &[Arc<Tensor>]) -> Option<Sources> {
-        let source = |(input, (was, kept)): (&Arc<Tensor>, &(Weak<_>, Option<Arc<Tensor>>))| {
+        let source = |(input, (was, kept)): (&Arc<Tensor>, &Input)| {
             let is_input = |it: &Weak<Tensor>| it.as_ptr() == Arc::as_ptr(input);
             let is_equal =
                 |it: &Arc<Tensor>| it.ty() == input.ty() && numbers(it) == numbers(input);
