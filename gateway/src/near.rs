@@ -10,6 +10,7 @@ use std::sync::{Arc, Weak};
 const REMEMBERED: usize = 16;
 
 /// One thread's references to a thing all share one of its `Arc`s. A clone is a plain `Arc`.
+#[expect(clippy::redundant_allocation, reason = "only one core counts in the outer one")]
 pub struct Near<T>(Arc<Arc<T>>);
 
 /// It keeps nothing alive, so an address counts only while its reference does.

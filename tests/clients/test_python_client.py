@@ -87,6 +87,14 @@ def test_a_local_service_ends_when_python_is_killed(environment: Path) -> None:
     assert not started[1].is_running()
 
 
+def test_a_local_service_joins_no_cluster(environment: Path) -> None:
+    script = (
+        "import os, wavegate; os.environ['WAVEGATE_CLUSTER'] = 'nats://:::'\n"
+        "with wavegate.local() as client: print(client.usage()['jobs'])"
+    )
+    assert as_new_user(environment, script).communicate()[0] == "0\n"
+
+
 def test_a_local_service_that_cannot_start_says_why(environment: Path) -> None:
     script = (
         "import wavegate\ntry: wavegate.local('/dev/null/data')\nexcept Exception as e: print(e)"

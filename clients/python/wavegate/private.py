@@ -25,6 +25,8 @@ def local(data: Path | str | None = None) -> Client:
     binary, scratch, token = _binary(), Path(tempfile.mkdtemp()), secrets.token_hex(32)
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     environment = {"WAVEGATE_CACHE": str(caches / "wavegate"), **os.environ}
+    # As a node it would make its own token the whole cluster's.
+    environment.pop("WAVEGATE_CLUSTER", None)
     serve = ["serve", "--listen=127.0.0.1:0", f"--data={data or scratch / 'data'}"]
     with (scratch / "log").open("w") as log:
         keeper = subprocess.Popen(

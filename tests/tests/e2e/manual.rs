@@ -3,9 +3,18 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use wavegate_tests::{root, wavegate};
+use wavegate_tests::{root, skip, wavegate};
 
 use crate::cli::result;
+
+/// A packed copy of the tests has the manual, but not the sources that it names.
+fn lacks_sources() -> bool {
+    let is_packed = !root().join("Cargo.toml").exists();
+    if is_packed {
+        skip("the manual's references, since the sources are not here");
+    }
+    is_packed
+}
 
 /// A page without its blocks of code.
 fn prose(page: &Path) -> String {
@@ -30,6 +39,9 @@ fn anchor(heading: &str) -> String {
 
 #[test]
 fn every_link_leads_somewhere() {
+    if lacks_sources() {
+        return;
+    }
     let mut count = 0;
     for page in pages() {
         let text: String = prose(&page).split('`').step_by(2).collect();
@@ -49,6 +61,9 @@ fn every_link_leads_somewhere() {
 
 #[test]
 fn the_code_map_names_what_is_there() {
+    if lacks_sources() {
+        return;
+    }
     let text = prose(&root().join("docs/architecture.md"));
     let is_path = |it: &&str| it.starts_with("gateway/") || it.starts_with("sidecar/");
     let paths = Vec::from_iter(quoted(&text).filter(is_path));
@@ -58,6 +73,9 @@ fn the_code_map_names_what_is_there() {
 
 #[test]
 fn each_promise_names_a_test_that_exists() {
+    if lacks_sources() {
+        return;
+    }
     let text = prose(&root().join("docs/security.md"));
     let names = Vec::from_iter(quoted(&text).filter_map(|it| it.rsplit_once("::")));
     assert!(!names.is_empty());
