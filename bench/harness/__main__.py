@@ -124,6 +124,8 @@ def measure(options: argparse.Namespace, cleanup: ExitStack) -> Report:
     # Every compiler starts with an empty cache.
     for variable in ("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
         os.environ[variable] = str(scratch / variable.lower())
+    # A service of the benchmarks' that joined a real cluster would replace its operator's token.
+    os.environ.pop("WAVEGATE_CLUSTER", None)
     options.out.mkdir(parents=True, exist_ok=True)
     processes = cleanup.enter_context(Processes(options.out))
     threads = cleanup.enter_context(ThreadPoolExecutor(len(runs(options))))
