@@ -14,14 +14,30 @@ pub struct Settings {
 impl Settings {
     pub fn load(&self) -> anyhow::Result<Config> {
         let Some(path) = &self.config else { return Ok(Config::default()) };
-        let mut config: Config = toml::from_str(&read_text(path)?)
-            .with_context(|| format!("cannot use {}", path.display()))?;
+        let mut config =
+            parse(&read_text(path)?).with_context(|| format!("cannot use {}", path.display()))?;
         if let (Some(tls), Some(folder)) = (&mut config.tls, path.parent()) {
             (tls.certificate, tls.key) = (folder.join(&tls.certificate), folder.join(&tls.key));
         }
         path.parent().into_iter().for_each(|folder| config.cluster.place_in(folder));
         Ok(config)
     }
+}
+
+/// The parser's errors quote the file, and end up in logs.
+fn parse(text: &str) -> anyhow::Result<Config> {
+    toml::from_str(text).map_err(|error: toml::de::Error| {
+        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start).min(text.len())];
+        let index = before.split(|&byte| byte == b'\n').count() - 1;
+        let line = text.lines().nth(index).unwrap_or_default().to_lowercase();
+        if !["pass", "token", "@"].iter().any(|sign| line.contains(sign)) {
+            return error.into();
+        }
+        anyhow!(
+            "line {} is wrong, and is not shown since it may hold a secret. In [cluster], `password` and `token` are text in quotes, and `servers` is a list of those",
+            index + 1
+        )
+    })
 }
 
 pub fn read_text(path: &Path) -> anyhow::Result<String> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use axum::extract::FromRequestParts;
-use axum::http::header::AUTHORIZATION;
+use axum::http::header::{AUTHORIZATION, CACHE_CONTROL};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method};
 use bytes::Bytes;
@@ -87,9 +87,13 @@ impl FromRequestParts<Arc<Worker>> for Caller {
         if worker.service.is_closed() && request.uri.path() != "/metrics" {
             return Err(super::status::shutting_down().into());
         }
-        if tenants.store.cluster().is_some() && !is_run(request) {
-            // What this node has is good for as long as the token is.
-            _ = Box::pin(tenants.catch_up()).await;
+        if tenants.store.cluster().is_some() {
+            let insists = wants_latest(request);
+            if insists || !is_run(request) {
+                // Otherwise what this node has is good for as long as the token is.
+                let failure = Box::pin(tenants.catch_up()).await.err();
+                failure.filter(|_| insists).map_or(Ok(()), Err)?;
+            }
         }
         Ok(Self { worker: worker.clone(), tenant, scope, token, is_forwarded, _place: place })
     }
@@ -98,6 +102,12 @@ impl FromRequestParts<Arc<Worker>> for Caller {
 /// Jobs ask the cluster nothing unless a name is missing. Other requests see all earlier changes.
 fn is_run(request: &Parts) -> bool {
     request.method == Method::POST && matches!(super::route(request.uri.path()), "/v1/jobs" | "/v2")
+}
+
+fn wants_latest(request: &Parts) -> bool {
+    let values = request.headers.get_all(CACHE_CONTROL).into_iter();
+    let mut directives = values.flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+    directives.any(|directive| directive.trim_ascii().eq_ignore_ascii_case(b"no-cache"))
 }
 
 #[cold]

@@ -18,8 +18,12 @@ use crate::job::{self, Protocol};
 use crate::peers::{Need, Node, PASS, Peers, Undelivered};
 
 /// The headers that bear on a synchronous job. The token is not among them.
-const KEPT: [HeaderName; 3] =
-    [header::ACCEPT, header::CONTENT_TYPE, HeaderName::from_static(inference::JSON_BYTES)];
+const KEPT: [HeaderName; 4] = [
+    header::ACCEPT,
+    header::CACHE_CONTROL,
+    header::CONTENT_TYPE,
+    HeaderName::from_static(inference::JSON_BYTES),
+];
 /// Long enough to hear of a node that is just starting, or of a new certificate.
 const PATIENCE: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(100);

@@ -71,6 +71,10 @@ fn add_jobs(api: &mut Api) {
         .headers(&[
             header::<String>("Prefer", "`respond-async` queues the job."),
             header::<String>(
+                "Cache-Control",
+                "`no-cache` sees all that other nodes have acknowledged.",
+            ),
+            header::<String>(
                 "Idempotency-Key",
                 "Gives the async job that already has this key, if there is one.",
             ),

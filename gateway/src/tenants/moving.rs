@@ -1,17 +1,20 @@
 //! Moves everything from a data folder to a cluster, or back.
 
+use std::collections::BTreeMap;
+use std::mem::take;
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use wavegate_store::{Blob, Commit, Record, Settings, Store};
+use wavegate_store::{Commit, Record, Settings, Store};
 
 use super::{operator, registry, thing};
 
 /// Holds the blobs that have been sent ahead, so that a migration can take as long as it needs, and
 /// goes on where it stopped.
 const STAGED: &str = "~staged/";
-const BLOBS_AT_ONCE: usize = 16;
+const BLOBS_AT_ONCE: usize = 1000;
+/// An upload that waits too long for its commit lapses.
+const BYTES_AT_ONCE: u64 = 256 << 20;
 
 /// The records come in one commit, so tenants see all or nothing. Gives the number of tenants.
 pub fn move_into_cluster(data: &Path, settings: &Settings) -> anyhow::Result<usize> {
@@ -20,14 +23,7 @@ pub fn move_into_cluster(data: &Path, settings: &Settings) -> anyhow::Result<usi
     let cluster = Store::join(scratch.path(), settings)?;
     check_empty(&cluster)?;
     let records = folder.list("")?;
-    let stage = |blob: Arc<Blob>| {
-        (
-            format!("{STAGED}{}", blob.digest()),
-            Some(Record { value: String::new(), blob: Some(blob) }),
-        )
-    };
-    let staged = Vec::from_iter(records.iter().filter_map(|(_, it)| it.blob.clone()).map(stage));
-    staged.chunks(BLOBS_AT_ONCE).try_for_each(|batch| cluster.write(batch))?;
+    stage(&cluster, &records)?;
     loop {
         let since = cluster.position();
         check_empty(&cluster)?;
@@ -46,6 +42,21 @@ pub fn move_into_cluster(data: &Path, settings: &Settings) -> anyhow::Result<usi
             outcome => return Ok(outcome.and_then(|()| folder.list(registry::KEYS))?.len()),
         }
     }
+}
+
+fn stage(cluster: &Store, records: &[(String, Record)]) -> anyhow::Result<()> {
+    let blobs = records.iter().filter_map(|(_, record)| record.blob.as_ref());
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    for (digest, blob) in BTreeMap::from_iter(blobs.map(|blob| (blob.digest(), blob))) {
+        let record = Record { value: String::new(), blob: Some(blob.clone()) };
+        batch.push((format!("{STAGED}{digest}"), Some(record)));
+        bytes += blob.open()?.metadata()?.len();
+        if batch.len() == BLOBS_AT_ONCE || bytes >= BYTES_AT_ONCE {
+            cluster.write(&take(&mut batch))?;
+            bytes = 0;
+        }
+    }
+    Ok(cluster.write(&batch)?)
 }
 
 fn check_empty(cluster: &Store) -> anyhow::Result<()> {

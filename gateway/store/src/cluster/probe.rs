@@ -57,6 +57,7 @@ impl Probe {
         let mut moved = Instant::now();
         loop {
             let (number, asked) = (self.begun.fetch_add(1, SeqCst) + 1, self.epoch.elapsed());
+            let position = replica.folder.position();
             let outcome = timeout(PROBE_TIME, confirm(&replica, anchor)).await;
             let outcome = outcome.unwrap_or_else(|_| Err(unavailable("no answer in time")));
             let now = outcome.as_ref().err().map(std::mem::discriminant);
@@ -72,7 +73,7 @@ impl Probe {
                 && self.silence() > LOYALTY
                 && moved.elapsed() > PROBE_TIME
                 && replica.link.client.connection_state() == State::Connected
-                && *replica.known.borrow() <= replica.folder.position()
+                && replica.folder.position() == position
             {
                 moved = Instant::now();
                 replica.link.move_on().await;

@@ -37,3 +37,14 @@ fn a_node_that_has_lost_its_flag_does_not_become_an_empty_service() {
     let serve = ["serve", "--listen=127.0.0.1:0", "--data", data.to_str().unwrap()];
     assert_refused(&serve, "has only a cluster's copies");
 }
+
+#[test]
+fn a_mistake_in_the_settings_shows_no_secret() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for line in ["password = \"31337", "token = 31337", "servers = 'nats://u:31337@host'"] {
+        std::fs::write(&file, format!("[cluster]\n{line}\n")).unwrap();
+        let ended = wavegate().args(["migrate", "--config"]).arg(file.path()).output().unwrap();
+        let said = String::from_utf8(ended.stderr).unwrap();
+        assert!(said.contains("line 2 is wrong") && !said.contains("31337"), "{said}");
+    }
+}

@@ -103,6 +103,13 @@ fn a_node_that_has_not_heard_of_a_token_a_name_or_a_version_asks() {
     racing(&|| put("/v1/waves/w", declared("Neg")), &|_| there.post("/v2/models/w/infer", &inputs));
     let read = |etag: &str| there.request("GET", "/v1/tensors/a").header("if-match", etag).send();
     assert_eq!(racing(&|| put("/v1/tensors/a", ints(&[2])), &read).0.json(), ints(&[2]));
+    let latest = |_: &str| {
+        let request =
+            there.request("POST", "/v1/jobs").header("cache-control", "max-age=0, No-Cache");
+        request.json(&negate("a"))
+    };
+    let (reply, _) = racing(&|| put("/v1/tensors/a", ints(&[3])), &latest);
+    assert_eq!(reply.json()["outputs"]["y"], ints(&[-3]));
 
     let Some(component) = component() else { return };
     upload(&there, "probe", &component).ok();
