@@ -317,18 +317,18 @@ pub fn pick<V: Vectors, const FROM: usize>(
             (64, 16) => {
                 let picks = cast(picks);
                 let mut picked = _mm512_permutex2var_ps(cast(from[0]), picks, cast(from[1]));
-                for at in 2..FROM {
+                for (at, &later) in from.iter().enumerate().skip(2) {
                     let is_in = _mm512_cmpge_epi32_mask(picks, _mm512_set1_epi32(16 * at as i32));
-                    picked = _mm512_mask_permutexvar_ps(picked, is_in, picks, cast(from[at]));
+                    picked = _mm512_mask_permutexvar_ps(picked, is_in, picks, cast(later));
                 }
                 return cast(picked);
             }
             (32, 8) => {
                 let [picks, _] = cast::<_, [__m256i; 2]>(picks);
                 let mut picked = _mm256_setzero_ps();
-                for at in 0..FROM {
+                for (at, &vector) in from.iter().enumerate() {
                     let is_in = _mm256_cmpgt_epi32(picks, _mm256_set1_epi32(8 * at as i32 - 1));
-                    let lanes = _mm256_permutevar8x32_ps(cast(from[at]), picks);
+                    let lanes = _mm256_permutevar8x32_ps(cast(vector), picks);
                     picked = _mm256_blendv_ps(picked, lanes, cast(is_in));
                 }
                 return cast(picked);

@@ -56,7 +56,7 @@ impl Band {
     /// Room for a row, and for the whole vectors that go past its end. Being an odd number of
     /// vectors keeps rows from all falling in the same sets of the cache.
     pub fn pitch(&self) -> usize {
-        ((self.positions() + self.reach).div_ceil(MOST_LANES) + 1 | 1) * MOST_LANES
+        (((self.positions() + self.reach).div_ceil(MOST_LANES) + 1) | 1) * MOST_LANES
     }
 
     #[inline(always)]

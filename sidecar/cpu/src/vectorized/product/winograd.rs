@@ -203,8 +203,8 @@ fn lines_of<E: Stored<Number = f32>, S: Simd, const THIRD: usize>(
     // The last line's vectors must end within the taps.
     let first = position(THIRD * lanes).min(2 * SIDE * (lanes - 1));
     let mut picks = [0; MOST_LANES];
-    for lane in 0..lanes {
-        picks[lane] = (position(THIRD * lanes + lane) - first) as u32;
+    for (lane, pick) in picks[..lanes].iter_mut().enumerate() {
+        *pick = (position(THIRD * lanes + lane) - first) as u32;
     }
     let mut lines = [S::f32s::zeroed(); SIDE];
     for (line, vector) in lines.iter_mut().enumerate() {
