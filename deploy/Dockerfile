@@ -23,6 +23,8 @@ RUN apt-get update \
 COPY --from=build /built/bin/wavegate /usr/local/bin/
 USER 65532:65532
 VOLUME /data
+# `wavegate backup -` needs a temporary folder, and the root may be read-only.
+ENV TMPDIR=/data
 EXPOSE 8470
 ENTRYPOINT ["tini", "--", "wavegate"]
 CMD ["serve", "--listen", "0.0.0.0:8470", "--data", "/data"]
