@@ -3,6 +3,9 @@
 //!
 //! glibc does that for only seven blocks of a size, and none over a KiB. mimalloc goes through a
 //! whole page before it reuses a block, and the cache misses cost a worker 6% of its time.
+//!
+//! A worker's new blocks are mimalloc's, which asks for huge pages. All other memory is the system's,
+//! so large blocks go back to the kernel, and no capped child has mimalloc's reserve counted.
 #![expect(unsafe_code, reason = "an allocator has no safe interface")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -74,22 +77,19 @@ impl Size {
     }
 }
 
-/// For the binary's `#[global_allocator]`. All of its memory is the system's.
+/// For the binary's `#[global_allocator]`.
 pub struct Allocator;
 
 impl Allocator {
     /// Has this thread keep blocks. They are not given back when it ends.
     pub(crate) fn enter_worker() {
-        IS_WORKER.set(std::env::var_os("WG_NOMI").is_none());
-        if std::env::var_os("WG_NOSTACK").is_some() {
-            return;
-        }
+        IS_WORKER.set(true);
         STACKS.with(|stacks| stacks.iter().for_each(|stack| stack.room_bytes.set(KEPT_BYTES)));
     }
 }
 
-// SAFETY: a layout always has the same `Size` or none, so the system gets each block back with the
-// layout that it was made with. A block is on a stack only between its `dealloc` and an `alloc`.
+// SAFETY: a layout always has the same `Size` or none, so each block goes back to its maker with
+// the layout that it was made with. It is on a stack only between its `dealloc` and an `alloc`.
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
