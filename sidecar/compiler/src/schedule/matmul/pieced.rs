@@ -76,6 +76,8 @@ impl Pieced {
             k.is_multiple_of(RUN) && side.has_vectors_in_rows(RUN)
                 || side.has_vectors_across_rows(2)
         });
+        // With scalar loads it may lose to a library, so the planner is left to time both.
+        let suits = suits && (has_vectors || !has_library);
         let time = |it: &Self| {
             let (tile, cost) =
                 (it.tile(), it.cost + usize::from(!has_vectors) * it.cost / SCALAR_PENALTY);
