@@ -17,7 +17,6 @@ mod native;
 mod pacer;
 mod route;
 mod run;
-mod seating;
 mod simd;
 mod span;
 mod team;

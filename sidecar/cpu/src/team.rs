@@ -13,7 +13,6 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use crate::run::{Outcome, Stopped, split};
-use crate::seating::Seating;
 
 /// How long a thread waits awake during a run.
 const PATIENCE: Duration = Duration::from_millis(1);
@@ -51,7 +50,6 @@ pub struct Team {
     runs: Arc<AtomicUsize>,
     /// How many of them are this lane's.
     own_runs: AtomicUsize,
-    seating: Seating,
     ended: Mutex<Option<Instant>>,
     /// Held by the thread that is waiting to lead the next run.
     watching: Mutex<()>,
@@ -62,7 +60,7 @@ pub struct Team {
 impl Team {
     pub fn new(threads: usize, runs: Arc<AtomicUsize>) -> Self {
         let shares = (0..threads).map(|_| Apart::default()).collect();
-        Self { shares, runs, seating: Seating::new(threads), ..Self::default() }
+        Self { shares, runs, ..Self::default() }
     }
 
     pub fn threads(&self) -> usize {
@@ -83,7 +81,6 @@ impl Team {
         run();
         self.runs.fetch_sub(1, Relaxed);
         self.own_runs.fetch_sub(1, Relaxed);
-        self.seating.leave(self.seat());
         let (took, now) = (start.elapsed(), Instant::now());
         let gap = self.ended.lock().replace(now).map(|ended| start.duration_since(ended));
         let expected = gap.filter(|&gap| gap < took.min(LONGEST_LINGERING));
@@ -122,7 +119,6 @@ impl Team {
         for (seat, share) in self.shares.iter().enumerate() {
             share.0.fill(edge(seat)..edge(seat + 1));
         }
-        self.seating.sit(self.seat());
         self.posted.0.fetch_add(1, SeqCst);
         self.recruit();
         self.work();
@@ -148,31 +144,18 @@ impl Team {
         if self.unfinished.0.load(Relaxed) > 0 {
             self.recruit();
         }
-        let (mut seen, mut moved) = (self.posted.0.load(SeqCst), None);
+        let mut seen = self.posted.0.load(SeqCst);
         loop {
-            self.keep_apart(&mut moved);
             self.work();
             if !self.spin_until(|| self.posted.0.load(Relaxed) != seen) {
                 break;
             }
             seen = self.posted.0.load(SeqCst);
         }
-        self.seating.leave(self.seat());
         self.helpers.fetch_sub(1, SeqCst);
         // The leader may have counted on this one for a step that it has just posted.
         if self.posted.0.load(SeqCst) != seen {
             self.recruit();
-        }
-    }
-
-    /// Moves seldom, and only for a run that has the cores to itself, since Linux may know better.
-    fn keep_apart(&self, moved: &mut Option<Instant>) {
-        if self.seating.sit(self.seat())
-            && self.is_alone()
-            && moved.is_none_or(|moved| moved.elapsed() > PATIENCE)
-        {
-            self.seating.move_apart(self.seat());
-            *moved = Some(Instant::now());
         }
     }
 
