@@ -1,1 +1,0 @@
-//! Depends on every outside crate, so that all builds choose the same features.
