@@ -29,20 +29,25 @@ fn what_a_tenants_sidecar_says_harms_only_its_own_job() {
     let server = Server::start(Setup::default());
     let (tenant, neighbour, shared) =
         (granted(&server), server.tenant(), sidecars(&server, "main"));
-    let saying = |bytes: &[u8]| job(device, &saying(bytes), json!({}));
 
-    // It wants all memory, has a pulse, blames each tenant, leaves a tensor, and fails unasked.
+    // It wants all memory, has a pulse, reports each link's progress, bills and blames each tenant,
+    // leaves a tensor, and fails unasked.
     let most = [&[0xff; 9][..], &[1]].concat();
     let mut claims = vec![[&[0, 3], &most[..]].concat(), [&[0, 4], &most[..], &most].concat()];
-    claims.extend((0..4).map(|number| vec![0, 5, number]));
-    claims.extend([vec![0, 6, 0, 0], vec![1, 0, 0, 0]]);
+    for number in 0..4 {
+        claims.push([&[0, 5, 1, number, 0], &most[..]].concat());
+        claims.extend([vec![0, 6, number, 0xff, 0xff, 0xff, 0xff, 0x0f], vec![0, 7, number]]);
+    }
+    claims.extend([vec![0, 8, 0, 0], vec![1, 0, 0, 0]]);
     let claims: Vec<_> = claims.iter().flat_map(|claim| message(claim)).collect();
-    assert_eq!(y(&tenant, &saying(&claims)), ints(&[2, 4, 6]));
+    // The kernel dawdles, so that a claim that no longer decodes would end it.
+    let body = saying(&claims) + "for (volatile int i = 0; i < 200000000; i++) {}";
+    assert_eq!(y(&tenant, &job(device, &body, json!({}))), ints(&[2, 4, 6]));
     assert_unharmed(&neighbour, device);
 
     // The kernel waits, so that the gateway has read these before the wave could end.
     for broken in [message(&[0, 99]), message(&[1, 0xff, 0xff]), vec![0xff; 4]] {
-        let body = self::saying(&broken) + "while (*(volatile global int *)y != 0) {}";
+        let body = saying(&broken) + "while (*(volatile global int *)y != 0) {}";
         tenant.job(&job(device, &body, json!({}))).refused(422, "kernel-failed").naming("ended");
     }
     assert_doubles(&tenant, device);
