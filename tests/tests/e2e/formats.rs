@@ -64,3 +64,16 @@ fn format_2_opens_whole() {
     let result = await_status(&tenant, &format!("/v1/jobs/{}", id.as_str().unwrap()), "succeeded");
     assert_eq!((&result["result"], &result["outputs"]["y"]["data"]), (&json!(4), &json!([-1.0])));
 }
+
+#[test]
+fn format_3_opens_whole() {
+    let (server, acme) = (serve(3), "/v1/admin/tenants/acme");
+    let token = server.admin().request("POST", &format!("{acme}/tokens")).json(&json!({}));
+    let tenant = server.client(token.ok().json()["token"].as_str());
+    assert_eq!(tenant.get("/v1/tensors/w").json(), ints(&[2, 3]));
+
+    // Its job negates `w`, has its descriptor in its record, and has waited for a quota.
+    server.admin().request("PATCH", acme).json(&json!({"quota": {"concurrent_jobs": 1}})).ok();
+    let result = await_status(&tenant, "/v1/jobs/01a2e22a4d398ebdb32a807c3a420295", "succeeded");
+    assert_eq!(result["outputs"]["y"], ints(&[-2, -3]));
+}
