@@ -6,13 +6,42 @@
 
 use smallvec::SmallVec;
 
-use crate::loops::{prefetch_far, prefetch_to_write};
 use crate::workspace::CACHE_LINE;
 
 /// Credit for one cache line.
 const WHOLE: usize = 1 << 16;
 /// More cache lines for each multiplication of vectors would only make a core wait.
 const MOST_RATE: usize = WHOLE / 32;
+
+#[derive(Clone, Copy)]
+pub enum Hint {
+    Near,
+    /// Only into the second cache, which can wait for more lines at once.
+    Far,
+    /// Takes the line from the other cores that have it.
+    ToWrite,
+}
+
+/// Asks for the cache line at any address, which need not be valid.
+#[inline(always)]
+pub fn prefetch(address: *const u8, hint: Hint) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing and cannot fault.
+    unsafe {
+        use std::arch::asm;
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        match hint {
+            Hint::Near => _mm_prefetch::<_MM_HINT_T0>(address.cast()),
+            Hint::Far => _mm_prefetch::<_MM_HINT_T1>(address.cast()),
+            // The intrinsic gives a plain prefetch unless the whole build may use this.
+            Hint::ToWrite => {
+                asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags))
+            }
+        }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (address, hint);
+}
 
 /// Evenly spaced stretches of memory, which need not be valid.
 #[derive(Clone, Copy, Default)]
@@ -45,8 +74,8 @@ impl Region {
     #[inline(always)]
     fn ask(&self, address: usize) {
         match self.is_written {
-            true => prefetch_to_write(address as *const u8),
-            false => prefetch_far(address as *const u8),
+            true => prefetch(address as *const u8, Hint::ToWrite),
+            false => prefetch(address as *const u8, Hint::Far),
         }
     }
 }

@@ -19,6 +19,9 @@ const SPARE_MAPPINGS: usize = 16;
 const SPARE_BYTES: usize = 1 << 30;
 /// Unmapping this much is left to another thread.
 const SLOW_UNMAP_BYTES: usize = 16 << 20;
+/// A debug build starts so much of each block as NaNs. A step that reads what nothing has written
+/// would show another tenant's data, and so must not pass its tests by finding zeros.
+const SOILED_BYTES: usize = 1 << 20;
 
 /// Oldest first.
 static SPARE: Mutex<VecDeque<MmapRaw>> = Mutex::new(VecDeque::new());
@@ -37,18 +40,26 @@ pub struct Block {
 
 impl Block {
     pub fn new(bytes: usize) -> Result<Self> {
-        if bytes < MAPPED_BYTES {
-            return Ok(Self::on_heap(bytes));
+        let mut block = match bytes {
+            ..MAPPED_BYTES => Self::on_heap(bytes),
+            _ => Self::mapped(bytes)?,
+        };
+        if cfg!(debug_assertions) {
+            block.bytes_mut()[..bytes.min(SOILED_BYTES)].fill(u8::MAX);
         }
-        let mapping = take_spare(bytes).map_or_else(|| map(bytes), Ok)?;
-        let span = Span::new(mapping.as_mut_ptr(), bytes);
-        Ok(Self { span, _lines: Vec::new(), mapping: Some(mapping) })
+        Ok(block)
     }
 
     pub fn copy_of(bytes: &[u8]) -> Self {
         let mut block = Self::on_heap(bytes.len());
         block.bytes_mut().copy_from_slice(bytes);
         block
+    }
+
+    fn mapped(bytes: usize) -> Result<Self> {
+        let mapping = take_spare(bytes).map_or_else(|| map(bytes), Ok)?;
+        let span = Span::new(mapping.as_mut_ptr(), bytes);
+        Ok(Self { span, _lines: Vec::new(), mapping: Some(mapping) })
     }
 
     fn on_heap(bytes: usize) -> Self {

@@ -167,7 +167,7 @@ impl<N: Number> Stored for N {
 
     #[inline(always)]
     fn load<V: Vectors<Number = N>>(_: V, elements: &[N]) -> V::Vector {
-        bytemuck::pod_read_unaligned(bytemuck::cast_slice(&elements[..V::LANES]))
+        pod_read_unaligned(cast_slice(&elements[..V::LANES]))
     }
 }
 
@@ -201,20 +201,12 @@ impl Stored for F16 {
         #[cfg(target_arch = "x86_64")]
         {
             use std::arch::x86_64::{_mm256_cvtph_ps, _mm512_cvtph_ps};
-            let bytes = bytemuck::cast_slice(&elements[..V::LANES]);
+            let bytes = cast_slice(&elements[..V::LANES]);
             // SAFETY: there is a `V` of 16 lanes only with AVX-512, and of 8 only with F16C.
             unsafe {
                 match V::LANES {
-                    16 => {
-                        return bytemuck::cast(_mm512_cvtph_ps(bytemuck::pod_read_unaligned(
-                            bytes,
-                        )));
-                    }
-                    8 => {
-                        return bytemuck::cast(_mm256_cvtph_ps(bytemuck::pod_read_unaligned(
-                            bytes,
-                        )));
-                    }
+                    16 => return bytemuck::cast(_mm512_cvtph_ps(pod_read_unaligned(bytes))),
+                    8 => return bytemuck::cast(_mm256_cvtph_ps(pod_read_unaligned(bytes))),
                     _ => {}
                 }
             }

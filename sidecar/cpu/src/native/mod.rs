@@ -161,33 +161,29 @@ impl Native {
 
     fn call(&self, run: &Run, call: &Call) -> Outcome {
         match call {
-            Call::Launch { code, launch, arguments } => {
-                let buffers: SmallVec<[_; 8]> =
-                    launch.buffers.iter().map(|&place| run.at(place).address()).collect();
-                let groups = launch.groups as usize;
-                run.in_parts(groups, |part| {
-                    run.pieces(
-                        part.len(),
-                        part.len().div_ceil(self.cores * TASKS_PER_CORE),
-                        &|groups| {
-                            // SAFETY: this task starts no other.
-                            let frames = code.frames(unsafe { run.workspace() });
-                            groups.map(|group| part.start + group).try_for_each(|group| {
-                                // SAFETY: the schedule keeps the kernel inside these buffers. Only a
-                                // tenant's workgroups can meet, in memory that Rust does not touch meanwhile.
-                                unsafe {
-                                    code.call(&buffers, arguments, run.stop, frames, group as u32)
-                                };
-                                run.check()
-                            })
-                        },
-                    )
-                })
-            }
+            Call::Launch { code, launch, arguments } => self.launch(run, code, launch, arguments),
             Call::Repeat { running, body } => {
                 run.repeat(*running, || body.iter().try_for_each(|call| self.call(run, call)))
             }
         }
+    }
+
+    fn launch(&self, run: &Run, code: &Compiled, launch: &Launch, arguments: &[u64]) -> Outcome {
+        let buffers: SmallVec<[_; 8]> =
+            launch.buffers.iter().map(|&place| run.at(place).address()).collect();
+        run.in_parts(launch.groups as usize, |part| {
+            let together = part.len().div_ceil(self.cores * TASKS_PER_CORE);
+            run.pieces(part.len(), together, &|groups| {
+                // SAFETY: this task starts no other.
+                let frames = code.frames(unsafe { run.workspace() });
+                groups.map(|group| part.start + group).try_for_each(|group| {
+                    // SAFETY: the schedule keeps the kernel inside these buffers. Only a tenant's
+                    // workgroups can meet, in memory that Rust does not touch meanwhile.
+                    unsafe { code.call(&buffers, arguments, run.stop, frames, group as u32) };
+                    run.check()
+                })
+            })
+        })
     }
 }
 

@@ -23,18 +23,15 @@ pub fn map_after(
     let regions = is_only_reader.then(|| fuse::regions(map))?;
     let (reading, others): (Vec<_>, _) = regions.into_iter().partition(|nest| loads(nest) > 0);
     let [mut epilogue] = <[Nest; 1]>::try_from(reading).ok()?;
-    let points = conv.output.1.iter().product();
-    if epilogue.row_count() != points {
+    if epilogue.row_count() != conv.output.1.iter().product::<usize>() {
         return None;
     }
     for term in &mut epilogue.terms {
         if let TermKind::Load(load) = &term.kind
             && load.buffer == sums
         {
-            let axes = epilogue.rows.iter().copied().zip(load.index.strides.iter().copied());
-            let start = Walk::new(load.index.offset, axes).dense((0..points).into());
-            term.kind =
-                (start == Some(0) && load.index.terms.is_empty()).then_some(TermKind::Product)?;
+            let is_in_order = Walk::dense_start(&load.index, &epilogue.rows) == Some(0);
+            term.kind = is_in_order.then_some(TermKind::Product)?;
         }
     }
     Some((epilogue, others))

@@ -62,6 +62,7 @@ pub fn find<'a>(
     let is_own = inner.iter().all(|buffer| matches!(buffers[buffer.0].role, Role::Temporary))
         && inner.map(|buffer| reads[buffer.0]) == [loads().count(), 1]
         && loads().count() > 0;
+    let is_dense = |it: &Access, axes: &[usize]| Walk::dense_start(&it.index, axes) == Some(0);
     let is_in_order = is_dense(&scores.to, &first.epilogue.rows)
         && loads().chain([&weights.to]).all(|access| is_dense(access, &nest.axes()))
         && is_dense(&second.left, &[&second.batch[..], &[second.m, second.k]].concat());
@@ -72,11 +73,6 @@ pub fn find<'a>(
     let used = [read, later[at].reads(), later[at].writes()].concat();
     let used = used.into_iter().filter(|buffer| !inner.contains(buffer)).collect();
     Some(Found { attention, used, between: &later[..at], rest: &later[at + 1..] })
-}
-
-fn is_dense(Access { index, .. }: &Access, axes: &[usize]) -> bool {
-    let walk = Walk::new(index.offset, axes.iter().copied().zip(index.strides.iter().copied()));
-    index.terms.is_empty() && walk.dense((0..axes.iter().product()).into()) == Some(0)
 }
 
 impl Attention {

@@ -43,13 +43,8 @@ impl CompiledKernel {
             steps: vec![Step::Kernel(alone)],
             fast_math: plan.fast_math,
         };
-        let draft = native::draft(
-            &plan,
-            native::schedule(&plan, cores)?,
-            Shapes::Arguments,
-            kernels,
-            cores,
-        );
+        let schedule = native::schedule(&plan, cores)?;
+        let draft = native::draft(&plan, schedule, Shapes::Arguments, kernels, cores);
         Ok(Self {
             executable: draft.executable,
             cost: draft.cost,

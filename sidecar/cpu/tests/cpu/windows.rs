@@ -1,6 +1,6 @@
 use fastrand::Rng;
 use serde_json::json;
-use wavegate_conformance::workloads::{node, node_with};
+use wavegate_conformance::workloads::{list, node, node_with, nodes};
 use wavegate_wave::Dtype::F32;
 
 use crate::{case, check_vectorized};
@@ -65,5 +65,18 @@ fn a_nan_is_the_maximum_of_each_window_that_has_one() {
             vec![node("r Sqrt a"), node_with("y MaxPool r", json!({"kernel_shape": kernel}))];
         let case = case(nodes, json!({}), F32, &[&[1, planes, 5, 70]]);
         assert!(check_vectorized(&case).contains(&"window".into()));
+    }
+}
+
+/// The values are made between attention's products, and so are moved in front of them.
+#[test]
+fn a_window_that_makes_the_values_of_attention_is_still_padded() {
+    for before in ["p Identity c", "p Abs c"] {
+        let pool = json!({"kernel_shape": [3, 3], "pads": [1, 1, 1, 1]});
+        let mut all = nodes("s MatMul a b; m ReduceMax s axis; w Sub s m");
+        all.extend([node(before), node_with("v MaxPool p", pool), node("y MatMul w v")]);
+        let shapes: [&[usize]; 3] = [&[1, 16, 6, 3], &[1, 16, 3, 20], &[1, 16, 20, 8]];
+        let steps = check_vectorized(&case(all, json!({"axis": list(&[3])}), F32, &shapes));
+        assert!(steps.ends_with(&["window".into(), "attention".into()]), "{steps:?}");
     }
 }

@@ -188,14 +188,8 @@ impl Writer<'_> {
     ) -> Register {
         let to = self.code.registers;
         self.code.registers += 1;
-        self.list(each).push(Instruction {
-            action,
-            to,
-            args: args.into(),
-            each,
-            width: dtype.bytes(),
-            cost_ns,
-        });
+        let (args, width) = (args.into(), dtype.bytes());
+        self.list(each).push(Instruction { action, to, args, each, width, cost_ns });
         to
     }
 
@@ -259,13 +253,8 @@ impl Writer<'_> {
         }
         let register = if is_uniform && each == Each::Point {
             let rows = self.value(id, Each::Row);
-            self.push(
-                Action::Spread,
-                &[rows],
-                each,
-                term.dtype,
-                SIMPLE_NS + 2.0 / self.tiling.columns as f64,
-            )
+            let cost_ns = SIMPLE_NS + 2.0 / self.tiling.columns as f64;
+            self.push(Action::Spread, &[rows], each, term.dtype, cost_ns)
         } else {
             self.compute(id, each)
         };
@@ -293,13 +282,8 @@ impl Writer<'_> {
             TermKind::Map(op, args) => {
                 let registers: SmallVec<[_; 3]> =
                     args.iter().map(|&arg| self.value(arg, each)).collect();
-                self.map(
-                    *op,
-                    &registers,
-                    each,
-                    self.nest.terms[args[args.len() - 1].0].dtype,
-                    dtype,
-                )
+                let argument = self.nest.terms[args[args.len() - 1].0].dtype;
+                self.map(*op, &registers, each, argument, dtype)
             }
             TermKind::Reduce(op, _) => {
                 let total = self.totals[id.0].expect("an earlier pass has folded it");
@@ -317,13 +301,8 @@ impl Writer<'_> {
         argument: Dtype,
         result: Dtype,
     ) -> Register {
-        self.push(
-            Action::Map(Mapping::Whole(Map::new(op, argument, result)), None),
-            args,
-            each,
-            result,
-            loops::cost_ns(op, argument),
-        )
+        let action = Action::Map(Mapping::Whole(Map::new(op, argument, result)), None);
+        self.push(action, args, each, result, loops::cost_ns(op, argument))
     }
 
     /// Saves spreading an argument that seldom changes over the tile.
@@ -339,13 +318,8 @@ impl Writer<'_> {
         if let Mapping::ByRow(_) = mapping {
             registers.push(self.value(few, Each::Row));
         }
-        Some(self.push(
-            Action::Map(mapping, None),
-            &registers,
-            each,
-            dtype,
-            loops::cost_ns(op, dtype),
-        ))
+        let cost_ns = loops::cost_ns(op, dtype);
+        Some(self.push(Action::Map(mapping, None), &registers, each, dtype, cost_ns))
     }
 
     fn scalars(&self, apply: WithScalar, id: TermId, each: Each) -> Option<Mapping> {
@@ -379,26 +353,15 @@ impl Writer<'_> {
         let walk = self.walk(index, each);
         let cost_ns = walk.cost_ns();
         if index.terms.is_empty() {
-            let copy = self.is_stored(*buffer);
-            return self.push(
-                Action::Load { buffer: *buffer, walk, copy },
-                &[],
-                each,
-                dtype,
-                cost_ns,
-            );
+            let action = Action::Load { buffer: *buffer, walk, copy: self.is_stored(*buffer) };
+            return self.push(action, &[], each, dtype, cost_ns);
         }
         let by_row = index.terms.iter().all(|(term, _)| !self.stages[term.0].varies);
         if by_row && self.has_rows(each) {
             let zero = self.constant(Scalar::from_bits(Dtype::I64, 0));
             let shifts = self.add_terms(zero, index, Each::Row);
-            return self.push(
-                Action::LoadRows(*buffer, walk),
-                &[shifts],
-                each,
-                dtype,
-                2.0 * cost_ns,
-            );
+            let action = Action::LoadRows(*buffer, walk);
+            return self.push(action, &[shifts], each, dtype, 2.0 * cost_ns);
         }
         if self.has_rows(each)
             && let Some([starts, offsets]) = self.separate(index)
@@ -442,11 +405,7 @@ impl Writer<'_> {
 
     fn walk(&self, index: &Index, each: Each) -> Walk {
         match each {
-            Each::Row => Walk::new(
-                index.offset,
-                self.nest.rows.iter().copied().zip(index.strides.iter().copied()),
-            ),
-
+            Each::Row => Walk::of(index, &self.nest.rows),
             Each::Point | Each::Task => super::walk_points(self.nest, index, self.tiling.by_column),
         }
     }

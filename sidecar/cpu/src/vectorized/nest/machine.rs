@@ -66,10 +66,10 @@ impl<'a> Machine<'a> {
         for instruction in instructions {
             let own =
                 self.memory.skip(instruction.to * self.register_bytes).take(self.register_bytes);
-            let points = if instruction.each == Each::Row { &tile.rows } else { &tile.points };
-            let buffers = self.buffers;
+            let points = if instruction.each == Each::Row { tile.rows } else { tile.points };
+            let (buffers, rows) = (self.buffers, tile.rows.count());
             let dense = |buffer, walk: &Walk| {
-                Some(buffers.span(buffer).skip(walk.dense(*points)? * instruction.width))
+                Some(buffers.span(buffer).skip(walk.dense(points)? * instruction.width))
             };
             let mut args = [own; 3];
             args.iter_mut()
@@ -90,7 +90,7 @@ impl<'a> Machine<'a> {
                         .unwrap_or(own);
                     // SAFETY: the result goes to this worker's register or this tile's part of a
                     // buffer, and is no argument. Nothing writes an argument meanwhile.
-                    unsafe { self.map(map, to, args, *points, tile.rows.count()) };
+                    unsafe { self.map(map, to, args, points, rows) };
                     if to.address() != own.address() {
                         self.upcoming.follow(to, points.count() * instruction.width, true);
                     }
@@ -103,15 +103,15 @@ impl<'a> Machine<'a> {
                     own
                 }
                 Action::Fold(fold) => {
-                    let (rows, by_column) = (tile.rows.count(), self.by_column);
-                    let grid = Grid { rows, columns: points.count() / rows, by_column };
+                    let columns = points.count() / rows;
+                    let grid = Grid { rows, columns, by_column: self.by_column };
                     // SAFETY: as above, since totals are always in a register's own memory.
                     unsafe { fold.call(args[0], args[1], grid) };
                     self.upcoming.fetch();
                     own
                 }
                 action => {
-                    let moving = Move { action, own, args, points, rows: tile.rows.count() };
+                    let moving = Move { action, own, args, points, rows };
                     with_width!(instruction.width, Bits => self.transfer::<Bits>(moving));
                     own
                 }
@@ -151,11 +151,8 @@ impl<'a> Machine<'a> {
                 Mapping::ByRun(op, buffer, walk) => widest(
                     #[inline(always)]
                     || {
-                        let (to, from, scalars) = (
-                            to.write(0..count),
-                            args[0].read(0..count),
-                            self.buffers.span(*buffer),
-                        );
+                        let (to, from) = (to.write(0..count), args[0].read(0..count));
+                        let scalars = self.buffers.span(*buffer);
                         walk.runs(
                             points,
                             #[inline(always)]
@@ -174,7 +171,7 @@ impl<'a> Machine<'a> {
         &self,
         Move { action, own, args: [from, offsets, _], points, rows }: Move,
     ) {
-        let all = 0..points.count();
+        let (buffers, all) = (self.buffers, 0..points.count());
         widest(
             #[inline(always)]
             // SAFETY: `own` is this worker's and differs from `from`. The plan lets no two stores
@@ -182,51 +179,34 @@ impl<'a> Machine<'a> {
             || unsafe {
                 match action {
                     Action::Fill(bits) => own.write(all).fill(B::from_word(*bits)),
-                    Action::Positions(walk) => moves::positions(walk, *points, own.write(all)),
-                    Action::Load { buffer, walk, .. } if walk.is_narrow() => narrow::transfer::<B>(
-                        Way::Load,
-                        self.buffers.span(*buffer),
-                        walk,
-                        *points,
-                        own,
-                    ),
-                    Action::Store(buffer, walk) if walk.is_narrow() => narrow::transfer::<B>(
-                        Way::Store,
-                        self.buffers.span(*buffer),
-                        walk,
-                        *points,
-                        from,
-                    ),
-                    Action::Load { buffer, walk, .. } => moves::load::<B>(
-                        self.buffers.span(*buffer),
-                        walk,
-                        *points,
-                        0,
-                        own.write(all),
-                    ),
-                    Action::LoadRows(buffer, walk) => moves::load_rows::<B>(
-                        self.buffers.span(*buffer),
-                        walk,
-                        points.first(),
-                        from.read(0..rows),
-                        own.write(all),
-                    ),
-                    Action::Gather(buffer) => moves::gather::<B>(
-                        self.buffers.span(*buffer),
-                        from.read(all.clone()),
-                        own.write(all),
-                    ),
-                    Action::GatherRows(buffer) => moves::gather_rows::<B>(
-                        self.buffers.span(*buffer),
-                        from.read(0..rows),
-                        offsets.read(0..all.len() / rows),
-                        own.write(all),
-                    ),
+                    Action::Positions(walk) => moves::positions(walk, points, own.write(all)),
+                    Action::Load { buffer, walk, .. } if walk.is_narrow() => {
+                        narrow::transfer::<B>(Way::Load, buffers.span(*buffer), walk, points, own)
+                    }
+                    Action::Store(buffer, walk) if walk.is_narrow() => {
+                        narrow::transfer::<B>(Way::Store, buffers.span(*buffer), walk, points, from)
+                    }
+                    Action::Load { buffer, walk, .. } => {
+                        moves::load::<B>(buffers.span(*buffer), walk, points, 0, own.write(all))
+                    }
+                    Action::LoadRows(buffer, walk) => {
+                        let (buffer, shifts) = (buffers.span(*buffer), from.read(0..rows));
+                        moves::load_rows::<B>(buffer, walk, points.first(), shifts, own.write(all))
+                    }
+                    Action::Gather(buffer) => {
+                        let positions = from.read(all.clone());
+                        moves::gather::<B>(buffers.span(*buffer), positions, own.write(all))
+                    }
+                    Action::GatherRows(buffer) => {
+                        let (buffer, starts) = (buffers.span(*buffer), from.read(0..rows));
+                        let offsets = offsets.read(0..all.len() / rows);
+                        moves::gather_rows::<B>(buffer, starts, offsets, own.write(all))
+                    }
                     Action::Spread => {
                         moves::spread::<B>(from.read(0..rows), self.by_column, own.write(all))
                     }
                     Action::Store(buffer, walk) => {
-                        moves::store::<B>(self.buffers.span(*buffer), walk, *points, from.read(all))
+                        moves::store::<B>(buffers.span(*buffer), walk, points, from.read(all))
                     }
                     Action::Product | Action::Map(..) | Action::Fold(_) => {
                         unreachable!("it moves nothing")
@@ -273,6 +253,6 @@ struct Move<'a> {
     action: &'a Action,
     own: Span,
     args: [Span; 3],
-    points: &'a Points,
+    points: Points,
     rows: usize,
 }

@@ -52,11 +52,8 @@ pub unsafe fn transfer<B: Number>(way: Way, buffer: Span, walk: &Walk, points: P
             move_runs(within(part.clone()), walk.position(part.start), part.len());
         }
         starts.runs((head.end / length..tail.start / length).into(), |runs, start| {
-            move_runs(
-                within(head.end + runs.start * length..head.end + runs.end * length),
-                start,
-                length,
-            );
+            let points = head.end + runs.start * length..head.end + runs.end * length;
+            move_runs(within(points), start, length);
         });
     }
 }
@@ -69,9 +66,9 @@ impl<B: Number> Runs<B> {
             // SAFETY: as for the function of this name above.
             || unsafe {
                 match (way, length, self.pitch) {
-                    (Way::Load, 2, 1) => self.copy(Way::Load, 2, 1),
-                    (Way::Load, 3, 1) => self.copy(Way::Load, 3, 1),
-                    (Way::Load, 4, 1) => self.copy(Way::Load, 4, 1),
+                    (Way::Load, 2, 1) => self.load_neighbours(2),
+                    (Way::Load, 3, 1) => self.load_neighbours(3),
+                    (Way::Load, 4, 1) => self.load_neighbours(4),
                     (Way::Load, ..) => self.copy_across(Way::Load, length),
                     (Way::Store, ..) => self.copy_across(Way::Store, length),
                 }
@@ -79,18 +76,14 @@ impl<B: Number> Runs<B> {
         );
     }
 
+    /// For runs that each start one element after the last.
     #[inline(always)]
-    unsafe fn copy(&self, way: Way, length: usize, pitch: isize) {
+    unsafe fn load_neighbours(&self, length: usize) {
         for run in 0..self.count {
             for step in 0..length {
+                let position = run as isize + step as isize * self.stride;
                 // SAFETY: it is within the runs.
-                unsafe {
-                    self.copy_one(
-                        way,
-                        run * length + step,
-                        run as isize * pitch + step as isize * self.stride,
-                    )
-                };
+                unsafe { self.copy_one(Way::Load, run * length + step, position) };
             }
         }
     }
@@ -99,14 +92,9 @@ impl<B: Number> Runs<B> {
     unsafe fn copy_across(&self, way: Way, length: usize) {
         for step in 0..length {
             for run in 0..self.count {
+                let position = run as isize * self.pitch + step as isize * self.stride;
                 // SAFETY: it is within the runs.
-                unsafe {
-                    self.copy_one(
-                        way,
-                        run * length + step,
-                        run as isize * self.pitch + step as isize * self.stride,
-                    )
-                };
+                unsafe { self.copy_one(way, run * length + step, position) };
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use smallvec::SmallVec;
+use wavegate_compiler::plan::Index;
 
 use crate::ahead::Region;
 use crate::run::split;
@@ -94,6 +95,17 @@ impl Walk {
         }
         let inner = joined.first().copied().unwrap_or(Axis { extent: 1, stride: 1 });
         Self { offset, inner, outer: joined.into_iter().skip(1).collect() }
+    }
+
+    /// An index over its first axes, without its terms.
+    pub fn of(index: &Index, axes: &[usize]) -> Self {
+        Self::new(index.offset, axes.iter().copied().zip(index.strides.iter().copied()))
+    }
+
+    /// Where an index starts, if it goes through neighbouring elements in order.
+    pub fn dense_start(index: &Index, axes: &[usize]) -> Option<usize> {
+        let points = 0..axes.iter().product();
+        Self::of(index, axes).dense(points.into()).filter(|_| index.terms.is_empty())
     }
 
     pub fn stride(&self) -> i64 {

@@ -10,8 +10,7 @@ use super::Block;
 use super::operand::Operand;
 use super::patches::{Axis, Patches};
 use crate::run::cut;
-use crate::simd::MOST_LANES;
-use crate::simd::{self, Floats, Stored};
+use crate::simd::{self, Floats, MOST_LANES, Stored};
 
 /// The channels that are copied side by side.
 pub const CHANNELS: usize = 8;

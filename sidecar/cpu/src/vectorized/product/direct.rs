@@ -12,8 +12,7 @@ use super::patches::{Axis, Patches};
 use super::tiles::{self, DEPTH, Offsets, Strip};
 use super::{Block, Extents};
 use crate::run::{Outcome, evenly_sized, split};
-use crate::simd::MOST_LANES;
-use crate::simd::{self, Floats, Stored, Vectors};
+use crate::simd::{self, Floats, MOST_LANES, Stored, Vectors};
 
 /// The taps that are summed at once, whose rows should stay in the first cache.
 const STEPS: usize = 160;

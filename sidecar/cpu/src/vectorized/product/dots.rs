@@ -9,10 +9,9 @@ use wavegate_wave::arithmetic::Number;
 
 use super::Block;
 use super::operand::{Area, Matrix, Operand};
-use crate::loops::prefetch;
+use crate::ahead::{Hint, prefetch};
 use crate::run::{Outcome, split};
-use crate::simd::MOST_LANES;
-use crate::simd::{Stored, Vectors};
+use crate::simd::{MOST_LANES, Stored, Vectors};
 
 /// The most of a line that is summed at once.
 const DEPTH: usize = 2048;
@@ -48,12 +47,8 @@ pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
     let packed = &mut memory[..area.columns.len() * pitch];
     for depth in split(0..block.depth, DEPTH) {
         block.run.check()?;
-        Operand::Matrix(small).pack::<E, V>(
-            vectors,
-            &Area::new(&area.columns, &depth),
-            packed,
-            pitch,
-        );
+        let lines = Area::new(&area.columns, &depth);
+        Operand::Matrix(small).pack::<E, V>(vectors, &lines, packed, pitch);
         let mut dots = Dots { vectors, small: packed, pitch, depth, sums, pitches };
         vectors.enabled(
             #[inline(always)]
@@ -113,7 +108,8 @@ impl<V: Vectors> Dots<'_, V> {
         let mut sums = [[V::Vector::zeroed(); COLUMNS]; LINES];
         for step in (0..whole / V::LANES).map(|vector| vector * V::LANES) {
             for (sums, line) in sums.iter_mut().zip(lines) {
-                prefetch(line.as_ptr().wrapping_add(step).wrapping_byte_add(AHEAD_BYTES).cast());
+                let ahead = line.as_ptr().wrapping_add(step).wrapping_byte_add(AHEAD_BYTES);
+                prefetch(ahead.cast(), Hint::Near);
                 // SAFETY: the assertion above covers the last step.
                 let large = E::load(vectors, unsafe { line.get_unchecked(step..step + V::LANES) });
                 for (column, sum) in sums.iter_mut().enumerate() {

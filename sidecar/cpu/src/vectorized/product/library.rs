@@ -28,12 +28,8 @@ pub fn multiply<E: Stored, V: Vectors<Number = E::Number>>(
     for depth in split(0..block.depth, DEPTH) {
         block.run.check()?;
         let (for_left, for_right) = memory.split_at_mut(rows.len() * depth.len());
-        let left = Argument::new::<E, V>(
-            vectors,
-            Operand::Matrix(block.left),
-            &Area::new(rows, &depth),
-            for_left,
-        );
+        let left = Operand::Matrix(block.left);
+        let left = Argument::new::<E, V>(vectors, left, &Area::new(rows, &depth), for_left);
         let right =
             Argument::new::<E, V>(vectors, block.right, &Area::new(&depth, columns), for_right);
         // SAFETY: each argument's extent has been checked against its memory, `sums` is borrowed,
@@ -90,12 +86,8 @@ impl<N: Number> Argument<N> {
                 }
             }
             Operand::Matrix(matrix) if matrix.row_stride == 1 && matrix.column_stride != 1 => {
-                let turned = Self::new::<E, V>(
-                    vectors,
-                    Operand::Matrix(matrix.transposed()),
-                    &area.transposed(),
-                    packed,
-                );
+                let turned = Operand::Matrix(matrix.transposed());
+                let turned = Self::new::<E, V>(vectors, turned, &area.transposed(), packed);
                 Self {
                     row_stride: turned.column_stride,
                     column_stride: turned.row_stride,

@@ -108,8 +108,7 @@ struct Matrices {
 
 impl Matrices {
     fn new(Access { buffer, index }: &Access, batch: &[usize]) -> Self {
-        let firsts =
-            Walk::new(index.offset, batch.iter().copied().zip(index.strides.iter().copied()));
+        let firsts = Walk::of(index, batch);
         let [.., row_stride, column_stride] = index.strides[..] else {
             unreachable!("it is a matrix")
         };
@@ -183,11 +182,8 @@ impl Product {
     ) -> Self {
         let (patches, dtype) = (Patches::new(conv), buffers[conv.input.0.0].dtype);
         let (images, groups, channels) = (conv.input.1[0], conv.window.groups, conv.weights.1[1]);
-        let (m, n, k) = (
-            conv.weights.1[0] / groups,
-            conv.output.1[2..].iter().product(),
-            channels * patches.taps,
-        );
+        let (m, k) = (conv.weights.1[0] / groups, channels * patches.taps);
+        let n = conv.output.1[2..].iter().product();
         let access = |buffer, strides: [usize; 4]| {
             let strides = strides.iter().map(|&stride| stride as i64).collect();
             Access { buffer, index: Index { strides, ..Index::default() } }
@@ -205,12 +201,10 @@ impl Product {
         let left = access(conv.weights.0, [0, m * k, k, 1]);
         let right = access(conv.input.0, [groups * group, group, patches.channel, 1]);
         let matmul = MatMul { batch: smallvec![images, groups], m, n, k, left, right, epilogue };
-        Self::new(
-            &matmul,
-            Some(patches).filter(|patches| !patches.is_input()),
-            dtype,
-            |extents, dense, patches| Method::choose(products, dtype, extents, dense, patches),
-        )
+        let patches = (!patches.is_input()).then_some(patches);
+        Self::new(&matmul, patches, dtype, |extents, dense, patches| {
+            Method::choose(products, dtype, extents, dense, patches)
+        })
     }
 
     fn new(

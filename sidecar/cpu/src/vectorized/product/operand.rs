@@ -6,8 +6,7 @@ use bytemuck::Zeroable;
 
 use super::patches::Patches;
 use crate::ahead::Region;
-use crate::simd::MOST_LANES;
-use crate::simd::{self, Stored, Vectors};
+use crate::simd::{self, MOST_LANES, Stored, Vectors};
 use crate::span::Span;
 use crate::vectorized::strided::overlapping;
 

@@ -8,8 +8,7 @@ use wavegate_compiler::plan::Conv;
 
 use super::operand::{Area, widen};
 use crate::run::cut;
-use crate::simd::MOST_LANES;
-use crate::simd::{Stored, Vectors};
+use crate::simd::{MOST_LANES, Stored, Vectors};
 use crate::span::Span;
 use crate::vectorized::strided::every;
 

@@ -15,8 +15,7 @@ use super::patches::{Axis, Patches};
 use super::tiles::{Rows, Strip, TALL_TILE_ROWS, TILE_ROWS};
 use super::{Block, Extents, direct};
 use crate::run::{Outcome, evenly_sized, split};
-use crate::simd::MOST_LANES;
-use crate::simd::{self, Floats, Stored, Vectors};
+use crate::simd::{self, Floats, MOST_LANES, Stored, Vectors};
 
 const SIDE: usize = 3;
 const TAPS: usize = SIDE * SIDE;

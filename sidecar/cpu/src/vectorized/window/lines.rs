@@ -2,15 +2,14 @@
 
 use std::ops::Range;
 
-use wavegate_compiler::plan::BufferId;
 use wavegate_wave::program::Combine;
 
-use super::{Reduction, Weights, Window};
+use super::{Reduction, Taps, Window};
 use crate::loops::widest;
 use crate::run::{Outcome, cut, split};
 use crate::span::Span;
 use crate::vectorized::Buffers;
-use crate::vectorized::nest::{TiledNest, Walk};
+use crate::vectorized::nest::Walk;
 use crate::workspace::{carve, room};
 
 /// With more, the taps of neighbouring pieces would not stay in the cache.
@@ -27,38 +26,30 @@ const TAP_NS: f64 = 0.04;
 const LINE_NS: f64 = 5.0;
 
 pub struct AlongLines {
-    op: Combine,
-    source: BufferId,
+    taps: Taps,
     /// Where each line's first window starts, and how far apart the others lie.
     lines: Walk,
     stride: usize,
-    offsets: Vec<usize>,
     /// One past the source's greatest position.
     end: usize,
-    weights: Option<Weights>,
     rows: usize,
     line: usize,
-    epilogue: TiledNest,
 }
 
 impl AlongLines {
     pub(super) fn new(reduction: &Reduction) -> Option<Self> {
-        let Reduction { nest, op, source, ref offsets, .. } = *reduction;
+        let Reduction { nest, source, ref offsets, .. } = *reduction;
         let axes = reduction.axes(source);
         let (&(line, stride), lines) = axes.split_last()?;
         let fits =
             offsets.len() <= TAPS && line >= LEAST_LINE && (1..=STRIDE as i64).contains(&stride);
         fits.then(|| Self {
-            op,
-            source: source.buffer,
-            lines: Walk::new(source.index.offset, lines.iter().copied()),
+            taps: reduction.taps(lines.len()),
+            lines: Walk::of(&source.index, &nest.rows[..lines.len()]),
             stride: stride as usize,
-            offsets: offsets.clone(),
             end: source.index.range(&nest.axes()).1 as usize + 1,
-            weights: reduction.weights(lines.len()),
             rows: nest.row_count(),
             line,
-            epilogue: reduction.epilogue(),
         })
     }
 
@@ -68,35 +59,32 @@ impl AlongLines {
     }
 
     fn total<const STEP: usize>(&self, buffers: Buffers, rows: &Range<usize>, totals: &mut [f32]) {
-        let source = buffers.span(self.source);
+        let source = buffers.span(self.taps.source);
         let mut slide = Slide::<STEP> {
-            op: self.op,
+            op: self.taps.op,
             // SAFETY: a buffer that is loaded along the columns is not stored by the same nest.
             from: unsafe { source.read(0..self.end) },
-            offsets: &self.offsets,
+            offsets: &self.taps.offsets,
             weights: [1.0; TAPS],
             totals,
             waiting: [Piece::default(); PIECES],
             count: 0,
         };
         let (first_line, mut fetched) = (rows.start / self.line, None);
-        let mut weights = self.weights.as_ref().map(|taps| (taps, taps.starts.each(first_line)));
+        let mut weights = self.taps.weights.as_ref().map(|it| (it, it.starts.each(first_line)));
         widest(
             #[inline(always)]
             || {
                 for (start, (line, places)) in
                     self.lines.each(first_line).zip(cut(rows.clone(), self.line))
                 {
-                    if let Some((taps, starts)) = &mut weights
+                    if let Some((weights, starts)) = &mut weights
                         && let Some(start) = starts.next()
                         && fetched.replace(start) != Some(start)
                     {
                         slide.flush();
-                        slide
-                            .weights
-                            .iter_mut()
-                            .zip(taps.fetch(buffers, start))
-                            .for_each(|(to, weight)| *to = weight);
+                        let new = weights.fetch(buffers, start);
+                        slide.weights.iter_mut().zip(new).for_each(|(to, weight)| *to = weight);
                     }
                     for place in places.step_by(LANES) {
                         let to = line * self.line + place - rows.start;
@@ -111,8 +99,8 @@ impl AlongLines {
 
 impl Window for AlongLines {
     fn cost_ns(&self) -> f64 {
-        let row_ns = TAP_NS * (self.stride * self.offsets.len()) as f64;
-        self.rows as f64 * (row_ns + LINE_NS / self.line as f64) + self.epilogue.cost_ns
+        let row_ns = TAP_NS * (self.stride * self.taps.offsets.len()) as f64;
+        self.rows as f64 * (row_ns + LINE_NS / self.line as f64) + self.taps.epilogue.cost_ns
     }
 
     fn pieces(&self) -> usize {
@@ -120,7 +108,7 @@ impl Window for AlongLines {
     }
 
     fn workspace_bytes(&self) -> usize {
-        room::<f32>(ROWS + LANES) + self.epilogue.workspace_bytes()
+        room::<f32>(ROWS + LANES) + self.taps.epilogue.workspace_bytes()
     }
 
     fn run(&self, buffers: Buffers) -> Outcome {
@@ -129,7 +117,7 @@ impl Window for AlongLines {
             // SAFETY: this task starts no other.
             let mut memory = unsafe { buffers.run.workspace() };
             let totals = carve(&mut memory, ROWS + LANES);
-            let mut epilogue = self.epilogue.epilogue(buffers, memory, size_of::<f32>(), None);
+            let mut epilogue = self.taps.epilogue.epilogue(buffers, memory, size_of::<f32>(), None);
             for rows in split(rows, self.rows_together()) {
                 match self.stride {
                     1 => self.total::<1>(buffers, &rows, totals),

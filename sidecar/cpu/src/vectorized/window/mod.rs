@@ -7,7 +7,7 @@ mod planes;
 
 use wavegate_compiler::fuse;
 use wavegate_compiler::fuse::axes::indices_mut;
-use wavegate_compiler::plan::{Access, Nest, TermId, TermKind};
+use wavegate_compiler::plan::{Access, BufferId, Nest, TermId, TermKind};
 use wavegate_wave::Dtype;
 use wavegate_wave::program::{Combine, Op};
 
@@ -72,7 +72,7 @@ impl<'a> Reduction<'a> {
             (Combine::Add | Combine::Max, _) => (load(source)?, None),
             _ => return None,
         };
-        let offsets = taps(nest, source).map(|offset| usize::try_from(offset).ok());
+        let offsets = tap_offsets(nest, source).map(|offset| usize::try_from(offset).ok());
         let offsets: Vec<_> = offsets.collect::<Option<_>>()?;
         let reach = *offsets.last().filter(|&&reach| reach > 0)?;
         let is_stored = |load: &Access| nest.stores.iter().any(|it| it.to.buffer == load.buffer);
@@ -97,26 +97,38 @@ impl<'a> Reduction<'a> {
         TiledNest::as_it_is(&rest)
     }
 
-    /// The weights, if they are the same on all but so many of the first axes.
-    fn weights(&self, axes: usize) -> Option<Weights> {
-        self.weights.map(|load| Weights {
-            load: load.clone(),
-            starts: Walk::new(load.index.offset, self.axes(load)[..axes].iter().copied()),
-            offsets: taps(self.nest, load).collect(),
+    /// The weights must be the same on all but so many of the first axes.
+    fn taps(&self, axes: usize) -> Taps {
+        let weights = self.weights.map(|load| Weights {
+            buffer: load.buffer,
+            starts: Walk::of(&load.index, &self.nest.rows[..axes]),
+            offsets: tap_offsets(self.nest, load).collect(),
             end: load.index.range(&self.nest.axes()).1 as usize + 1,
-        })
+        });
+        let (source, offsets) = (self.source.buffer, self.offsets.clone());
+        Taps { op: self.op, source, offsets, weights, epilogue: self.epilogue() }
     }
 }
 
-fn taps(nest: &Nest, load: &Access) -> impl Iterator<Item = i64> {
+fn tap_offsets(nest: &Nest, load: &Access) -> impl Iterator<Item = i64> {
     let strides = load.index.strides[nest.rows.len()..].iter().copied();
     let walk = Walk::new(0, nest.columns.iter().copied().zip(strides));
     (0..nest.column_count()).map(move |tap| walk.position(tap))
 }
 
+/// What each window reads, how that is totalled, and what becomes of the total.
+struct Taps {
+    op: Combine,
+    source: BufferId,
+    /// As in [`Reduction`].
+    offsets: Vec<usize>,
+    weights: Option<Weights>,
+    epilogue: TiledNest,
+}
+
 /// What a sum's taps are multiplied by.
 struct Weights {
-    load: Access,
+    buffer: BufferId,
     starts: Walk,
     offsets: Vec<i64>,
     /// One past the greatest position.
@@ -128,7 +140,7 @@ impl Weights {
     #[inline(always)]
     fn fetch(&self, buffers: Buffers, start: i64) -> impl Iterator<Item = f32> {
         // SAFETY: a window is not made of a nest that stores to its weights.
-        let all = unsafe { buffers.span(self.load.buffer).read::<f32>(0..self.end) };
+        let all = unsafe { buffers.span(self.buffer).read::<f32>(0..self.end) };
         self.offsets.iter().map(move |offset| all[(start + offset) as usize])
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use wavegate_compiler::fuse;
-use wavegate_compiler::plan::{Access, Buffer, BufferId, Nest, Role, Step, Term, TermKind};
+use wavegate_compiler::plan::{Buffer, BufferId, Nest, Role, Step, Term, TermKind};
 
 use super::planes::AcrossPlanes;
 use super::{Reduction, is_ascending};
@@ -59,17 +59,15 @@ fn separate(pad: &Nest, padded: BufferId) -> Option<(Padding, Option<Nest>)> {
     let (borders, inside): (Vec<_>, _) = regions.into_iter().partition(|it| constant(it).is_some());
     let ([mut inside], filler) = (<[Nest; 1]>::try_from(inside).ok()?, constant(borders.first()?)?);
     let (rows, count) = (inside.rows.clone(), inside.row_count());
-    let axes =
-        |at: &Access| -> Vec<_> { rows.iter().copied().zip(at.index.strides.clone()).collect() };
-    let walk = |at: &Access| Walk::new(at.index.offset, axes(at).into_iter());
     let to = &mut inside.stores[0].to;
-    if !is_ascending(&axes(to)) || borders.iter().any(|border| constant(border) != Some(filler)) {
+    let axes: Vec<_> = rows.iter().copied().zip(to.index.strides.iter().copied()).collect();
+    if !is_ascending(&axes) || borders.iter().any(|border| constant(border) != Some(filler)) {
         return None;
     }
-    let (places, filler) = (walk(to), f32::from_bits(filler));
+    let (places, filler) = (Walk::of(&to.index, &rows), f32::from_bits(filler));
     let padding = Padding { source: padded, first: 0, count, places, filler };
     if let [Term { kind: TermKind::Load(load), .. }] = &inside.terms[..]
-        && let Some(first) = walk(load).dense((0..count).into())
+        && let Some(first) = Walk::dense_start(&load.index, &rows)
     {
         return Some((Padding { source: load.buffer, first, ..padding }, None));
     }

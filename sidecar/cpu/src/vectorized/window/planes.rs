@@ -5,15 +5,14 @@ use std::ops::Range;
 
 use bytemuck::{Zeroable, cast_slice_mut};
 use pulp::{Simd, WithSimd};
-use wavegate_compiler::plan::BufferId;
 use wavegate_wave::program::Combine;
 
-use super::{Padding, Reduction, Weights, Window, is_ascending};
+use super::{Padding, Reduction, Taps, Window, is_ascending};
 use crate::run::{Outcome, evenly_sized, piece};
 use crate::simd::{self, Floats, MOST_LANES, Vectors};
 use crate::span::Span;
 use crate::vectorized::Buffers;
-use crate::vectorized::nest::{Points, TiledNest, Walk};
+use crate::vectorized::nest::{Points, Walk};
 use crate::vectorized::strided::overlapping;
 use crate::workspace::{carve, room};
 
@@ -30,8 +29,7 @@ const TAP_NS: f64 = 0.015;
 const TURN_NS: f64 = 0.12;
 
 pub struct AcrossPlanes {
-    op: Combine,
-    source: BufferId,
+    taps: Taps,
     /// Where the source's first plane starts, and how far apart they lie.
     first: usize,
     pitch: usize,
@@ -39,20 +37,17 @@ pub struct AcrossPlanes {
     positions: Walk,
     elements: usize,
     filler: f32,
-    offsets: Vec<usize>,
-    weights: Option<Weights>,
     planes: usize,
     /// The position of each place's window.
     windows: Walk,
     places: usize,
     /// The places in a band.
     band: usize,
-    epilogue: TiledNest,
 }
 
 impl AcrossPlanes {
     pub(super) fn new(reduction: &Reduction, padding: Option<&Padding>) -> Option<Self> {
-        let Reduction { nest, op, source, ref offsets, .. } = *reduction;
+        let Reduction { nest, source, ref offsets, .. } = *reduction;
         let (axes, reach) = (reduction.axes(source), *offsets.last()?);
         let (outer, pitch) = (1..=2).find_map(|inner| planes(&axes, inner, reach))?;
         let windows = Walk::new(0, axes[outer..].iter().copied());
@@ -67,20 +62,16 @@ impl AcrossPlanes {
         let unit = if axes.len() - outer == 1 { MOST_LANES } else { line };
         let band = band(&windows, places, unit, reach).filter(|_| is_worthwhile && fits)?;
         let window = Self {
-            op,
-            source: source.buffer,
+            taps: reduction.taps(outer),
             first: source.index.offset as usize,
             pitch,
             positions: Walk::new(0, [(span, 1)].into_iter()),
             elements: span,
             filler: 0.0,
-            offsets: offsets.clone(),
-            weights: reduction.weights(outer),
             planes,
             windows,
             places,
             band,
-            epilogue: reduction.epilogue(),
         };
         match padding {
             Some(padding) => window.padded(padding),
@@ -95,12 +86,12 @@ impl AcrossPlanes {
             && count.is_multiple_of(self.planes)
             && places.repeats(elements, self.pitch as i64)
             && places.position(elements - 1) < self.pitch as i64;
-        let positions = places.clone();
-        fits.then(|| Self { source, first, pitch: elements, positions, elements, filler, ..self })
+        let (taps, positions) = (Taps { source, ..self.taps }, places.clone());
+        fits.then_some(Self { taps, first, pitch: elements, positions, elements, filler, ..self })
     }
 
     fn reach(&self) -> usize {
-        self.offsets[self.offsets.len() - 1]
+        self.taps.offsets[self.taps.offsets.len() - 1]
     }
 
     /// The positions that a band's windows cover.
@@ -148,8 +139,8 @@ fn band(windows: &Walk, places: usize, unit: usize, reach: usize) -> Option<usiz
 impl Window for AcrossPlanes {
     fn cost_ns(&self) -> f64 {
         let turning = TURN_NS * (self.bands() * self.staged() + self.places) as f64;
-        let totalling = TAP_NS * (self.places * self.offsets.len()) as f64;
-        self.planes as f64 * (turning + totalling) + self.epilogue.cost_ns
+        let totalling = TAP_NS * (self.places * self.taps.offsets.len()) as f64;
+        self.planes as f64 * (turning + totalling) + self.taps.epilogue.cost_ns
     }
 
     fn pieces(&self) -> usize {
@@ -157,9 +148,9 @@ impl Window for AcrossPlanes {
     }
 
     fn workspace_bytes(&self) -> usize {
-        let vectors = self.staged() + self.offsets.len() + self.band + 1;
+        let vectors = self.staged() + self.taps.offsets.len() + self.band + 1;
         let tables = room::<u32>(self.staged()) + room::<u32>(self.band + MOST_LANES);
-        room::<[f32; MOST_LANES]>(vectors) + tables + self.epilogue.workspace_bytes()
+        room::<[f32; MOST_LANES]>(vectors) + tables + self.taps.epilogue.workspace_bytes()
     }
 
     fn run(&self, buffers: Buffers) -> Outcome {
@@ -187,14 +178,12 @@ impl WithSimd for Task<'_> {
         let mut memory = unsafe { buffers.run.workspace() };
         let mut stage = Stage::new(window, Floats::new(simd), &mut memory);
         let totals = carve::<f32>(&mut memory, (window.band + 1) * MOST_LANES);
-        let mut epilogue = window.epilogue.epilogue(buffers, memory, size_of::<f32>(), None);
+        let mut epilogue = window.taps.epilogue.epilogue(buffers, memory, size_of::<f32>(), None);
         let (groups, bands) = (window.planes.div_ceil(MOST_LANES), window.bands());
         for index in pieces {
             let some = piece(groups, GROUPS, index / (GROUPS * bands));
-            let (band, group) = (
-                (index - some.start * bands) / some.len(),
-                (index - some.start * bands) % some.len(),
-            );
+            let within = index - some.start * bands;
+            let (band, group) = (within / some.len(), within % some.len());
             let places = piece(window.places, window.band, band);
             stage.lay_out(&places);
             let planes = piece(window.planes, MOST_LANES, some.start + group);
@@ -204,12 +193,8 @@ impl WithSimd for Task<'_> {
                 stage.total(buffers, first, totals);
                 let (count, skipped) =
                     (first + S::F32_LANES - start, (start - first) * places.len());
-                let points = Points::lines(
-                    start * window.places + places.start,
-                    places.len(),
-                    count,
-                    window.places,
-                );
+                let point = start * window.places + places.start;
+                let points = Points::lines(point, places.len(), count, window.places);
                 epilogue(points, Span::of(&mut totals[skipped..]));
             }
         }
@@ -233,7 +218,7 @@ impl<'a, S: Simd> Stage<'a, S> {
     #[inline(always)]
     fn new(window: &'a AcrossPlanes, vectors: Floats<S, f32>, memory: &mut &'a mut [u8]) -> Self {
         let (staged, weights) =
-            (carve(memory, window.staged()), carve(memory, window.offsets.len()));
+            (carve(memory, window.staged()), carve(memory, window.taps.offsets.len()));
         weights.fill(vectors.splat(1.0));
         let (slots, starts) =
             (carve(memory, window.staged()), carve(memory, window.band + MOST_LANES));
@@ -253,10 +238,8 @@ impl<'a, S: Simd> Stage<'a, S> {
         self.starts.fill(0);
         window.windows.tabulate(places, -first, self.starts);
         window.positions.tabulate(&self.elements, -first, self.slots);
-        assert!(
-            self.starts.iter().fold(0, |last, &start| start.max(last)) as usize + window.reach()
-                < self.staged.len()
-        );
+        let last = self.starts.iter().fold(0, |last, &start| start.max(last));
+        assert!(last as usize + window.reach() < self.staged.len());
         if self.elements.len() < end - first as usize {
             self.staged.fill(self.vectors.splat(window.filler));
         }
@@ -268,10 +251,11 @@ impl<'a, S: Simd> Stage<'a, S> {
         let (window, v) = (self.window, self.vectors.simd());
         let start = window.first + first * window.pitch;
         let end = start + (S::F32_LANES - 1) * window.pitch + self.elements.end;
+        let source = buffers.span(window.taps.source);
         // SAFETY: a window is not made of a nest that stores to its source.
-        let source = unsafe { buffers.span(window.source).read(start + self.elements.start..end) };
+        let source = unsafe { source.read(start + self.elements.start..end) };
         let may_have_nan = self.turn_in(source);
-        if let Some(weights) = &window.weights {
+        if let Some(weights) = &window.taps.weights {
             let table: &mut [f32] = cast_slice_mut(self.weights);
             for (lane, start) in weights.starts.each(first).take(S::F32_LANES).enumerate() {
                 for (tap, weight) in weights.fetch(buffers, start).enumerate() {
@@ -279,7 +263,7 @@ impl<'a, S: Simd> Stage<'a, S> {
                 }
             }
         }
-        match window.op {
+        match window.taps.op {
             Combine::Max if may_have_nan => self.fold(
                 totals,
                 f32::NEG_INFINITY,
@@ -350,7 +334,7 @@ impl<'a, S: Simd> Stage<'a, S> {
                     self.staged.as_ptr().wrapping_add(starts[at] as usize)
                 });
                 let mut made = [identity; TOGETHER];
-                for (&offset, &weight) in self.window.offsets.iter().zip(&*self.weights) {
+                for (&offset, &weight) in self.window.taps.offsets.iter().zip(&*self.weights) {
                     for (total, window) in made.iter_mut().zip(windows) {
                         // SAFETY: `lay_out` has checked the greatest start with the greatest offset.
                         *total = combine(*total, unsafe { window.add(offset).read() }, weight);
