@@ -118,6 +118,12 @@ fn refusals(jail: &Jail) -> Vec<Refusal> {
     ];
     all.extend(FOREIGN_IOCTLS.map(|family| (SYS_ioctl, vec![(1, MaskedEq(0xff00), family << 8)])));
     all.extend(OUTSIDE_CLONES.map(|flag| (SYS_clone, vec![has(0, flag)])));
+    for &(call, flags) in OPENING {
+        // Landlock lets any file be opened for neither reading nor writing. Before Linux 6.2 it also
+        // lets whatever is opened be emptied.
+        let empties = (flags, MaskedEq((O_WRONLY | O_RDWR | O_TRUNC) as u64), O_TRUNC as u64);
+        all.extend([empties, has(flags, O_WRONLY | O_RDWR)].map(|test| (call, vec![test])));
+    }
     for call in [SYS_socket, SYS_socketpair] {
         // A datagram can be sent to any socket, with no connection.
         let kind = |kind: c_int| (1, MaskedEq(0xf), kind as u64);
@@ -145,6 +151,12 @@ fn refusals(jail: &Jail) -> Vec<Refusal> {
 }
 
 const F_SETOWN_EX: c_int = 15;
+/// The calls that open files, and the position of their flags.
+const OPENING: &[(c_long, u8)] = &[
+    (SYS_openat, 2),
+    #[cfg(target_arch = "x86_64")]
+    (SYS_open, 1),
+];
 /// The families of requests to sockets and to file systems.
 const FOREIGN_IOCTLS: [u64; 4] = [0x89, b'f' as u64, b'X' as u64, 0x94];
 /// New namespaces, and a child that would be the gateway's.

@@ -65,7 +65,9 @@ pub fn folders(hidden: &[&Path]) -> Vec<PathBuf> {
 fn add(path: PathBuf, hidden: &[PathBuf], folders: &mut Vec<PathBuf>) {
     let Ok(real) = path.canonicalize() else { return };
     if hidden.iter().any(|hidden| real.starts_with(hidden)) {
-    } else if hidden.iter().any(|hidden| hidden.starts_with(&real)) {
+        return;
+    }
+    if hidden.iter().any(|hidden| hidden.starts_with(&real)) {
         let inner = entries(&real).filter(|entry| !entry.is_symlink() || entry.is_file());
         inner.for_each(|entry| add(entry, hidden, folders));
     } else {

@@ -9,6 +9,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{getppid, setsid, test_kill_process};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use wavegate_jail::{Jail, Strict};
@@ -60,7 +61,10 @@ fn inside(kind: &str, lacking: &str, folder: &Path, address: &str) {
     let (secret, home, own) = (data.join("secret"), data.join("home"), data.join("own"));
     let parent = getppid().unwrap();
     let parents_environment = format!("/proc/{parent}/environ");
-    let attempts: [(&str, &dyn Fn() -> bool); 7] = [
+    let spare = data.join("spare");
+    fs::write(&spare, "").unwrap();
+    let opens = |flags| rustix::fs::open(&spare, flags, Mode::empty()).is_ok();
+    let attempts: [(&str, &dyn Fn() -> bool); 9] = [
         ("connect by TCP", &|| TcpStream::connect(address).is_ok()),
         ("open a UDP socket", &|| UdpSocket::bind("127.0.0.1:0").is_ok()),
         ("connect to a Unix socket", &|| UnixStream::connect(home.join("socket")).is_ok()),
@@ -69,6 +73,8 @@ fn inside(kind: &str, lacking: &str, folder: &Path, address: &str) {
         ("change a mode", &|| {
             fs::set_permissions(&secret, fs::Permissions::from_mode(0o600)).is_ok()
         }),
+        ("empty a file that it opens to read", &|| opens(OFlags::RDONLY | OFlags::TRUNC)),
+        ("open a file neither to read nor to write", &|| opens(OFlags::WRONLY | OFlags::RDWR)),
         ("read its parent's environment", &|| fs::read(&parents_environment).is_ok()),
     ];
     for (what, attempt) in attempts {
