@@ -4,7 +4,7 @@ use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, anyhow, ensure};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -14,12 +14,15 @@ use ureq::http::{Method, Request, request};
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
 use ureq::{Agent, AsSendBody, Body, Proxy, SendBody};
 
+use crate::things::WASM;
 use crate::{model, progress};
 
 pub struct Client {
     agent: Agent,
     url: String,
     authorization: String,
+    /// The paths of things that were stored for this command alone.
+    passing: Mutex<Vec<String>>,
 }
 
 /// A service's refusal.
@@ -58,9 +61,12 @@ impl Client {
             .max_redirects(0)
             .proxy(proxy)
             .tls_config(tls);
-        let (url, authorization) =
-            (url.trim_end_matches('/').to_owned(), format!("Bearer {}", token.trim()));
-        Self { agent: config.build().into(), url, authorization }
+        Self {
+            agent: config.build().into(),
+            url: url.trim_end_matches('/').to_owned(),
+            authorization: format!("Bearer {}", token.trim()),
+            passing: Mutex::default(),
+        }
     }
 
     pub fn request(&self, method: Method, path: &str) -> request::Builder {
@@ -138,14 +144,28 @@ impl Client {
         if let Some(length) = length {
             request = request.header("Content-Length", length);
         }
-        let doing = if media_type == "application/wasm" { "compiling" } else { "sending" };
+        let doing = if media_type == WASM { "compiling" } else { "sending" };
         let bar = progress::transfer(&format!("{doing} {name}"), length.unwrap_or(0));
         let sent = self.send(request, SendBody::from_reader(&mut bar.wrap_read(opened)));
-        json(sent.with_context(|| format!("cannot send {name}"))?)
+        json(sent.with_context(|| format!("cannot send {name} as {media_type}"))?)
     }
 
     pub fn delete(&self, path: &str) -> anyhow::Result<()> {
         self.send(self.request(Method::DELETE, path), ()).map(drop)
+    }
+
+    pub fn delete_later(&self, paths: impl IntoIterator<Item = String>) {
+        self.passing.lock().unwrap().extend(paths);
+    }
+
+    /// Deletes all that `delete_later` has been given, and is given meanwhile.
+    pub fn tidy(&self) {
+        let next = || self.passing.lock().unwrap().pop();
+        while let Some(path) = next() {
+            if let Err(error) = self.delete(&path) {
+                eprintln!("warning: {path} is still stored: {error:#}");
+            }
+        }
     }
 }
 
@@ -165,15 +185,14 @@ pub fn json(body: Body) -> anyhow::Result<Value> {
     serde_json::from_reader(reader).context("the service's answer is not JSON")
 }
 
-/// A user's text, as part of a URL. Slashes stay, since names have them.
+/// A user's text, as one part of a URL's path or a value in its query.
 pub fn escape(text: &str) -> String {
-    const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-').remove(b'/');
+    const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-');
     utf8_percent_encode(text, UNSAFE).to_string()
 }
 
 /// A URL's query, of the parameters that are given.
 pub fn query<const N: usize>(parameters: [(&str, &Option<String>); N]) -> String {
-    let given =
-        |(key, value): (_, &Option<String>)| Some(format!("{key}={}", escape(value.as_ref()?)));
-    parameters.into_iter().filter_map(given).collect::<Vec<_>>().join("&")
+    let given = parameters.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
+    Vec::from_iter(given.map(|(key, value)| format!("{key}={}", escape(value)))).join("&")
 }

@@ -20,16 +20,15 @@ use crate::client::Client;
 use crate::guests;
 use crate::model::{self, is_model};
 use crate::settings::read_text;
-use crate::things::{NPY, SAFETENSORS, tensor_format};
+use crate::things::{Kind, NPY, SAFETENSORS, WASM, tensor_format};
 
 /// Deeper than a wave's nested graphs can go.
 const SEARCH_DEPTH: usize = 64;
 
-/// The files that have been stored for one job. Dropping this deletes them.
+/// The files that have been stored for one job.
 pub struct Uploads<'a> {
     client: &'a Client,
-    /// `None` if they are to stay.
-    paths: Option<Vec<String>>,
+    is_lasting: bool,
     /// For each safetensors file that has been sent, a `ref` by each of its keys.
     sent: HashMap<PathBuf, Map<String, Value>>,
 }
@@ -58,13 +57,14 @@ pub fn device(text: &str) -> String {
 }
 
 impl<'a> Uploads<'a> {
-    pub fn new(client: &'a Client) -> Self {
-        Self { client, paths: Some(Vec::new()), sent: HashMap::new() }
+    /// For a job that ends with the command. The client deletes them then.
+    pub fn passing(client: &'a Client) -> Self {
+        Self { client, is_lasting: false, sent: HashMap::new() }
     }
 
     /// For a job that outlives the command. Files are named by content, so that they do not pile up.
     pub fn lasting(client: &'a Client) -> Self {
-        Self { client, paths: None, sent: HashMap::new() }
+        Self { client, is_lasting: true, sent: HashMap::new() }
     }
 
     /// The descriptor to send for a job file.
@@ -75,20 +75,23 @@ impl<'a> Uploads<'a> {
         };
         let mut edits = Vec::new();
         for (field, value) in fields {
-            match (&*field, named_file(&field, value, folder)) {
-                ("inputs", Some(file)) => edits.push((value.get(), self.all_tensors(&file)?)),
+            let replacement = match (&*field, named_file(&field, value, folder)) {
+                ("inputs", Some(file)) => self.all_tensors(&file)?,
                 ("module", Some(file)) => {
                     guests::check_built(&file)?;
-                    edits.push((value.get(), self.store("modules", "application/wasm", &file)?))
+                    self.store(Kind::Modules, WASM, &file)?
                 }
-                ("wave", Some(file)) if is_model(&file) => edits
-                    .push((value.get(), self.store("waves", wavegate_onnx::MEDIA_TYPE, &file)?)),
-                ("wave", Some(file)) => edits.push((value.get(), self.wave(&file)?)),
+                ("wave", Some(file)) if is_model(&file) => {
+                    self.store(Kind::Waves, wavegate_onnx::MEDIA_TYPE, &file)?
+                }
+                ("wave", Some(file)) => self.wave(&file)?,
                 ("wave" | "inputs", None) => {
-                    self.find_tensors(value, folder, SEARCH_DEPTH, &mut edits)?
+                    self.find_tensors(value, folder, SEARCH_DEPTH, &mut edits)?;
+                    continue;
                 }
-                _ => {}
-            }
+                _ => continue,
+            };
+            edits.push((value.get(), replacement));
         }
         Ok(apply(text, edits))
     }
@@ -141,7 +144,7 @@ impl<'a> Uploads<'a> {
         if tensor.is_none() && tensor_format(&file) != Some(SAFETENSORS) {
             return Ok(match kernel_source(&file)? {
                 Some(source) => serde_json::to_string(&source)?,
-                None => format!(r#"{{"ref": {}}}"#, self.store("tensors", NPY, &file)?),
+                None => format!(r#"{{"ref": {}}}"#, self.store(Kind::Tensors, NPY, &file)?),
             });
         }
         let (all, shown) = (self.tensors(&file)?, file.display());
@@ -171,7 +174,7 @@ impl<'a> Uploads<'a> {
             file.display()
         );
         if !self.sent.contains_key(file) {
-            let (folder, names) = self.send("tensors", SAFETENSORS, file)?;
+            let (folder, names) = self.send(Kind::Tensors, SAFETENSORS, file)?;
             let entry = |name: String| (name[folder.len() + 1..].to_owned(), json!({"ref": name}));
             self.sent.insert(file.to_owned(), names.into_iter().map(entry).collect());
         }
@@ -179,41 +182,30 @@ impl<'a> Uploads<'a> {
     }
 
     /// Gives the stored name, as JSON.
-    fn store(&mut self, collection: &str, media_type: &str, file: &Path) -> anyhow::Result<String> {
-        self.send(collection, media_type, file).map(|(name, _)| format!("{name:?}"))
+    fn store(&self, kind: Kind, media_type: &str, file: &Path) -> anyhow::Result<String> {
+        self.send(kind, media_type, file).map(|(name, _)| format!("{name:?}"))
     }
 
     /// Gives the name that the file was sent to, and those of the things that it has become.
     fn send(
-        &mut self,
-        collection: &str,
+        &self,
+        kind: Kind,
         media_type: &str,
         file: &Path,
     ) -> anyhow::Result<(String, Vec<String>)> {
-        let name = match self.paths {
-            Some(_) => format!("run-{:016x}", fastrand::u64(..)),
-            None => format!("file-{}", &digest(file)?.to_hex()[..32]),
+        let name = match self.is_lasting {
+            true => format!("file-{}", &digest(file)?.to_hex()[..32]),
+            false => format!("run-{:016x}", fastrand::u64(..)),
         };
-        let path = |name: &String| format!("/v1/{collection}/{name}");
-        let stored = self.client.put_file(&path(&name), media_type, file)?;
+        let stored = self.client.put_file(&kind.path(&name), media_type, file)?;
         let things = stored["tensors"].as_array().map_or(std::slice::from_ref(&stored), |all| all);
         let names =
             Vec::from_iter(things.iter().filter_map(|it| Some(it["name"].as_str()?.to_owned())));
-        match &mut self.paths {
-            Some(paths) => paths.extend(names.iter().map(path)),
-            None => eprintln!("{} stays among the {collection}, as {name}", file.display()),
+        match self.is_lasting {
+            true => eprintln!("{} stays among the {kind}, as {name}", file.display()),
+            false => self.client.delete_later(names.iter().map(|name| kind.path(name))),
         }
         Ok((name, names))
-    }
-}
-
-impl Drop for Uploads<'_> {
-    fn drop(&mut self) {
-        for path in self.paths.iter().flatten() {
-            if let Err(error) = self.client.delete(path) {
-                eprintln!("warning: {path} is still stored: {error:#}");
-            }
-        }
     }
 }
 
@@ -243,7 +235,14 @@ fn digest(file: &Path) -> anyhow::Result<blake3::Hash> {
 fn named_file(field: &str, value: &RawValue, folder: &Path) -> Option<PathBuf> {
     let name = serde_json::from_str::<String>(value.get()).ok()?;
     let is_path = ["./", "../", "/", ".\\", "..\\"].iter().any(|start| name.starts_with(start));
-    (is_path || matches!(field, "inputs" | "constants")).then(|| beside(folder, &name))
+    let file = beside(folder, &name);
+    if is_path || matches!(field, "inputs" | "constants") {
+        return Some(file);
+    }
+    if matches!(field, "wave" | "module") && name.contains('.') && file.is_file() {
+        eprintln!("note: {name:?} names a stored {field}; for the file, write \"./{name}\"");
+    }
+    None
 }
 
 /// A job file that was written on Windows has backslashes.

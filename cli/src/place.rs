@@ -7,11 +7,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::spawn_blocking;
 use ureq::tls::RootCerts;
 use wavegate_gateway::{Server, Service, new_token};
 
 use crate::client::{self, Client};
+use crate::serve::Stops;
 use crate::settings::Settings;
 
 #[derive(clap::Args)]
@@ -77,22 +78,18 @@ impl Place {
 
     /// For work that makes no sense in a data folder that ends with the command.
     pub fn enter_lasting(self, work: impl Work) -> anyhow::Result<()> {
-        let is_named = self.data.is_some() || self.url().is_some();
-        ensure!(
-            is_named,
-            "name a service with --url or WAVEGATE_URL, or a data folder with --data"
-        );
-        self.enter(work)
-    }
-
-    pub fn enter(self, work: impl Work) -> anyhow::Result<()> {
-        self.enter_for("auto", work)
+        if let Some(client) = self.service()? {
+            return work(&client);
+        }
+        let advice = "name a service with --url or WAVEGATE_URL, or a data folder with --data";
+        ensure!(self.data.is_some(), advice);
+        self.enter_private("auto", work)
     }
 
     /// For one job, with this `device`.
     pub fn enter_for(self, device: &str, work: impl Work) -> anyhow::Result<()> {
         match self.service()? {
-            Some(client) => work(&client),
+            Some(client) => with_stops(async |stops| attend(client, work, stops).await),
             None => self.enter_private(device, work),
         }
     }
@@ -105,29 +102,43 @@ impl Place {
             config.narrow_to(device);
         }
         config.cluster.servers.clear();
-        let (scratch, token) =
-            (tempfile::tempdir().context("cannot make a temporary folder")?, new_token()?);
+        let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
         let data = self.data.unwrap_or_else(|| scratch.path().to_owned());
         let cache = self.cache.or_else(|| Some(dirs::cache_dir()?.join("wavegate")));
         let cache = cache.unwrap_or_else(|| data.join("cache"));
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let outcome = runtime.block_on(async {
-            let mut interrupt = signal(SignalKind::interrupt())?;
+        with_stops(async |stops| {
+            let token = new_token()?;
             let service = Service::open(&config, &data, &cache, Some(&token))?;
             let server = Server::bind(Arc::new(service), (Ipv4Addr::LOCALHOST, 0).into(), None)?;
-            let client = Client::new(
-                &format!("http://{}", server.address()?),
-                &token,
-                None,
-                RootCerts::WebPki,
-            );
+            let url = format!("http://{}", server.address()?);
+            let client = Client::new(&url, &token, None, RootCerts::WebPki);
             tokio::select! {
-                done = tokio::task::spawn_blocking(move || work(&client)) => done?,
+                done = attend(client, work, stops) => done,
                 served = server.run(std::future::pending()) => served,
-                _ = interrupt.recv() => Err(anyhow!("interrupted")),
             }
-        });
-        runtime.shutdown_background();
-        outcome
+        })
     }
+}
+
+/// Ctrl-C and SIGTERM no longer end the process. Work that `task` has given up is not waited for.
+fn with_stops(task: impl AsyncFnOnce(Stops) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async { task(Stops::listen()?).await });
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Does the work, and deletes what it stored in passing. A stop cuts short one, and then the other.
+async fn attend(client: Client, work: impl Work, mut stops: Stops) -> anyhow::Result<()> {
+    let client = Arc::new(client);
+    let lent = client.clone();
+    let outcome = tokio::select! {
+        done = spawn_blocking(move || work(&lent)) => done?,
+        () = stops.next() => Err(anyhow!("interrupted")),
+    };
+    tokio::select! {
+        tidied = spawn_blocking(move || client.tidy()) => tidied?,
+        () = stops.next() => {}
+    }
+    outcome
 }

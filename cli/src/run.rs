@@ -1,3 +1,5 @@
+//! `wavegate run`.
+
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -28,8 +30,7 @@ pub fn run(Arguments { job, file, place }: Arguments, output: Output) -> anyhow:
     let wanted = file.as_deref().map_or(Some(events::MEDIA_TYPE), tensor_format);
     let wanted = wanted.context("--output takes a .npy or a .safetensors file")?;
     place.enter_for(&job_file::device(&text), move |client| {
-        let mut uploads = Uploads::new(client);
-        let descriptor = uploads.descriptor(&text, &folder)?;
+        let descriptor = Uploads::passing(client).descriptor(&text, &folder)?;
         let bar = progress::spinner("running");
         let request = client.request(Method::POST, "/v1/jobs").header("Accept", wanted);
         let body = client.send(request.header("Content-Type", "application/json"), descriptor)?;

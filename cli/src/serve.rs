@@ -1,4 +1,6 @@
-use std::io::Write;
+//! `wavegate serve`.
+
+use std::io::{self, Write};
 use std::net::ToSocketAddrs;
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -56,23 +58,35 @@ pub async fn serve(
         Server::bind(service.clone(), address, tls.clone())
     });
     let server = server?;
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stops = Stops::listen()?;
     let scheme = if tls.is_some() { "https" } else { "http" };
     if let Some(tls) = tls {
         tokio::spawn(renew(tls, signal(SignalKind::hangup())?));
     }
     let url = format!("{scheme}://{}", server.address()?);
     tracing::info!("the console is at {url}/");
-    writeln!(std::io::stdout(), "listening on {url}")?;
-    server
-        .run(async {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-        })
-        .await
+    writeln!(io::stdout(), "listening on {url}")?;
+    server.run(stops.next()).await
+}
+
+/// The signals that ask the process to end: Ctrl-C and SIGTERM.
+pub struct Stops {
+    interrupt: Signal,
+    terminate: Signal,
+}
+
+impl Stops {
+    pub fn listen() -> io::Result<Self> {
+        let interrupt = signal(SignalKind::interrupt())?;
+        Ok(Self { interrupt, terminate: signal(SignalKind::terminate())? })
+    }
+
+    pub async fn next(&mut self) {
+        tokio::select! {
+            _ = self.interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
+        }
+    }
 }
 
 async fn renew(tls: Arc<Tls>, mut hangups: Signal) {

@@ -16,10 +16,11 @@ impl Settings {
         let Some(path) = &self.config else { return Ok(Config::default()) };
         let mut config =
             parse(&read_text(path)?).with_context(|| format!("cannot use {}", path.display()))?;
-        if let (Some(tls), Some(folder)) = (&mut config.tls, path.parent()) {
+        let folder = path.with_file_name("");
+        if let Some(tls) = &mut config.tls {
             (tls.certificate, tls.key) = (folder.join(&tls.certificate), folder.join(&tls.key));
         }
-        path.parent().into_iter().for_each(|folder| config.cluster.place_in(folder));
+        config.cluster.place_in(&folder);
         Ok(config)
     }
 }

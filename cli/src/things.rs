@@ -14,6 +14,7 @@ use crate::place::Placed;
 
 pub const NPY: &str = "application/x-npy";
 pub const SAFETENSORS: &str = "application/x-safetensors";
+pub const WASM: &str = "application/wasm";
 
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -74,7 +75,8 @@ pub enum TensorAction {
 }
 
 pub fn manage_tensors(arguments: TensorArguments, output: Output) -> anyhow::Result<()> {
-    let (kind, TensorArguments { action, place }) = (Kind::Tensors, arguments);
+    let TensorArguments { action, place } = arguments;
+    let kind = Kind::Tensors;
     match action {
         TensorAction::Any(action) => manage(kind, Arguments { action, place }, output),
         TensorAction::Append { name, file, if_match } => place.enter_lasting(move |client| {
@@ -121,13 +123,13 @@ pub fn manage(kind: Kind, arguments: Arguments, output: Output) -> anyhow::Resul
 }
 
 impl Kind {
-    fn path(self, name: &str) -> String {
-        format!("/v1/{self}/{}", escape(name))
+    pub fn path(self, name: &str) -> String {
+        format!("/v1/{self}/{}", Vec::from_iter(name.split('/').map(escape)).join("/"))
     }
 
     fn media_type(self, file: &Path) -> &'static str {
         match self {
-            Self::Modules => "application/wasm",
+            Self::Modules => WASM,
             Self::Tensors if let Some(binary) = tensor_format(file) => binary,
             Self::Waves if is_model(file) => wavegate_onnx::MEDIA_TYPE,
             Self::Tensors | Self::Waves => "application/json",
@@ -150,6 +152,9 @@ fn get(client: &Client, kind: Kind, name: &str, file: Option<&Path>) -> anyhow::
     let media_type = kind.media_type(file.unwrap_or(Path::new("")));
     let request = client.request(Method::GET, &kind.path(name)).header("Accept", media_type);
     let body = client.send(request, ())?;
+    let is_misnamed =
+        media_type == wavegate_onnx::MEDIA_TYPE && body.mime_type() != Some(media_type);
+    ensure!(!is_misnamed, "{name} is not an ONNX model: name a .json file for it");
     let Some(file) = file else {
         return Ok(output::relay(body, if is_shown { "\n" } else { "" })?);
     };

@@ -4,16 +4,19 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path};
 
-/// `fill` writes a new file, which then takes the name, with `mode` less the umask. A link is
-/// followed, and a pipe or a device is written in place, since a rename would put an end to them.
+/// `fill` writes a new file, which then takes the name, with `mode` less the umask and less what
+/// the old file did not allow. A link is followed, and a pipe or a device is written in place,
+/// since a rename would put an end to them.
 pub fn write<T>(
     path: &Path,
     mode: u32,
     fill: impl FnOnce(&mut File) -> anyhow::Result<T>,
 ) -> anyhow::Result<T> {
-    if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
-        return fill(&mut File::options().write(true).open(path)?);
-    }
+    let mode = match fs::metadata(path) {
+        Ok(old) if old.is_file() => mode & old.permissions().mode(),
+        Ok(_) => return fill(&mut File::options().write(true).open(path)?),
+        Err(_) => mode,
+    };
     let path = fs::canonicalize(path).or_else(|_| path::absolute(path))?;
     let folder = path.with_file_name("");
     let mut partial =

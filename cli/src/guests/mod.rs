@@ -90,17 +90,12 @@ pub fn build(Build { folder, sdk_only }: Build, output: Output) -> anyhow::Resul
 
 /// Refuses a project's component that is not there yet, with the step that was left out.
 pub fn check_built(component: &Path) -> anyhow::Result<()> {
-    let project = component.parent().filter(|_| component.ends_with(COMPONENT));
-    match project.filter(|project| !component.exists() && Language::of(project).is_some()) {
-        Some(project) => {
-            bail!(
-                "{} has not been built: run `wavegate build {}`",
-                component.display(),
-                project.display()
-            )
-        }
-        None => Ok(()),
-    }
+    let project = component.parent().unwrap_or(component);
+    let is_unbuilt =
+        component.ends_with(COMPONENT) && !component.exists() && Language::of(project).is_some();
+    let (component, project) = (component.display(), project.display());
+    ensure!(!is_unbuilt, "{component} has not been built: run `wavegate build {project}`");
+    Ok(())
 }
 
 impl Language {

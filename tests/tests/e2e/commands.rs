@@ -1,12 +1,13 @@
 //! The commands that manage what a service or a data folder holds.
 
-use std::fs;
-use std::os::unix::fs::{MetadataExt, symlink};
-use std::process::Command;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::process::{Command, Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
-use wavegate_tests::{Server, Setup, wavegate};
+use wavegate_tests::{Server, Setup, eventually, wavegate};
 
 use crate::cli::{assert_fails, printed, result};
 use crate::descriptor::{declared, endless, ints, stored, unary};
@@ -67,6 +68,36 @@ fn a_fetch_follows_links_fills_pipes_and_is_quiet_when_unread() {
 }
 
 #[test]
+fn a_fetch_leaves_a_private_file_private() {
+    let user = User::of(Server::shared(), Server::shared().tenant().token());
+    let file = user.folder.path().join("x.json");
+    user.saves("x.json", ints(&[1, 2]).to_string());
+    fs::set_permissions(&file, Permissions::from_mode(0o600)).unwrap();
+    printed(&mut user.types("tensors put x x.json"));
+    printed(&mut user.types("tensors get x x.json"));
+    assert_eq!(fs::metadata(&file).unwrap().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn a_run_that_is_stopped_deletes_the_files_that_it_sent() {
+    let tenant = Server::shared().tenant();
+    let (user, mut job) = (User::of(Server::shared(), tenant.token()), endless(LONG_MS));
+    job["inputs"]["x"] = json!({"file": "x.npy"});
+    job["device"] = "cpu".into();
+    user.saves("x.npy", npy::file("<f4", "()", &[0; 4]));
+    user.saves("job.json", job.to_string());
+    for signal in [Signal::INT, Signal::TERM] {
+        let run = user.types("run job.json").stderr(Stdio::piped()).spawn().unwrap();
+        eventually("the job runs", || tenant.usage("running_jobs") == 1);
+        kill_process(Pid::from_child(&run), signal).unwrap();
+        let said = run.wait_with_output().unwrap().stderr;
+        assert_eq!(tenant.get("/v1/tensors").json()["tensors"], json!([]));
+        assert_eq!(String::from_utf8_lossy(&said), "error: interrupted\n");
+        eventually("the job ends", || tenant.usage("running_jobs") == 0);
+    }
+}
+
+#[test]
 fn things_can_be_put_listed_fetched_and_deleted() {
     let user = User::of(Server::shared(), Server::shared().tenant().token());
     let elements = [1, 0, 0, 0, 2, 0, 0, 0];
@@ -85,6 +116,9 @@ fn things_can_be_put_listed_fetched_and_deleted() {
 
     printed(&mut user.types("waves put negate wave.json"));
     assert_eq!(result(&mut user.types("waves get negate")), declared("Neg"));
+    assert_fails(&mut user.types("waves get negate negate.onnx"), "not an ONNX model");
+    user.saves("job.json", r#"{"wave": "wave.json"}"#);
+    assert_fails(&mut user.types("run job.json"), r#"for the file, write "./wave.json""#);
     assert_eq!(result(&mut user.types("--json waves list"))[0]["name"], "negate");
     printed(&mut user.types("tensors delete a/x b"));
     assert_eq!(result(&mut user.types("tensors list --json")), json!([]));
@@ -128,6 +162,7 @@ fn the_operator_manages_tenants() {
     let row = ["typed", "true", "0", "0", "0", "B"];
     assert!(table.lines().any(|line| line.split_whitespace().eq(row)), "{table}");
     printed(&mut operator.types("tenants resume typed"));
+    assert_fails(&mut operator.types("tenants delete typed/tokens/main"), "not-found");
 
     let renewed = User::of(server, &printed(&mut operator.types("tenants new-token typed")));
     assert_fails(&mut user.types("usage"), "unauthorized");
