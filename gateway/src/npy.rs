@@ -1,6 +1,6 @@
 //! NumPy's `.npy` format, to and from row-major little-endian bytes.
 
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, BufRead, BufWriter, Read, Write};
 
 use npyz::{DType, Endianness, NpyHeader, Order};
 use wavegate_wave::{Code, Dtype, Error, Result, Shape, TensorType, limits};
@@ -68,9 +68,17 @@ impl<R: BufRead> Reader<R> {
 
     /// Only a column-major file is held in memory.
     pub fn copy_to(mut self, into: &mut impl Write) -> Result<()> {
-        match self.is_big_endian || self.is_column_major {
-            true => self.rearrange(into)?,
-            false => elements::copy(&self.ty, &mut self.data, into)?,
+        let bytes = self.ty.bytes();
+        if self.is_column_major {
+            let columns = self.read(0, bytes)?;
+            write_by_rows(&self.ty, &columns, into).map_err(blocking::failed)?;
+        } else if self.is_big_endian {
+            for start in (0..bytes).step_by(CHUNK_BYTES) {
+                let chunk = self.read(start, CHUNK_BYTES.min(bytes - start))?;
+                into.write_all(&chunk).map_err(blocking::failed)?;
+            }
+        } else {
+            elements::copy(&self.ty, &mut self.data, into)?;
         }
         match elements::has_ended(&mut self.data)? {
             true => Ok(()),
@@ -78,30 +86,18 @@ impl<R: BufRead> Reader<R> {
         }
     }
 
-    fn rearrange(&mut self, into: &mut impl Write) -> Result<()> {
-        let (dtype, mut chunk, mut seen_bytes) = (self.ty.dtype(), Vec::new(), 0);
-        while seen_bytes < self.ty.bytes() {
-            let left_bytes = self.ty.bytes() - seen_bytes;
-            let wanted_bytes =
-                if self.is_column_major { left_bytes } else { left_bytes.min(CHUNK_BYTES) };
-            chunk.clear();
-            seen_bytes += (&mut self.data)
-                .take(wanted_bytes as u64)
-                .read_to_end(&mut chunk)
-                .map_err(invalid)?;
-            if chunk.len() < wanted_bytes {
-                return Err(elements::wrong_length(&self.ty, seen_bytes));
-            }
-            TensorType::new(dtype, &[chunk.len() / dtype.bytes()])?.check_bytes(&chunk)?;
-            if self.is_big_endian {
-                chunk.chunks_exact_mut(dtype.bytes()).for_each(<[u8]>::reverse);
-            }
-            if self.is_column_major {
-                chunk = to_row_major(&self.ty, &chunk);
-            }
-            into.write_all(&chunk).map_err(blocking::failed)?;
+    /// The next elements, in little-endian. `start` is how many bytes have been read before.
+    fn read(&mut self, start: usize, bytes: usize) -> Result<Vec<u8>> {
+        let (dtype, mut chunk) = (self.ty.dtype(), Vec::with_capacity(bytes.min(CHUNK_BYTES)));
+        (&mut self.data).take(bytes as u64).read_to_end(&mut chunk).map_err(invalid)?;
+        if chunk.len() < bytes {
+            return Err(elements::wrong_length(&self.ty, start + chunk.len()));
         }
-        Ok(())
+        TensorType::new(dtype, &[bytes / dtype.bytes()])?.check_bytes(&chunk)?;
+        if self.is_big_endian {
+            chunk.chunks_exact_mut(dtype.bytes()).for_each(<[u8]>::reverse);
+        }
+        Ok(chunk)
     }
 }
 
@@ -126,23 +122,24 @@ fn read_header(file: &mut impl Read) -> io::Result<NpyHeader> {
     NpyHeader::from_reader(&bytes[..])
 }
 
-fn to_row_major(ty: &TensorType, columns: &[u8]) -> Vec<u8> {
-    let (width, strides) = (ty.dtype().bytes(), ty.strides());
-    let (mut rows, mut index, mut position) =
-        (vec![0; columns.len()], Shape::from_elem(0, ty.rank()), 0);
-    for element in columns.chunks_exact(width) {
-        rows[position * width..][..width].copy_from_slice(element);
-        for ((coordinate, extent), stride) in index.iter_mut().zip(ty.shape()).zip(&strides) {
-            *coordinate += 1;
-            position += stride;
-            if *coordinate < *extent {
+fn write_by_rows(ty: &TensorType, columns: &[u8], into: &mut impl Write) -> io::Result<()> {
+    let (shape, width) = (ty.shape(), ty.dtype().bytes());
+    let strides: Shape = (0..shape.len()).map(|axis| shape[..axis].iter().product()).collect();
+    let (mut index, mut position) = (Shape::from_elem(0, shape.len()), 0);
+    let mut into = BufWriter::with_capacity(CHUNK_BYTES, into);
+    for _ in 0..ty.elements() {
+        into.write_all(&columns[position * width..][..width])?;
+        for axis in (0..shape.len()).rev() {
+            index[axis] += 1;
+            position += strides[axis];
+            if index[axis] < shape[axis] {
                 break;
             }
-            *coordinate = 0;
-            position -= extent * stride;
+            index[axis] = 0;
+            position -= shape[axis] * strides[axis];
         }
     }
-    rows
+    into.flush()
 }
 
 fn invalid(cause: impl std::fmt::Display) -> Error {

@@ -77,18 +77,27 @@ fn scalars_empty_and_large_tensors_come_back_as_they_went() {
 }
 
 #[test]
-fn other_layouts_are_converted_or_refused_but_never_misread() {
+fn either_byte_order_and_either_axis_order_is_converted() {
     let tenant = Server::shared().tenant();
-    let by_columns = "{'descr': '<i2', 'fortran_order': True, 'shape': (2, 2), }";
-    let files = [
-        file(">i2", "(2, 2)", &[0, 1, 0, 2, 0, 3, 0, 4]),
-        with_header(by_columns, &[1, 0, 3, 0, 2, 0, 4, 0]),
-    ];
-    for file in files {
-        if upload(&tenant, &file).status != 422 {
-            let read = tenant.get("/v1/tensors/t").expect(200).json();
-            assert_eq!(read, tensor("i16", &[2, 2], json!([1, 2, 3, 4])));
-        }
+    // More than is converted at a time.
+    let (planes, rows, columns) = (3, 401, 223);
+    let count = planes * rows * columns;
+    let by_columns = |at: u32| {
+        let (plane, row, column) = (at % planes, at / planes % rows, at / planes / rows);
+        (plane * rows + row) * columns + column
+    };
+    let expected = Vec::from_iter((0..count).flat_map(u32::to_le_bytes));
+    for (descr, order) in [(">u4", "False"), ("<u4", "True"), (">u4", "True")] {
+        let values = (0..count).map(|at| if order == "True" { by_columns(at) } else { at });
+        let bytes = if descr == ">u4" { u32::to_be_bytes } else { u32::to_le_bytes };
+        let data = Vec::from_iter(values.flat_map(bytes));
+        let header = format!(
+            "{{'descr': '{descr}', 'fortran_order': {order}, 'shape': ({planes}, {rows}, {columns})}}"
+        );
+        upload(&tenant, &with_header(&header, &data)).ok();
+        assert!(download(&tenant).1 == expected, "{header}");
+        let cut_short = upload(&tenant, &with_header(&header, &data[1..]));
+        cut_short.refused(422, "data-length").naming(&format!("has {}", data.len() - 1));
     }
 }
 
