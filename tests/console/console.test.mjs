@@ -108,6 +108,14 @@ scenario("values are shown as they are", async (user) => {
   }
 });
 
+scenario("a total that no double holds is shown", async (user) => {
+  const { status: _, ...usage } = await call(user.token, "GET", "usage");
+  const body = JSON.stringify(usage).replace('"device_ns":0', '"device_ns":36000000000000001');
+  await user.page.route("**/v1/usage", (route) => route.fulfill({ body }));
+  await user.visit("Usage");
+  assert.match((await user.texts("main"))[0], /Device time10,000 h/);
+});
+
 scenario("the graph and the timeline show the job's trace", async (user) => {
   await user.editor.fill(
     JSON.stringify({ ...identity({ dtype: "f32", data: [1] }), candidate: "shared-runtime" }),

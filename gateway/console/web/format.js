@@ -1,8 +1,11 @@
 // Numbers and types as people read them.
 
-/** @param {number} value @param {[string, number][]} units Each, and how many make the next. */
-function scaled(value, units) {
-  let at = 0;
+/**
+ * @param {number | bigint} amount A total of nanoseconds is a BigInt after 104 days.
+ * @param {[string, number][]} units Each, and how many make the next.
+ */
+function scaled(amount, units) {
+  let [value, at] = [Number(amount), 0];
   while (at + 1 < units.length && value >= units[at][1]) value /= units[at++][1];
   return `${count(value >= 100 ? Math.round(value) : Number(value.toPrecision(3)))} ${units[at][0]}`;
 }

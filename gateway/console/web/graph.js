@@ -116,7 +116,8 @@ function chart(rows, title, isTraced) {
     const next = neighbour(rows, chosen ?? boxes[0], event.key);
     if (!next && !event.key.startsWith("Arrow")) return;
     event.preventDefault();
-    choose(chosen ? (next ?? chosen) : event.key === "End" && next ? next : boxes[0]);
+    const isFirstStep = !chosen && event.key !== "End";
+    choose((isFirstStep ? undefined : next) ?? chosen ?? boxes[0]);
   }
   const scale = (/** @type {number} */ factor) => () => {
     zoom = Math.min(Math.max(zoom * factor, 0.05), 2);

@@ -8,11 +8,8 @@ import { bar, card, facts, heading } from "./widgets.js";
 /** @param {string} name A field of a quota. @param {number | null} value */
 export function limit(name, value) {
   if (value === null || value >= Number.MAX_SAFE_INTEGER) return "no limit";
-  return name.endsWith("_bytes")
-    ? bytes(value)
-    : /_ms(_|$)/.test(name)
-      ? duration(value * 1e6)
-      : count(value);
+  if (name.endsWith("_bytes")) return bytes(value);
+  return /_ms(_|$)/.test(name) ? duration(value * 1e6) : count(value);
 }
 
 /** @param {Usage} usage */
