@@ -145,10 +145,18 @@ impl JobHost {
         purpose: Purpose,
     ) -> Result<Option<(Draft, Completion)>> {
         self.catch_up().await;
-        let Some(draft) = Draft::of(values)? else { return Ok(None) };
-        // First, since writing the wave takes more references to its inputs.
-        let given_up = draft.given_up();
-        let written = draft.write();
+        let (draft, given_up, written) = loop {
+            let Some(draft) = Draft::of(values)? else { return Ok(None) };
+            // First, since writing the wave takes more references to its inputs.
+            let given_up = draft.given_up();
+            let written = draft.write();
+            let Some(part) = draft.first_part(written.inputs.len()) else {
+                break (draft, given_up, written);
+            };
+            // What these refer to would count as held by the guest.
+            drop((draft, given_up, written));
+            Box::pin(self.compute(&part, Purpose::LaterWaves)).await?;
+        };
         let staying = draft.outputs(|is_wanted, ty| {
             ty.bytes() > limits::RETURNED_STEP_BYTES && !(is_wanted && purpose == Purpose::Reading)
         });

@@ -79,6 +79,31 @@ fn a_loop_that_reads_nothing_is_cut_into_waves() {
 }
 
 #[test]
+fn an_expression_with_more_ports_than_a_wave_has_is_cut_into_waves() {
+    const TERMS: usize = 520;
+    let Some(tenant) = tenant() else { return };
+    let names = Vec::from_iter((0..TERMS).map(|at| format!("t{at}")));
+    let run = |steps: &[Value]| {
+        tenant.run(&with(&express(steps, 1), json!({"candidate": "shared-runtime"})))
+    };
+
+    // Each number is an input.
+    let clip = |(at, name): (usize, &String)| step("Clip", json!(["x", at, at]), name);
+    let mut steps = Vec::from_iter(names.iter().enumerate().map(clip));
+    steps.push(json!({"op": "Concat", "in": names, "attrs": {"axis": 0}, "out": ["y"]}));
+    let result = run(&steps);
+    let expected = Vec::from_iter((0..2 * TERMS).map(|at| (at / 2) as f64));
+    assert_eq!((numbers(&result["outputs"]["y"]), waves(&result).len()), (expected, 2));
+
+    // Each node has two outputs.
+    let largest = |name| json!({"op": "TopK", "in": ["x", [1]], "out": [name, "place"]});
+    let mut steps = Vec::from_iter(names.iter().map(largest));
+    steps.extend([json!({"evaluate": names}), read(&names[0]), read(&names[TERMS - 1])]);
+    let result = run(&steps);
+    assert_eq!((&result["result"], waves(&result).len()), (&json!([[2.0], [2.0]]), 2));
+}
+
+#[test]
 fn evaluating_waits_for_a_wave_that_its_values_can_fail() {
     let Some(tenant) = tenant() else { return };
     let steps = [

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
-use wavegate_wave::{Result, TensorType};
+use wavegate_wave::{Result, TensorType, limits};
 
 use super::text::{Name, Text, Written};
 use super::{Node, State, Value, Waiting};
@@ -122,6 +122,25 @@ impl Draft {
             text.add(place, &step.waiting.recipe, step.is_stored, &mut name);
         }
         Written { json: text.finish(), inputs }
+    }
+
+    /// If it has more inputs or outputs than a wave may, what to compute ahead of the rest.
+    pub fn first_part(&self, inputs: usize) -> Option<Vec<Value>> {
+        let stored = self.steps.iter().filter(|step| step.is_stored);
+        if inputs.max(stored.map(|step| step.node.types.len()).sum()) <= limits::WAVE_PORTS {
+            return None;
+        }
+        // No one step has too many, so the part has at least one, and it leaves at least one.
+        let mut ports = 0;
+        let end = self.steps.iter().position(|step| {
+            ports += step.waiting.recipe.values().count().max(step.node.types.len());
+            ports > limits::WAVE_PORTS
+        })?;
+        let (part, rest) = self.steps.split_at(end);
+        let wanted = part.iter().filter(|step| step.is_wanted).map(|step| &step.node);
+        let used = rest.iter().flat_map(|step| step.waiting.recipe.nodes());
+        let used = used.filter(|node| self.place(node).is_some_and(|place| place < end));
+        Some(wanted.chain(used).map(|node| Value::Output(node.clone(), 0)).collect())
     }
 
     /// The names of the outputs that `is_chosen` picks, by whether they were wanted and by type.
