@@ -7,7 +7,7 @@ use std::mem;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use wavegate_guest::{Error, Result, Tensor, Wave, checkpoint, entry, job};
+use wavegate_guest::{Completion, Error, Result, Tensor, Wave, checkpoint, entry, job};
 
 const NEGATE: &str = r#"{"nodes": [{"op": "Neg", "in": ["x"], "out": ["y"]}], "outputs": ["y"]}"#;
 
@@ -72,6 +72,10 @@ enum Action {
     Fail {
         code: String,
     },
+    /// Submits a wave and gives it up, but not its completion. Then parses `bytes` of nonsense.
+    ParseInFlight {
+        bytes: usize,
+    },
     Panic,
     Loop,
     Recurse,
@@ -111,6 +115,10 @@ fn act(action: Action) -> Result<Value> {
         Action::Fail { code } => {
             return Err(Error { code, ..Error::new("made up").at("/args/code") });
         }
+        Action::ParseInFlight { bytes } => {
+            let _in_flight = submit_any()?;
+            Wave::from_json(&"?".repeat(bytes))?;
+        }
         Action::Panic => panic!("the probe was told to panic"),
         Action::Loop => spin(),
         Action::Recurse => return Ok(json!(recurse(0))),
@@ -121,12 +129,16 @@ fn act(action: Action) -> Result<Value> {
             mem::forget(Tensor::scalar(0f32)?);
         },
         Action::TrapInFlight => {
-            let _in_flight = Wave::from_json(NEGATE)?.submit(&[("x", &Tensor::scalar(1f32)?)])?;
+            let _in_flight = submit_any()?;
             std::process::abort();
         }
         Action::BadJson => unreachable!("the entry point answers this one"),
     }
     Ok(Value::Null)
+}
+
+fn submit_any() -> Result<Completion> {
+    Wave::from_json(NEGATE)?.submit(&[("x", &Tensor::scalar(1f32)?)])
 }
 
 fn copy_inputs() -> Result<Value> {

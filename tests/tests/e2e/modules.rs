@@ -128,6 +128,13 @@ fn each_misdeed_fails_its_own_job_and_nothing_else() {
 }
 
 #[test]
+fn a_wave_in_flight_counts_against_its_guests_json() {
+    let Some(tenant) = tenant() else { return };
+    let job = probe(json!({"do": "parse-in-flight", "bytes": 64 << 20}));
+    tenant.job(&job).refused(422, "limit-exceeded").naming("bytes of waves' JSON");
+}
+
+#[test]
 fn a_guests_log_comes_with_its_own_result_only() {
     let Some(tenant) = tenant() else { return };
     assert_eq!(tenant.run(&probe(json!({"do": "log", "lines": 2})))["log"], "line 0\nline 1\n");

@@ -40,11 +40,16 @@ impl JobHost {
         text_bytes: usize,
     ) -> Result<WaveHandle> {
         check_room("waves", self.waves.len() + 1, limits::GUEST_WAVES)?;
-        let all_bytes =
-            self.waves.iter().map(|(_, entry)| entry.text_bytes).sum::<usize>() + text_bytes;
-        check_room("bytes of waves' JSON", all_bytes, limits::BODY_BYTES)?;
+        check_room("bytes of waves' JSON", self.text_bytes() + text_bytes, limits::BODY_BYTES)?;
         let wave = self.job.tenant.wave(&self.job.view, &wave).await?;
         Ok(WaveHandle(self.waves.insert(Arc::new(WaveEntry { wave, text_bytes })) as u32))
+    }
+
+    /// A completion keeps its wave as a handle does. Each reference counts for its part.
+    fn text_bytes(&self) -> usize {
+        let in_flight = self.completions.iter().map(|(_, (_, entry))| entry);
+        let entries = self.waves.iter().map(|(_, entry)| entry).chain(in_flight);
+        entries.map(|entry| entry.text_bytes / Arc::strong_count(entry)).sum()
     }
 
     pub(super) async fn submit_wave(
