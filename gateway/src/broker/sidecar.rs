@@ -1,11 +1,13 @@
 //! One sidecar process, from its start to its exit, and the requests that go over its socket.
 
 use std::io;
+use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use arc_swap::ArcSwapOption;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -35,11 +37,14 @@ pub struct Sidecar {
     pub vitals: Vitals,
     pub estate: Estate,
     pub payers: Payers,
-    socket: UnixStream,
-    outbox: mpsc::Sender<(Envelope<Request>, Option<OwnedFd>)>,
+    /// `None` once the process has exited, since stale plans and copies may keep this for long.
+    socket: ArcSwapOption<UnixStream>,
+    outbox: Outbox,
     /// `None` once the process has exited.
     waiters: Mutex<Option<HashMap<u64, Waiter>>>,
 }
+
+type Outbox = mpsc::Sender<(Envelope<Request>, Option<OwnedFd>)>;
 
 struct Waiter {
     reply: oneshot::Sender<Result<Answer>>,
@@ -54,61 +59,33 @@ impl Sidecar {
         for gap in &child.gaps {
             tracing::warn!(device, gap, "a sidecar is not fully jailed");
         }
-        let doorbell = Arc::new(Doorbell::new()?);
-        child.socket.set_read_timeout(Some(limits::DEVICE_START_TIME))?;
-        socket::send(&child.socket, setup, &[doorbell.as_fd().try_clone_to_owned()?])?;
-        socket::receive::<Result<(), String>>(&child.socket)?.0.map_err(io::Error::other)?;
-        let attach = |files: [OwnedFd; 4]| {
-            socket::send(&child.socket, &Envelope { serial: 0, body: Request::Attach }, &files)?;
-            socket::receive::<Envelope<Result<Answer>>>(&child.socket)?
-                .0
-                .body
-                .map_err(io::Error::other)
-        };
-        let link = |port| {
-            Link::new(port, doorbell.clone()).and_then(|(link, files)| attach(files).map(|_| link))
-        };
+        let (socket, doorbell) = (child.socket.try_clone()?, Arc::new(Doorbell::new()?));
+        socket.set_read_timeout(Some(limits::DEVICE_START_TIME))?;
+        socket::send(&socket, setup, &[doorbell.as_fd().try_clone_to_owned()?])?;
+        socket::receive::<Result<(), String>>(&socket)?.0.map_err(io::Error::other)?;
+        let link = |port| attach(&socket, Link::new(port, doorbell.clone())?);
         let links = ports.iter().map(link).collect::<io::Result<_>>()?;
-        let is_native = setup.duty == Duty::Native;
-        let channel = || {
-            Channel::new(doorbell.clone())
-                .and_then(|(channel, files)| attach(files).map(|_| channel))
+        let channel = match setup.duty {
+            Duty::Native => Some(attach(&socket, Channel::new(doorbell)?)?),
+            Duty::Main | Duty::LongWork => None,
         };
-        let channel = Mutex::new(is_native.then(channel).transpose()?);
         // It may also hang in the middle of a message.
-        child.socket.set_read_timeout(Some(limits::PULSE_INTERVAL * limits::HUNG_PULSES))?;
-
-        let (outbox, requests) = mpsc::channel::<(Envelope<Request>, Option<OwnedFd>)>();
-        let socket = child.socket.try_clone()?;
-        std::thread::Builder::new().name("sidecar-writer".into()).spawn(move || {
-            _ = requests.iter().try_for_each(|(request, mut file)| {
-                if is_native && !matches!(request.body, Request::Read(_)) {
-                    file = file.map(private_copy).transpose()?;
-                }
-                socket::send(&socket, &request, file.as_slice())
-            });
-            // If a request was lost, this ends the sidecar, so that nobody waits for its reply.
-            _ = socket.shutdown(std::net::Shutdown::Both);
-        })?;
-        let waiters = Mutex::new(Some(HashMap::default()));
-        let socket = child.socket.try_clone()?;
-        Ok((
-            Arc::new(Self {
-                serial: fresh_id(),
-                device: setup.device,
-                duty: setup.duty,
-                budget_bytes: setup.budget_bytes,
-                links,
-                channel,
-                vitals: Vitals::new(),
-                estate: Estate::default(),
-                payers: Payers::default(),
-                socket,
-                outbox,
-                waiters,
-            }),
-            child,
-        ))
+        socket.set_read_timeout(Some(limits::PULSE_INTERVAL * limits::HUNG_PULSES))?;
+        let sidecar = Self {
+            serial: fresh_id(),
+            device: setup.device,
+            duty: setup.duty,
+            budget_bytes: setup.budget_bytes,
+            links,
+            channel: Mutex::new(channel),
+            vitals: Vitals::new(),
+            estate: Estate::default(),
+            payers: Payers::default(),
+            outbox: start_writer(socket.try_clone()?, setup.duty)?,
+            socket: ArcSwapOption::from_pointee(socket),
+            waiters: Mutex::new(Some(HashMap::default())),
+        };
+        Ok((Arc::new(sidecar), child))
     }
 
     /// Hands replies to their waiters until the socket fails or the sidecar hangs.
@@ -118,9 +95,10 @@ impl Sidecar {
             Duty::Native => limits::UNTRUSTED_MESSAGE_BYTES,
             Duty::Main | Duty::LongWork => limits::MESSAGE_BYTES,
         };
-        while self.vitals.await_message(&self.socket) {
+        let Some(socket) = self.socket.load_full() else { return };
+        while self.vitals.await_message(&socket) {
             let Ok((Envelope { serial, body }, mut files)) =
-                socket::receive_within(&self.socket, most_bytes)
+                socket::receive_within(&socket, most_bytes)
             else {
                 return;
             };
@@ -158,7 +136,7 @@ impl Sidecar {
     /// Has the supervisor replace a process that has broken the protocol.
     pub fn abandon(&self, error: &io::Error) {
         tracing::error!(device = %self.device, %error, "a sidecar's ring is corrupt");
-        _ = self.socket.shutdown(std::net::Shutdown::Both);
+        self.socket.load().iter().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
     }
 
     /// Fails all that waits for the process, which has exited.
@@ -167,7 +145,8 @@ impl Sidecar {
         drop(waiters);
         self.links.iter().for_each(Link::close);
         self.channel.lock().take();
-        // Stale plans may keep this for long. A write that fails ends the thread that writes.
+        self.socket.store(None);
+        // A write that fails ends the thread that writes.
         self.tell(Request::Withhold(0));
     }
 
@@ -194,6 +173,29 @@ impl Sidecar {
     pub fn tell(&self, request: Request) {
         _ = self.outbox.send((Envelope { serial: fresh_id(), body: request }, None));
     }
+}
+
+/// Gives a starting sidecar the descriptors of a link or a channel.
+fn attach<T>(socket: &UnixStream, (attached, files): (T, [OwnedFd; 4])) -> io::Result<T> {
+    socket::send(socket, &Envelope { serial: 0, body: Request::Attach }, &files)?;
+    let (reply, _) = socket::receive::<Envelope<Result<Answer>>>(socket)?;
+    reply.body.map(|_| attached).map_err(io::Error::other)
+}
+
+/// Starts the thread that writes requests, so that nobody who sends one blocks.
+fn start_writer(socket: UnixStream, duty: Duty) -> io::Result<Outbox> {
+    let (outbox, requests): (Outbox, _) = mpsc::channel();
+    std::thread::Builder::new().name("sidecar-writer".into()).spawn(move || {
+        _ = requests.iter().try_for_each(|(request, mut file)| {
+            if duty == Duty::Native && !matches!(request.body, Request::Read(_)) {
+                file = file.map(private_copy).transpose()?;
+            }
+            socket::send(&socket, &request, file.as_slice())
+        });
+        // If a request was lost, this ends the sidecar, so that nobody waits for its reply.
+        _ = socket.shutdown(Shutdown::Both);
+    })?;
+    Ok(outbox)
 }
 
 pub fn lost(device: DeviceId) -> Error {

@@ -1,6 +1,6 @@
 //! Servers and sidecars that stop, gently or not. Each test has a server of its own.
 
-use std::thread;
+use std::{fs, thread};
 
 use serde_json::json;
 use wavegate_tests::{Process, Server, Setup, devices, eventually};
@@ -92,6 +92,31 @@ fn a_killed_sidecar_is_replaced_and_takes_only_kept_tensors_with_it() {
         tenant.run(&device.pin(&keep(name)));
         assert_eq!(y(&tenant, &reuse), ints(&[3; 2000]));
     }
+}
+
+fn open_sockets(server: &Server) -> usize {
+    let open = fs::read_dir(format!("/proc/{}/fd", server.id())).unwrap().flatten();
+    let targets = open.filter_map(|file| fs::read_link(file.path()).ok());
+    targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count()
+}
+
+#[test]
+fn a_stored_tensor_keeps_no_socket_of_a_sidecar_that_has_ended() {
+    let server = Server::start(Setup::without_drivers());
+    let tenant = server.tenant();
+    let store_and_use = |name: &str| {
+        tenant.put(&format!("/v1/tensors/{name}"), &ints(&[1])).ok();
+        assert_eq!(y(&tenant, &unary("Neg", stored(name))), ints(&[-1]));
+    };
+    store_and_use("first");
+    let before = open_sockets(&server);
+    for name in ["a", "b", "c"] {
+        let old = sidecars(&server);
+        old.iter().for_each(|sidecar| sidecar.kill());
+        assert_all_end(&old);
+        store_and_use(name);
+    }
+    eventually("the old sockets are closed", || open_sockets(&server) <= before);
 }
 
 #[test]
