@@ -13,10 +13,12 @@ use super::sidecar::Sidecar;
 /// the job that began it gives up.
 pub struct PerSidecar<T>(Mutex<Vec<Entry<T>>>);
 
+type Making<T> = Shared<BoxFuture<'static, Result<Arc<T>>>>;
+
 struct Entry<T> {
     sidecar: Weak<Sidecar>,
     serial: u64,
-    making: Shared<BoxFuture<'static, Result<Arc<T>>>>,
+    making: Making<T>,
 }
 
 impl<T> Default for PerSidecar<T> {
@@ -55,22 +57,23 @@ impl<T: Send + Sync + 'static> PerSidecar<T> {
             let known = entries.iter().find(|entry| entry.serial == sidecar.serial);
             match known.map(|entry| (&entry.making, entry.making.peek())) {
                 Some((_, Some(Ok(made)))) => return Ok(made.clone()),
-                Some((making, None)) => making.clone(),
-                _ => {
-                    entries.retain(|entry| {
-                        entry.serial != sidecar.serial
-                            && entry.sidecar.upgrade().is_some_and(|other| !other.has_exited())
-                    });
-                    let making = make().boxed().shared();
-                    entries.push(Entry {
-                        sidecar: Arc::downgrade(sidecar),
-                        serial: sidecar.serial,
-                        making: making.clone(),
-                    });
-                    making
+                Some((making, None)) => {
+                    // It may own a turn, which a job that only waits must neither keep nor pay for.
+                    drop(make);
+                    making.clone()
                 }
+                _ => Self::begin(&mut entries, sidecar, make().boxed().shared()),
             }
         };
         making.await
+    }
+
+    /// Also forgets what was made in sidecars that have exited.
+    fn begin(entries: &mut Vec<Entry<T>>, sidecar: &Arc<Sidecar>, making: Making<T>) -> Making<T> {
+        let (sidecar, serial) = (Arc::downgrade(sidecar), sidecar.serial);
+        let is_live = |entry: &Entry<T>| entry.sidecar.upgrade().is_some_and(|it| !it.has_exited());
+        entries.retain(|entry| entry.serial != serial && is_live(entry));
+        entries.push(Entry { sidecar, serial, making: making.clone() });
+        making
     }
 }
