@@ -1,11 +1,12 @@
 //! What the operator reads: the audit log, metered use and the metrics.
 
+use std::num::NonZero;
+use std::ops::Range;
+
 use axum::http::Uri;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use std::num::NonZero;
-use std::ops::Range;
 use wavegate_wave::{Code, Error, Result};
 
 use super::admin::Operator;

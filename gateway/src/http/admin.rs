@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::rejection::PathRejection;
-use axum::extract::{FromRequestParts, Path};
+use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, Uri};
 use axum::response::IntoResponse;
@@ -15,6 +14,7 @@ use wavegate_wave::json::parse_object;
 use wavegate_wave::json::schema::NAME_PART;
 use wavegate_wave::{Code, Error, Result, limits};
 
+use super::head::{Names, names};
 use super::page::{Page, query};
 use super::things::Named;
 use super::{Caller, Failure, Reply, body, json};
@@ -119,11 +119,8 @@ pub async fn issue_token(operator: Operator, Named { name, .. }: Named, body: Bo
     Ok((StatusCode::CREATED, json(issued)).into_response())
 }
 
-pub async fn revoke_token(
-    operator: Operator,
-    path: Result<Path<(String, String)>, PathRejection>,
-) -> Reply {
-    let Path((name, id)) = path.map_err(|bad| Error::new(Code::InvalidName, bad.body_text()))?;
+pub async fn revoke_token(operator: Operator, path: Names<(String, String)>) -> Reply {
+    let (name, id) = names(path)?;
     operator.manage(move |tenants| tenants.revoke_token(&name, &id)).await?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }

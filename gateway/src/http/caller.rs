@@ -11,6 +11,7 @@ use bytes::Bytes;
 use wavegate_store::Blob;
 use wavegate_wave::{Code, Error};
 
+use super::head::mentions;
 use crate::blocking;
 use crate::job::Failure;
 use crate::metrics::Metrics;
@@ -88,7 +89,7 @@ impl FromRequestParts<Arc<Worker>> for Caller {
             return Err(super::status::shutting_down().into());
         }
         if tenants.store.cluster().is_some() {
-            let insists = wants_latest(request);
+            let insists = mentions(&request.headers, CACHE_CONTROL, "no-cache");
             if insists || !is_run(request) {
                 // Otherwise what this node has is good for as long as the token is.
                 let failure = Box::pin(tenants.catch_up()).await.err();
@@ -102,12 +103,6 @@ impl FromRequestParts<Arc<Worker>> for Caller {
 /// Jobs ask the cluster nothing unless a name is missing. Other requests see all earlier changes.
 fn is_run(request: &Parts) -> bool {
     request.method == Method::POST && matches!(super::route(request.uri.path()), "/v1/jobs" | "/v2")
-}
-
-fn wants_latest(request: &Parts) -> bool {
-    let values = request.headers.get_all(CACHE_CONTROL).into_iter();
-    let mut directives = values.flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
-    directives.any(|directive| directive.trim_ascii().eq_ignore_ascii_case(b"no-cache"))
 }
 
 #[cold]

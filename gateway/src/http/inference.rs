@@ -3,8 +3,7 @@
 use std::ops::ControlFlow;
 
 use axum::body::Body;
-use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, Request};
+use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderName, Uri, header};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
@@ -12,6 +11,7 @@ use serde::Serialize;
 use wavegate_wave::json::NameOr;
 use wavegate_wave::{Code, Error, Outline, Result};
 
+use super::head::{Names, names};
 use super::{Caller, forward, jobs, json, not_allowed, status, typed};
 use crate::blocking;
 use crate::job::inference::{Call, Datatype, VERSION, kind_of};
@@ -39,7 +39,8 @@ impl IntoResponse for Refusal {
 type Reply = Result<Response, Refusal>;
 /// Taken as a result, so that its refusal is in this protocol's form too.
 type Entrant = Result<Caller, Failure>;
-type ModelPath = Result<Path<String>, PathRejection>;
+/// A name may have slashes, so the router cannot tell where it ends.
+type ModelPath = Names<String>;
 
 #[derive(Serialize, JsonSchema)]
 pub struct ServerMetadata {
@@ -114,7 +115,7 @@ pub async fn ready(caller: Entrant) -> Reply {
 }
 
 pub async fn read(caller: Entrant, path: ModelPath, uri: Uri) -> Reply {
-    let (caller, path) = (caller?, decoded(path)?);
+    let (caller, path) = (caller?, names(path)?);
     if path.ends_with("/infer") {
         Ok(not_allowed(Ok(caller), &uri, "an inference is asked for with POST"))
     } else if let Some(model) = path.strip_suffix("/ready") {
@@ -132,7 +133,7 @@ pub async fn read(caller: Entrant, path: ModelPath, uri: Uri) -> Reply {
 }
 
 pub async fn infer(caller: Entrant, path: ModelPath, mut request: Request<Body>) -> Reply {
-    let (mut caller, mut model) = (caller?, decoded(path)?);
+    let (mut caller, mut model) = (caller?, names(path)?);
     let Some(versioned) = model.strip_suffix("/infer") else {
         return Ok(not_allowed(Ok(caller), request.uri(), "only a model's /infer takes POST"));
     };
@@ -150,11 +151,6 @@ pub async fn infer(caller: Entrant, path: ModelPath, mut request: Request<Body>)
         return Ok(typed("application/json", parts.head));
     }
     Ok(([(JSON_BYTES, parts.head.len())], jobs::in_parts(BINARY, parts)).into_response())
-}
-
-/// A name may have slashes, so the router cannot tell where it ends.
-fn decoded(path: ModelPath) -> Result<String> {
-    path.map(|Path(path)| path).map_err(|bad| Error::new(Code::InvalidName, bad.body_text()))
 }
 
 fn unversioned(path: &str) -> Result<&str> {

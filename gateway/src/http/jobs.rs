@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequestParts, Request};
-use axum::http::{HeaderMap, HeaderName, Method, header};
+use axum::http::{HeaderName, Method, header};
 use axum::response::{IntoResponse, Response};
 use futures_util::StreamExt;
 use hyper::body::Incoming;
 use wavegate_wave::json::parse_object;
 use wavegate_wave::{Code, Error, limits};
 
+use super::head::mentions;
 use super::stream::{self, EVENT_STREAM};
 use super::{Caller, Reply, body, forward, json, queue, typed};
 use crate::job::{self, Failure, Form, Listener, Parts, Protocol, Question, Success, Turn};
@@ -128,9 +129,4 @@ async fn count(
     }
     counted.succeed();
     Ok(reply)
-}
-
-fn mentions(headers: &HeaderMap, name: HeaderName, word: &str) -> bool {
-    let lines = headers.get_all(name).iter().filter_map(|line| line.to_str().ok());
-    lines.flat_map(|line| line.split([',', ';'])).any(|item| item.trim().eq_ignore_ascii_case(word))
 }

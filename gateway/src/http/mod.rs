@@ -9,6 +9,7 @@ mod console;
 mod download;
 mod folders;
 mod forward;
+mod head;
 mod inference;
 mod jobs;
 mod nodes;

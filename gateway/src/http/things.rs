@@ -13,6 +13,7 @@ use serde_json::json;
 use wavegate_wave::json::{text_bytes, write_tensor};
 use wavegate_wave::{Code, Dtype, Error, Result, limits};
 
+use super::head::{mentions, names};
 use super::{Caller, Reply, download, folders, json, page, typed, upload};
 use crate::broker::Tensor;
 use crate::job::Failure;
@@ -35,9 +36,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
     type Rejection = Failure;
 
     async fn from_request_parts(request: &mut Parts, state: &S) -> Result<Self, Failure> {
-        let name = Path::from_request_parts(request, state).await;
-        let Path(name) =
-            name.map_err(|rejection| Error::new(Code::InvalidName, rejection.body_text()))?;
+        let name = names(Path::from_request_parts(request, state).await)?;
         let text = |name: HeaderName| {
             let lines = request
                 .headers
@@ -47,7 +46,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
             lines.reduce(|all, line| all + "," + &line)
         };
         let content_type = text(header::CONTENT_TYPE).unwrap_or_default();
-        let accepted = text(header::ACCEPT).unwrap_or_default().to_lowercase();
+        let accepts = |media_type| mentions(&request.headers, header::ACCEPT, media_type);
         Ok(Self {
             name,
             precondition: Precondition {
@@ -56,9 +55,9 @@ impl<S: Send + Sync> FromRequestParts<S> for Named {
             },
             media_type: content_type.split(';').next().unwrap_or_default().trim().to_lowercase(),
             uri: request.uri.clone(),
-            wants_npy: accepted.contains(npy::MEDIA_TYPE),
-            wants_safetensors: accepted.contains(safetensors::MEDIA_TYPE),
-            wants_json: accepted.contains("application/json"),
+            wants_npy: accepts(npy::MEDIA_TYPE),
+            wants_safetensors: accepts(safetensors::MEDIA_TYPE),
+            wants_json: accepts("application/json"),
         })
     }
 }
