@@ -109,18 +109,16 @@ impl Resident {
 
     /// Returns once the pinned block has the tensor's bytes.
     pub fn fetch<'p>(&self, pin: &'p Pin, device: &dyn Device) -> Result<&'p Arc<dyn Memory>> {
-        let fetch = || {
-            let memory = self.load(&self.pieces(), device);
-            let mut stay = self.stay.lock();
-            if memory.is_err() {
-                stay.block = None;
-            } else if stay.pieces.iter().any(|(_, extent)| !extent.is_lasting) {
-                let pieces = std::mem::take(&mut stay.pieces);
-                drop((stay, pieces));
-            }
-            memory
-        };
-        pin.0.memory.get_or_init(fetch).as_ref().map_err(Clone::clone)
+        let load =
+            || self.load(&self.pieces(), device).inspect_err(|_| self.stay.lock().block = None);
+        let memory = pin.0.memory.get_or_init(load).as_ref().map_err(Clone::clone)?;
+        // Its files may go only now that a reader would find the block filled.
+        let mut stay = self.stay.lock();
+        if stay.pieces.iter().any(|(_, extent)| !extent.is_lasting) {
+            let pieces = std::mem::take(&mut stay.pieces);
+            drop((stay, pieces));
+        }
+        Ok(memory)
     }
 
     fn load(&self, pieces: &[Piece], device: &dyn Device) -> Result<Arc<dyn Memory>> {
@@ -228,5 +226,34 @@ impl Clone for Pin {
 impl Drop for Pin {
     fn drop(&mut self) {
         self.0.charge.end_use();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::charge::Totals;
+
+    #[test]
+    fn a_spilled_tensor_can_be_read_all_through_its_return() {
+        const BYTES: [u8; 4096] = [7; 4096];
+        let (folder, device) = (tempfile::tempdir().unwrap(), wavegate_cpu::open());
+        let (spill, totals) = (Spill::new(folder.path().into()), Arc::<Totals>::default());
+        for _ in 0..100 {
+            let (extent, ()) =
+                spill.write(BYTES.len(), |into| into.copy_from_slice(&BYTES)).unwrap();
+            let tensor = Resident::in_files(BYTES.len() as u64, vec![(0, extent.into())]);
+            let pin = tensor.admit(totals.charge(tensor.bytes, u64::MAX).unwrap());
+            std::thread::scope(|scope| {
+                let fetch = scope.spawn(|| tensor.fetch(&pin, &*device).map(drop).unwrap());
+                // The moment that matters is the one at which its file is let go.
+                while !fetch.is_finished() && !tensor.stay.lock().pieces.is_empty() {
+                    std::thread::yield_now();
+                }
+                let mut read = [0; BYTES.len()];
+                tensor.read(&mut read).unwrap();
+                assert!(read == BYTES);
+            });
+        }
     }
 }
