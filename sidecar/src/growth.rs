@@ -5,10 +5,11 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use wavegate_protocol::{DeviceKind, Extension};
+use wavegate_protocol::Extension;
 use wavegate_wave::Result;
 
 use crate::plan::mismatch;
+use crate::providers::Driver;
 use crate::resident::{Pin, Presence, Resident};
 use crate::spill::Extent;
 use crate::state::State;
@@ -31,7 +32,7 @@ pub fn extend(state: &State, extension: Extension, file: Extent) -> Result<()> {
     pieces.push((file_start, file.clone()));
 
     let roomy = old.clone().filter(|old| old.bytes >= total_bytes as u64);
-    let needs_seclusion = state.device.info().id.kind == DeviceKind::Opencl;
+    let needs_seclusion = !Driver::of(state.device.info().id.kind).writes_beside_runs;
     let seclusion = roomy.as_ref().filter(|_| needs_seclusion).and_then(Resident::seclude);
     let tensor = match roomy {
         Some(old) if !needs_seclusion || seclusion.is_some() => old,

@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 
 use wavegate_device::Urgency;
 use wavegate_device::gap::GAPS;
-use wavegate_protocol::{DeviceKind, Duty};
+use wavegate_protocol::Duty;
 use wavegate_wave::limits;
 
 use crate::dispatch::Dispatcher;
 use crate::job::Job;
+use crate::providers::Driver;
 use crate::run::Run;
 
 impl Dispatcher<'_> {
@@ -81,9 +82,9 @@ impl Dispatcher<'_> {
         }
         let slices = self.lanes.runs.iter().filter(|run| run.age(now).is_some());
         let slices = slices.map(|run| (run.urgency, run.slice));
+        let has_priorities = Driver::of(info.id.kind).has_priorities;
         let is_held = |run: &Run| {
-            let (has_priorities, others) =
-                (info.id.kind == DeviceKind::Cuda, self.outings.tenants_out());
+            let others = self.outings.tenants_out();
             let fair = fair_wait(run.urgency, slices.clone(), has_priorities, others);
             run.wait(now).is_some_and(|wait| wait > fair + grace + run.plan.leeway())
                 && run.is_measured()

@@ -3,33 +3,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use wavegate_wave::limits;
+use wavegate_wave::{DeviceKind, limits};
 
 use crate::Candidates;
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Hash,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::EnumString,
-    strum::VariantArray,
-    schemars::JsonSchema,
-)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum DeviceKind {
-    Cpu,
-    Cuda,
-    Opencl,
-}
 
 /// A device's name, such as `cuda:1`.
 #[derive(

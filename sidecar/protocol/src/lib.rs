@@ -24,7 +24,7 @@ mod trace;
 pub use arena::{Arena, Lease};
 pub use candidate::{Candidate, Candidates};
 pub use courtesy::Courtesy;
-pub use device::{DeviceId, DeviceInfo, DeviceKind, Enqueue, NativeEnqueue};
+pub use device::{DeviceId, DeviceInfo, Enqueue, NativeEnqueue};
 pub use doorbell::Doorbell;
 pub use machine::host_memory_bytes;
 pub use message::{
@@ -37,3 +37,4 @@ pub use trace::{
     Considered, DeviceTime, Dispatch, GraphUpdate, HostStages, KernelTime, Trace, TracedKernel,
 };
 pub use wavegate_jail::{Jail, Strict};
+pub use wavegate_wave::DeviceKind;

@@ -1,5 +1,5 @@
 //! What a wave is and what it means: tensor types, their JSON, the operators, and the contract
-//! that validation derives. This crate does no I/O and knows no device.
+//! that validation derives. This crate does no I/O and knows devices only by name.
 //!
 //! A wave goes from [`Wave::parse`] through [`Wave::link`] to [`Contract::validate`], which
 //! lowers it to a [`program::Program`].
@@ -9,6 +9,7 @@ pub mod arithmetic;
 mod bind;
 mod builder;
 mod contract;
+mod device_kind;
 mod dimension;
 mod dtype;
 mod error;
@@ -30,6 +31,7 @@ mod tensor;
 mod updates;
 
 pub use contract::{Contract, Input, Refusal};
+pub use device_kind::DeviceKind;
 pub use dtype::Dtype;
 pub use error::{Code, Error, Result};
 pub use link::{Library, LinkedWave, Resident};

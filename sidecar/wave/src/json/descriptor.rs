@@ -24,8 +24,8 @@ pub struct Descriptor<'a, C> {
     pub args: Option<&'a RawValue>,
     #[serde(borrow, default)]
     pub inputs: Entries<'a, TensorJson<'a>>,
-    /// `auto`, `cpu`, `cuda`, `opencl`, or an id such as `cuda:1`.
-    #[schemars(pattern(r"^(auto|(cpu|cuda|opencl)(:[0-9]+)?)$"))]
+    /// `auto`, a kind of device such as `cuda`, or an id such as `cuda:1`.
+    #[schemars(pattern(schema::device_pattern()))]
     pub device: Option<String>,
     pub candidate: Option<C>,
     #[serde(default, deserialize_with = "super::document::object")]

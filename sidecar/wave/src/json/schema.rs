@@ -4,11 +4,12 @@ use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
+use strum::VariantArray;
 
 use super::tensor::Fields;
 use super::{Entries, NameOr, TensorJson};
 use crate::parse::{Declaration, GraphJson};
-use crate::{limits, operators};
+use crate::{DeviceKind, limits, operators};
 
 /// A tensor's elements as text.
 pub struct Data;
@@ -23,6 +24,11 @@ pub struct WaveJson;
 
 /// The pattern of a tenant's name, and of each part of a stored thing's.
 pub const NAME_PART: &str = r"(\.?[A-Za-z0-9_-]|\.\.[A-Za-z0-9._-])[A-Za-z0-9._-]*";
+
+pub(super) fn device_pattern() -> String {
+    let kinds = Vec::from_iter(DeviceKind::VARIANTS.iter().map(DeviceKind::to_string));
+    format!("^(auto|({})(:[0-9]+)?)$", kinds.join("|"))
+}
 
 /// The branches of a `oneOf` which says that just one of the fields is there and not null.
 pub fn one_given(fields: &[&str]) -> Value {
