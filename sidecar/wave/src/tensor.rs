@@ -19,10 +19,7 @@ pub struct TensorType {
 impl TensorType {
     /// The type of a tensor that a user can name, whose rank is limited.
     pub fn new(dtype: Dtype, shape: &[usize]) -> Result<Self> {
-        if shape.len() > limits::RANK {
-            let detail = format!("rank {} is above the limit of {}", shape.len(), limits::RANK);
-            return Err(Error::new(Code::RankMismatch, detail));
-        }
+        check_rank(shape.len())?;
         Self::of_any_rank(dtype, shape)
     }
 
@@ -78,6 +75,15 @@ impl TensorType {
         }
         Ok(())
     }
+}
+
+/// Refuses a rank that no user's tensor can have.
+pub fn check_rank(rank: usize) -> Result<()> {
+    if rank > limits::RANK {
+        let detail = format!("rank {rank} is above the limit of {}", limits::RANK);
+        return Err(Error::new(Code::RankMismatch, detail));
+    }
+    Ok(())
 }
 
 impl TryFrom<(Dtype, Shape)> for TensorType {

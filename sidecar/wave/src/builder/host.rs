@@ -32,9 +32,7 @@ impl Tensor<'_> {
         }
         Ok(known[&self.value].clone())
     }
-}
 
-impl Tensor<'_> {
     /// Marks a constant as following from a shape.
     pub fn measured(self) -> Self {
         self.builder.measures.borrow_mut().insert(self.value);

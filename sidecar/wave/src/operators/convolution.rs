@@ -10,8 +10,9 @@ use crate::program::Window;
 use crate::{Result, limits};
 
 const FILTERED: &[Port] = &[data("X"), data("W"), data("B").optional()];
-pub const GROUP: Attribute = int("group", 1);
-pub const KERNEL_SHAPE: Attribute = optional("kernel_shape", Kind::Ints);
+const GROUP: Attribute = int("group", 1);
+const KERNEL_SHAPE: Attribute = optional("kernel_shape", Kind::Ints);
+pub const SLIDING: &[Attribute] = &[AUTO_PAD, DILATIONS, GROUP, KERNEL_SHAPE, PADS, STRIDES];
 
 pub const OPERATORS: &[Operator] = &[
     operator(
@@ -21,7 +22,7 @@ pub const OPERATORS: &[Operator] = &[
         |n| add_bias(n, convolution(n, 1, n.input(0), n.input(1))?),
     )
     .takes(FILTERED)
-    .with(&[AUTO_PAD, DILATIONS, GROUP, KERNEL_SHAPE, PADS, STRIDES]),
+    .with(SLIDING),
     operator(
         "ConvTranspose",
         Float,

@@ -116,9 +116,12 @@ fn element_indices<'b>(n: &Site<'_, 'b>) -> Result<(usize, Tensor<'b>)> {
 fn joined<'b>(indices: Tensor<'b>, shape: &[usize]) -> Result<(Tensor<'b>, usize)> {
     let last = indices.rank() - 1;
     let depth = indices.extent(last);
-    if !(1..=shape.len()).contains(&depth) {
-        let detail = format!("an index has 1 to {} coordinates here, not {depth}", shape.len());
+    if depth > shape.len() {
+        let detail = format!("an index has at most {} coordinates here, not {depth}", shape.len());
         return Err(at_input(1, shape_mismatch(detail)));
+    } else if depth == 0 {
+        // An index with no coordinates names the whole tensor.
+        return Ok((indices.builder().full(Dtype::I64, &indices.shape()[..last], 0.0)?, 0));
     }
     let coordinate =
         |axis| checked(indices.slice(last, axis, 1)?.squeeze(&[last])?, shape[axis], 1);

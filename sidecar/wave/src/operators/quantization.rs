@@ -1,13 +1,12 @@
 //! Integers that stand for floats, as `(integer - zero_point) * scale`.
 
-use super::convolution::{GROUP, KERNEL_SHAPE, convolution};
+use super::convolution::{SLIDING, convolution};
 use super::entry::Class::{Any, Float, Integer, Number};
 use super::entry::{
     Attribute, Kind, Operator, Port, data, flag, int, operator, operator_of_many, optional, port,
 };
 use super::linear::product;
 use super::site::{Site, invalid_attribute};
-use super::window::{AUTO_PAD, DILATIONS, PADS, STRIDES};
 use crate::builder::{Tensor, with_extent};
 use crate::program::{Combine, Op};
 use crate::{Dtype, Result, limits};
@@ -20,7 +19,6 @@ const EXACT_SUMS: usize = 64;
 const AXIS: Attribute = int("axis", 1);
 const BLOCK_SIZE: Attribute = int("block_size", 0);
 const OUTPUT_DTYPE: Attribute = optional("output_dtype", Kind::Dtype);
-const SLIDING: &[Attribute] = &[AUTO_PAD, DILATIONS, GROUP, KERNEL_SHAPE, PADS, STRIDES];
 const INTEGERS: &[Port] = &[port("Y", Integer)];
 const SHIFTED: &[Port] = &[
     port("A", Integer),

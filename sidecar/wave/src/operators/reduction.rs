@@ -26,20 +26,21 @@ macro_rules! reduction {
 pub const OPERATORS: &[Operator] = &[
     reduction!("ReduceSum", Number, "The sum over `axes`.", |x, axes| x.sum(axes)),
     reduction!("ReduceMean", Number, "The mean over `axes`.", mean),
-    reduction!("ReduceMax", Any, "The greatest over `axes`.", |x, axes| x
-        .reduce(Combine::Max, axes)),
+    reduction!("ReduceMax", Any, "The greatest over `axes`.", |x, axes| {
+        x.reduce(Combine::Max, axes)
+    }),
     reduction!("ReduceMin", Any, "The least over `axes`.", |x, axes| x.reduce(Combine::Min, axes)),
-    reduction!("ReduceProd", Number, "The product over `axes`.", |x, axes| x
-        .reduce(Combine::Mul, axes)),
+    reduction!("ReduceProd", Number, "The product over `axes`.", |x, axes| {
+        x.reduce(Combine::Mul, axes)
+    }),
     reduction!("ReduceL1", Number, "The sum of absolute values.", |x, axes| x.abs()?.sum(axes)),
-    reduction!("ReduceL2", Number, "The Euclidean norm.", |x, axes| as_float(x)?
-        .square()?
-        .sum(axes)?
-        .sqrt()),
+    reduction!("ReduceL2", Number, "The Euclidean norm.", |x, axes| {
+        as_float(x)?.square()?.sum(axes)?.sqrt()
+    }),
     reduction!("ReduceSumSquare", Number, "The sum of squares.", |x, axes| x.square()?.sum(axes)),
-    reduction!("ReduceLogSum", Number, "The logarithm of the sum.", |x, axes| as_float(x)?
-        .sum(axes)?
-        .unary(Op::Log)),
+    reduction!("ReduceLogSum", Number, "The logarithm of the sum.", |x, axes| {
+        as_float(x)?.sum(axes)?.unary(Op::Log)
+    }),
     reduction!("ReduceLogSumExp", Number, "`log(sum(exp(data)))`, without overflow.", log_sum_exp),
     operator("ArgMax", Number, "Where the greatest element is, or a NaN.", |n| {
         find(n, Combine::Max)

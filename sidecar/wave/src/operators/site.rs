@@ -283,7 +283,7 @@ impl<'s, 'b> Site<'s, 'b> {
 }
 
 fn saturate(element: Scalar) -> i64 {
-    element.to_i128().min(i64::MAX.into()) as i64
+    element.to_i128().clamp(i64::MIN.into(), i64::MAX.into()) as i64
 }
 
 pub fn at_input(index: usize, error: Error) -> Error {

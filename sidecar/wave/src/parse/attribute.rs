@@ -47,6 +47,7 @@ impl Parser {
                 _ => return Err(invalid("expected 0, 1, false or true")),
             },
             Kind::Float(_) => Setting::Float(match text {
+                r#""NaN""# => f64::NAN,
                 r#""Infinity""# => f64::INFINITY,
                 r#""-Infinity""# => f64::NEG_INFINITY,
                 _ => value(text)?,
@@ -86,17 +87,17 @@ impl Parser {
     }
 }
 
-fn value<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
+pub(super) fn value<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
     json::parse(text).map_err(|error| Error { code: Code::InvalidAttribute, ..error })
 }
 
 fn short_text(text: &str) -> Result<String> {
     match value::<String>(text)? {
         text if text.len() <= limits::NAME_BYTES => Ok(text),
-        _ => Err(invalid(&format!("the text is longer than {} bytes", limits::NAME_BYTES))),
+        _ => Err(invalid(format!("the text is longer than {} bytes", limits::NAME_BYTES))),
     }
 }
 
-fn invalid(detail: &str) -> Error {
+pub(super) fn invalid(detail: impl Into<String>) -> Error {
     Error::new(Code::InvalidAttribute, detail)
 }

@@ -3,15 +3,17 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value as Json;
+use strum::VariantNames;
 
+use super::attribute::{invalid, value};
 use super::written::{NodeJson, dimensions};
 use super::{Parser, native};
 use crate::graph::{KernelOutput, KernelSetting};
-use crate::json::{self, Entries};
+use crate::json::Entries;
 use crate::kernel::{Language, Queue, Source, Written};
 use crate::{Code, Dtype, Error, Result, Scalar, limits};
 
-const LANGUAGES: [&str; 5] = ["wgsl", "cuda", "ptx", "opencl", "spirv"];
+const WGSL: &str = "wgsl";
 pub(super) const DEFAULT_CAPACITY: u64 = 4096;
 const DEFAULT_DEPTH: u64 = 8;
 
@@ -37,8 +39,11 @@ impl Parser {
         let check = |name: String| match name.parse() {
             Ok(language) if self.is_granted => Ok(Some(language)),
             Ok(language) => Err(Language::refusal(language)),
-            Err(_) if name == "wgsl" => Ok(None),
-            Err(_) => Err(Error::unknown(Code::InvalidAttribute, "language", &name, LANGUAGES)),
+            Err(_) if name == WGSL => Ok(None),
+            Err(_) => {
+                let known = [WGSL].into_iter().chain(Language::VARIANTS.iter().copied());
+                Err(Error::unknown(Code::InvalidAttribute, "language", &name, known))
+            }
         };
         attribute(node, "language", check).map(Option::flatten)
     }
@@ -105,9 +110,10 @@ pub(super) fn attribute<'a, W: Deserialize<'a>, T>(
     let Some((_, written)) = node.attrs.0.iter().find(|(given, _)| given == name) else {
         return Ok(None);
     };
-    let written = json::parse(written.get());
-    let written = written.map_err(|error| Error { code: Code::InvalidAttribute, ..error });
-    written.and_then(read).map(Some).map_err(|error| error.within(name).within("attrs"))
+    value(written.get())
+        .and_then(read)
+        .map(Some)
+        .map_err(|error| error.within(name).within("attrs"))
 }
 
 fn text(text: String) -> Result<String> {
@@ -169,8 +175,4 @@ fn output(
     };
     let shape = shape.map(|shape| dimensions(&shape).map_err(|error| error.within("shape")));
     Ok(KernelOutput { dtype, shape: shape.transpose()?, from: from.map(position).transpose()? })
-}
-
-pub(super) fn invalid(detail: impl Into<String>) -> Error {
-    Error::new(Code::InvalidAttribute, detail)
 }

@@ -4,7 +4,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 
-use super::kernel::{DEFAULT_CAPACITY, attribute, bounded, forbid, invalid};
+use super::attribute::invalid;
+use super::kernel::{DEFAULT_CAPACITY, attribute, bounded, forbid};
 use super::written::NodeJson;
 use crate::kernel::{Binding, Language, Native, Translation};
 use crate::{Code, Error, Result, limits};

@@ -6,7 +6,8 @@ use serde_json::value::RawValue;
 use crate::dimension::Dimension;
 use crate::json::{self, Entries, TensorJson};
 use crate::link::Size;
-use crate::{Code, Dtype, Error, Result, limits};
+use crate::tensor::check_rank;
+use crate::{Code, Dtype, Error, Result};
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a wave")]
@@ -77,7 +78,7 @@ impl GraphJson<'_> {
         // Binding a declaration takes time in step with its text.
         let declared = self.inputs.map_or(0, |text| text.get().len() / 4);
         let names = edges + declared + self.constants.0.len() + self.outputs.len();
-        Size { nodes: self.nodes.len(), names, depth: 0 }
+        Size { nodes: self.nodes.len(), names, ..Size::default() }
     }
 }
 
@@ -88,10 +89,7 @@ impl Declaration {
 }
 
 pub fn dimensions(shape: &[serde_json::Value]) -> Result<Vec<Dimension>> {
-    if shape.len() > limits::RANK {
-        let detail = format!("rank {} is above the limit of {}", shape.len(), limits::RANK);
-        return Err(Error::new(Code::RankMismatch, detail));
-    }
+    check_rank(shape.len())?;
     let dimension = |(axis, written): (usize, &serde_json::Value)| {
         let count = written.as_number().map(|number| json::whole(number).into());
         let written = count.as_ref().unwrap_or(written);

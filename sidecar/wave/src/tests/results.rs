@@ -107,6 +107,22 @@ fn empty_operands_give_identities() {
 }
 
 #[test]
+fn an_index_with_no_coordinates_names_the_whole_tensor() {
+    let (x, twice) = (ints(&[1, 2]), json!({"dtype": "i64", "shape": [2, 0], "data": []}));
+    let (updates, adding) = (of("i64", json!([[10, 20], [100, 200]])), json!({"reduction": "add"}));
+    gives("ScatterND", &[x.clone(), twice.clone(), updates], adding, ints(&[111, 222]));
+    gives("GatherND", &[x, twice], json!({}), of("i64", json!([[1, 2], [1, 2]])));
+}
+
+#[test]
+fn a_float_attribute_can_be_nan() {
+    let x = of("f32", json!([-1, 2]));
+    let job = one_node("LeakyRelu", &[x], json!({"alpha": "NaN"}));
+    let y = run(&job).unwrap().remove(0);
+    assert!(y.get(0).to_f64().is_nan() && y.get(1).to_f64() == 2.0);
+}
+
+#[test]
 fn negative_pads_remove_elements_first() {
     gives(
         "Pad",
