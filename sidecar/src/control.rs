@@ -113,7 +113,7 @@ fn read(state: &State, id: TensorId, file: &OwnedFd) -> Result<Answer> {
 
 fn prepare(state: &State, id: PlanId, spec: PlanSpec, constants: &[TensorId]) -> Result<Answer> {
     let constants = constants.iter().map(|&id| state.tensor(id)).collect::<Result<_>>()?;
-    let plan = Plan::new(state, spec, constants)?;
+    let plan = Plan::new(state, state.waves.share(spec), constants)?;
     plan.check_constants()?;
     plan.planner.build_quickest()?;
     let quote = plan.ready_quote();

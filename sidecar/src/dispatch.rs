@@ -236,6 +236,7 @@ impl Dispatcher<'_> {
         }
         state.ledger.sweep(now);
         state.families.sweep();
+        state.waves.sweep();
         let is_busy = |tenant| self.lanes.of(tenant).next().is_some() || self.outings.has(tenant);
         self.queues.sweep(is_busy, now);
         if let Some(bytes) = state.ledger.loans.take_missed_bytes() {

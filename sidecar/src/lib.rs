@@ -33,6 +33,7 @@ mod run;
 mod schedule;
 mod spill;
 mod state;
+mod waves;
 mod will;
 
 use std::os::unix::net::UnixStream;

@@ -18,6 +18,7 @@ use crate::loan::Loans;
 use crate::replies::Replies;
 use crate::resident::Resident;
 use crate::spill::Spill;
+use crate::waves::Waves;
 
 /// Drivers' compilers recurse as deeply as they would on a main thread.
 pub const STACK_BYTES: usize = 8 << 20;
@@ -31,6 +32,7 @@ pub struct State {
     pub tensors: Mutex<HashMap<TensorId, Arc<Resident>>>,
     pub plans: Mutex<HashMap<PlanId, Arc<Prepared>>>,
     pub families: Families,
+    pub waves: Waves,
     notices: mpsc::Sender<Notice>,
     /// Wakes the dispatch thread.
     pub doorbell: Arc<Doorbell>,
@@ -79,6 +81,7 @@ impl State {
             tensors: Mutex::default(),
             plans: Mutex::default(),
             families: Families::default(),
+            waves: Waves::default(),
             notices,
             doorbell,
             background: Background::start(bill)?,

@@ -2,6 +2,8 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
+use crate::limits;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The stable name of a kind of failure. `docs/errors.md` lists them for users.
@@ -97,7 +99,8 @@ impl Error {
         Self { code, detail: detail.into(), pointer: None }
     }
 
-    /// An error about a name that is not among `known`, which suggests the nearest one.
+    /// An error about a name that is not among `known`, which suggests the nearest one. A long
+    /// list is searched only in part, since a small request can ask for this.
     pub fn unknown<'a>(
         code: Code,
         kind: &str,
@@ -107,7 +110,13 @@ impl Error {
         let name = Self::excerpt(name);
         let lowercase = name.to_lowercase();
         let distance = |known: &&str| strsim::osa_distance(&lowercase, &known.to_lowercase());
-        let hint = match known.into_iter().min_by_key(distance) {
+        let mut steps = 0;
+        let compared = known.into_iter().take_while(|known| {
+            let may_go_on = steps < limits::SUGGESTION_STEPS;
+            steps += (name.len() + 1) * (known.len() + 1);
+            may_go_on
+        });
+        let hint = match compared.min_by_key(distance) {
             Some(nearest) => format!("the nearest known name is {nearest:?}"),
             None => "there are none here".to_owned(),
         };
@@ -116,7 +125,7 @@ impl Error {
 
     /// As much of a user's text as a message should repeat.
     pub fn excerpt(text: &str) -> &str {
-        &text[..text.floor_char_boundary(crate::limits::NAME_BYTES)]
+        &text[..text.floor_char_boundary(limits::NAME_BYTES)]
     }
 
     /// Places the error under one more key or index.

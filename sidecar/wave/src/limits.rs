@@ -21,12 +21,17 @@ pub const WAVE_PORTS: usize = 1024;
 pub const WAVE_NESTING: usize = 8;
 /// The largest constant or input whose value can decide a shape. Larger constants are resident.
 pub const HOST_VALUE_BYTES: usize = 4 * KIB;
+/// All of a wave's constants up to that size, counting each time one appears. They travel with the
+/// wave, so this keeps it well inside `MESSAGE_BYTES`.
+pub const WAVE_LITERAL_BYTES: usize = 64 * MIB;
 /// The rank of a step inside an operator.
 pub const INNER_RANK: usize = 4 * RANK;
 /// Elements that lowering one wave may compute on the host.
 pub const HOST_ELEMENTS: usize = 1 << 22;
 /// Uses and definitions of names in a wave, counting called waves each time they appear.
 pub const WAVE_NAMES: usize = 1_000_000;
+/// Pairs of characters that are compared to find the known name nearest to a misspelt one.
+pub const SUGGESTION_STEPS: usize = 1 << 18;
 /// Primitives that are followed to learn whether a gather's indices only count.
 pub const TRACED_INDEX_NODES: usize = 128;
 /// Symbols that a wave may have padded, and the multiple that each may be padded to.

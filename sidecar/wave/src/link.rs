@@ -72,12 +72,13 @@ pub struct Ports {
     pub defined: Vec<Located<String>>,
 }
 
-/// What bounds the time that lowering a wave takes.
+/// What bounds the time and memory that sending and lowering a wave take.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Size {
     pub nodes: usize,
     pub names: usize,
     pub depth: usize,
+    pub literal_bytes: usize,
 }
 
 impl Size {
@@ -85,11 +86,13 @@ impl Size {
     pub fn add(&mut self, part: Self, depth: usize) -> Result<()> {
         self.nodes += part.nodes;
         self.names += part.names;
+        self.literal_bytes += part.literal_bytes;
         self.depth = self.depth.max(depth + part.depth);
         let bounds = [
             (self.nodes, limits::WAVE_NODES, "nodes"),
             (self.names, limits::WAVE_NAMES, "mentions of names"),
             (self.depth, limits::WAVE_NESTING, "levels of If, Repeat and Call"),
+            (self.literal_bytes, limits::WAVE_LITERAL_BYTES, "bytes of small constants"),
         ];
         match bounds.into_iter().find(|(count, limit, _)| count > limit) {
             Some((_, limit, what)) => {
@@ -138,8 +141,15 @@ impl Linker<'_> {
     fn unit(&mut self, name: &str, wave: &Wave, depth: usize) -> Result<(usize, Size)> {
         Size::default().add(wave.size, depth)?;
         let mut size = wave.size;
-        let constant = |c: &Located<Resident>| self.constant(&c.item).map_err(|e| c.point(e));
-        let constants = wave.constants.iter().map(constant).collect::<Result<_>>()?;
+        let mut constants = Vec::new();
+        for source in &wave.constants {
+            let constant = self.constant(&source.item).map_err(|error| source.point(error))?;
+            if let Constant::Literal(tensor) = &constant {
+                let part = Size { literal_bytes: tensor.bytes().len(), ..Size::default() };
+                size.add(part, 0).map_err(|error| source.point(error))?;
+            }
+            constants.push(constant);
+        }
         let mut callees = Vec::new();
         for call in &wave.calls {
             let (callee, nesting) = &call.item;

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 use wavegate_tests::{Server, devices};
 
-use crate::descriptor::{ints, node, ones, tensor, unary, with, y};
+use crate::descriptor::{ints, node, ones, stored, tensor, unary, with, y};
 use crate::wire::Posted;
 
 /// `job` is taken at `limit`, and refused one above it.
@@ -74,6 +74,26 @@ fn an_input_that_decides_a_shape() {
             json!([node("ReduceMax", &["x"], "size"), node("ConstantOfShape", &["size"], "y")]);
         job
     });
+}
+
+/// Each mention is sent to the sidecar, which would end at a message that is too long.
+#[test]
+fn a_waves_small_constants() {
+    let tenant = Server::shared().tenant();
+    tenant.put("/v1/tensors/small", &ints(&[0; 1024])).ok();
+    let mentioning = |count: usize| {
+        let constants: Map<_, _> = (0..count).map(|at| (at.to_string(), stored("small"))).collect();
+        json!({"inputs": {}, "constants": constants, "outputs": ["0"]})
+    };
+    tenant.put("/v1/waves/full", &mentioning(16_384)).ok();
+    tenant
+        .job(&json!({"wave": mentioning(16_385)}))
+        .refused(422, "limit-exceeded")
+        .at("/wave/constants/16384/ref");
+
+    let call = |out| json!({"op": "Call", "out": [out], "attrs": {"wave": "full"}});
+    let twice = json!({"wave": {"nodes": [call("y"), call("z")], "outputs": ["y"]}});
+    tenant.job(&twice).refused(422, "limit-exceeded").naming("small constants");
 }
 
 #[test]

@@ -5,9 +5,6 @@ use std::collections::HashMap;
 use crate::graph::Slot;
 use crate::{Code, Error, Result, limits};
 
-/// How many names are compared with a misspelt one.
-const SUGGESTION_CANDIDATES: usize = 256;
-
 #[derive(Default)]
 pub struct Names {
     scopes: Vec<HashMap<String, Slot>>,
@@ -58,7 +55,7 @@ impl Names {
     pub fn undefined(&self, name: &str) -> Error {
         let mut known: Vec<_> = self.scopes.iter().flatten().collect();
         known.sort_unstable_by_key(|(_, slot)| **slot);
-        let known = known.into_iter().take(SUGGESTION_CANDIDATES).map(|(name, _)| name.as_str());
+        let known = known.into_iter().map(|(name, _)| name.as_str());
         Error::unknown(Code::UndefinedName, "name", name, known)
     }
 }

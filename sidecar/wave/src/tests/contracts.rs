@@ -58,6 +58,14 @@ fn names_must_be_defined_once_and_without_a_cycle() {
 }
 
 #[test]
+fn a_suggestion_compares_few_long_names() {
+    let (name, mut compared) = ("n".repeat(limits::NAME_BYTES), 0);
+    let known = std::iter::repeat_n(name.as_str(), limits::WAVE_PORTS).inspect(|_| compared += 1);
+    let error = crate::Error::unknown(UnknownInput, "input", &"m".repeat(name.len()), known);
+    assert!(error.detail.contains(&name) && compared < 10, "{compared}");
+}
+
+#[test]
 fn operators_and_attributes_are_strict() {
     let x = [zeros(&[2])];
     node_refused("softmax", &x, json!({}), UnknownOperator, "/op", "\"Softmax\"");
