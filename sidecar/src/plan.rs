@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use wavegate_device::{Staging, Urgency};
 use wavegate_protocol::{Duty, KernelTime, PlanSpec, Quote, TracedKernel};
-use wavegate_wave::program::{InPlace, Prim};
+use wavegate_wave::program::{InPlace, Prim, Program};
 use wavegate_wave::{Code, Contract, Error, Refusal, Result, TensorType, limits};
 
 use crate::planner::Planner;
@@ -24,73 +24,17 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Leads a route's timed kernels back to the wave's nodes.
-    pub fn explain_kernels(&self, route: usize, times: &[KernelTime]) -> Vec<TracedKernel> {
-        let kernels = self.planner.route(route).kernels();
-        let nodes = self.contract.nodes_of(&Vec::from_iter(kernels.iter().map(|it| &it.1[..])));
-        let traced = times.iter().cloned().zip(kernels).zip(nodes).take(limits::TRACED_KERNELS);
-        traced
-            .map(|((time, (candidate, _)), nodes)| TracedKernel { time, candidate, nodes })
-            .collect()
-    }
-
     pub fn new(state: &State, spec: PlanSpec, constants: Vec<Arc<Resident>>) -> Result<Self> {
         if spec.wave.native_kernels().next().is_some() && state.duty != Duty::Native {
             return Err(mismatch("a native kernel cannot run beside other tenants"));
         }
-        let contract =
-            Contract::validate(&spec.wave, &spec.inputs).map_err(|refusal| match refusal {
-                Refusal::Invalid(error) => error,
-                Refusal::NeedsValue(_) => mismatch("an input that decides a shape has no value"),
-            })?;
-        if spec.staged_inputs.len() != spec.inputs.len()
-            || spec.staged_outputs.len() != contract.outputs().len()
-        {
-            return Err(mismatch("the staging is not that of the inputs and outputs"));
-        }
-        let is_resident = |pair: &InPlace| {
-            spec.staged_inputs.get(pair.operand) == Some(&false)
-                && spec.staged_outputs.get(pair.output) == Some(&false)
-        };
-        let contract = contract.in_place(&spec.in_place);
-        let contract = contract.filter(|_| spec.in_place.iter().all(is_resident));
-        let contract = contract.ok_or_else(|| mismatch("an output cannot be in place"))?;
-        let program = contract.program();
-        let mut staging =
-            Staging { operands: spec.staged_inputs.clone(), outputs: spec.staged_outputs.clone() };
-        // Constants are resident, and the fault word comes to the host.
-        staging.operands.resize(program.operands.len(), false);
-        staging.outputs.resize(program.outputs.len(), true);
-
+        let contract = validate(&spec)?;
         let outputs = contract.outputs().iter().enumerate();
         let allocated = outputs.filter(|&(output, _)| spec.allocates(output));
         let resident_output_bytes = allocated.map(|(_, ty)| ty.bytes() as u64).sum();
-        let device = state.device.info().id;
-        let operands = program.operands.iter().zip(&staging.operands);
-        let resident_operand_bytes: u64 =
-            operands.filter(|(_, staged)| !**staged).map(|(ty, _)| ty.bytes() as u64).sum();
-        let fits = |frame_bytes: u64| {
-            let bytes = frame_bytes.saturating_add(resident_output_bytes);
-            let needs = [
-                (bytes, spec.share.memory_bytes, "the tenant's `memory_bytes` quota is"),
-                (
-                    bytes.saturating_add(resident_operand_bytes),
-                    state.ledger.budget_bytes(),
-                    "the device has",
-                ),
-            ];
-            needs.iter().find(|(bytes, room, _)| bytes > room).map_or(
-                Ok(()),
-                |(bytes, room, whose)| {
-                    let detail =
-                        format!("the wave needs {bytes} bytes on {device}, and {whose} {room}");
-                    Err(Error::new(Code::MemoryLimit, detail).within("wave"))
-                },
-            )
-        };
-        let planner =
-            Planner::new(state.device.routes(program, &staging), spec.candidate, device, fits)?;
-        let prims = || program.nodes.iter().map(|node| &node.prim);
+        let planner = planner(state, &spec, contract.program(), resident_output_bytes)?;
+
+        let prims = || contract.program().nodes.iter().map(|node| &node.prim);
         let has_kernel = prims().any(|prim| matches!(prim, Prim::Kernel(_)));
         let has_loop = has_kernel || prims().any(|prim| matches!(prim, Prim::Repeat { .. }));
         let trusted_at_runs = has_loop.then(|| 2.into());
@@ -103,6 +47,16 @@ impl Plan {
             resident_output_bytes,
             trusted_at_runs,
         })
+    }
+
+    /// Leads a route's timed kernels back to the wave's nodes.
+    pub fn explain_kernels(&self, route: usize, times: &[KernelTime]) -> Vec<TracedKernel> {
+        let kernels = self.planner.route(route).kernels();
+        let nodes = self.contract.nodes_of(&Vec::from_iter(kernels.iter().map(|it| &it.1[..])));
+        let traced = times.iter().cloned().zip(kernels).zip(nodes).take(limits::TRACED_KERNELS);
+        traced
+            .map(|((time, (candidate, _)), nodes)| TracedKernel { time, candidate, nodes })
+            .collect()
     }
 
     /// A quote needs no constants, but a run needs each to have the bytes that the contract gives
@@ -161,6 +115,60 @@ impl Plan {
             reserved_bytes: self.reserved_bytes(route),
         }
     }
+}
+
+/// Derives the contract again, and checks the rest of what the gateway has sent against it.
+fn validate(spec: &PlanSpec) -> Result<Contract> {
+    let contract =
+        Contract::validate(&spec.wave, &spec.inputs).map_err(|refusal| match refusal {
+            Refusal::Invalid(error) => error,
+            Refusal::NeedsValue(_) => mismatch("an input that decides a shape has no value"),
+        })?;
+    if spec.staged_inputs.len() != spec.inputs.len()
+        || spec.staged_outputs.len() != contract.outputs().len()
+    {
+        return Err(mismatch("the staging is not that of the inputs and outputs"));
+    }
+    let is_resident = |pair: &InPlace| {
+        spec.staged_inputs.get(pair.operand) == Some(&false)
+            && spec.staged_outputs.get(pair.output) == Some(&false)
+    };
+    let contract = contract.in_place(&spec.in_place);
+    let contract = contract.filter(|_| spec.in_place.iter().all(is_resident));
+    contract.ok_or_else(|| mismatch("an output cannot be in place"))
+}
+
+/// A planner of the routes whose frames fit both the tenant's quota and the device.
+fn planner(
+    state: &State,
+    spec: &PlanSpec,
+    program: &Program,
+    resident_output_bytes: u64,
+) -> Result<Planner> {
+    let mut staging =
+        Staging { operands: spec.staged_inputs.clone(), outputs: spec.staged_outputs.clone() };
+    // Constants are resident, and the fault word comes to the host.
+    staging.operands.resize(program.operands.len(), false);
+    staging.outputs.resize(program.outputs.len(), true);
+    let operands = program.operands.iter().zip(&staging.operands);
+    let resident_operand_bytes: u64 =
+        operands.filter(|(_, staged)| !**staged).map(|(ty, _)| ty.bytes() as u64).sum();
+
+    let device = state.device.info().id;
+    let check = |bytes: u64, room: u64, whose: &str| {
+        if bytes > room {
+            let detail = format!("the wave needs {bytes} bytes on {device}, and {whose} {room}");
+            return Err(Error::new(Code::MemoryLimit, detail).within("wave"));
+        }
+        Ok(())
+    };
+    let fits = |frame_bytes: u64| {
+        let reserved_bytes = frame_bytes.saturating_add(resident_output_bytes);
+        check(reserved_bytes, spec.share.memory_bytes, "the tenant's `memory_bytes` quota is")?;
+        let all_bytes = reserved_bytes.saturating_add(resident_operand_bytes);
+        check(all_bytes, state.ledger.budget_bytes(), "the device has")
+    };
+    Planner::new(state.device.routes(program, &staging), spec.candidate, device, fits)
 }
 
 /// The gateway has sent something that disagrees with the contract that both sides derived.

@@ -100,19 +100,7 @@ impl Planner {
             }
         }
         let Some(smallest) = routes.iter().map(|route| route.frame_bytes()).min() else {
-            // Fusion serves the most waves, so its reason is the nearest to the cause.
-            let wanted = pinned.unwrap_or(Candidate::ProviderFusion);
-            let reason = refused.iter().find(|(candidate, _)| *candidate == wanted);
-            let reason = reason.or(refused.first()).map_or("it has no route", |(_, reason)| reason);
-            let (code, field, what) = match pinned {
-                Some(pinned) => {
-                    (Code::CandidateUnavailable, "candidate", format!("{pinned} on {device}"))
-                }
-                None => (Code::DeviceUnavailable, "device", device.to_string()),
-            };
-            return Err(
-                Error::new(code, format!("{what} cannot run this wave: {reason}")).within(field)
-            );
+            return Err(no_route(&refused, pinned, device));
         };
         fits(smallest)?;
         routes.retain(|route| {
@@ -262,34 +250,36 @@ impl Planner {
 
     pub fn considered(&self, candidates: Candidates) -> Vec<Considered> {
         let history = self.history.lock();
-        let consider = |candidate| {
-            let mut failure = None;
-            let serving = self
-                .routes
-                .iter()
-                .enumerate()
-                .filter(|(_, built)| built.route.candidates().contains(candidate));
-            let usable = serving.filter(|(_, built)| match built.outcome.get() {
-                Some(Err(error)) => {
-                    failure = Some(&error.detail);
-                    false
-                }
-                _ => true,
-            });
-            let best =
-                usable.map(|(index, _)| index).min_by_key(|&index| self.cost_ns(&history, index));
-            let refusal = self
-                .refused
-                .iter()
-                .find(|(refused, _)| *refused == candidate)
-                .map(|(_, reason)| reason);
-            let reason = || failure.or(refusal).map_or("no route uses it".into(), String::clone);
-            Considered {
-                candidate,
-                cost: best.map(|index| self.cost_ns(&history, index)).ok_or_else(reason),
-                measured: best.is_some_and(|index| history.trials[index].measured_ns().is_some()),
-            }
-        };
-        candidates.iter().map(consider).collect()
+        candidates.iter().map(|candidate| self.consider(&history, candidate)).collect()
     }
+
+    fn consider(&self, history: &History, candidate: Candidate) -> Considered {
+        let serves = |&index: &usize| self.route(index).candidates().contains(candidate);
+        let serving = (0..self.routes.len()).filter(serves);
+        let failure = |index: usize| self.routes[index].outcome.get()?.as_ref().err();
+        let usable = serving.clone().filter(|&index| failure(index).is_none());
+        if let Some(best) = usable.min_by_key(|&index| self.cost_ns(history, index)) {
+            let measured = history.trials[best].measured_ns().is_some();
+            return Considered { candidate, cost: Ok(self.cost_ns(history, best)), measured };
+        }
+        let failed = serving.rev().find_map(failure).map(|error| error.detail.as_str());
+        let reason = failed.or(refusal(&self.refused, candidate)).unwrap_or("no route uses it");
+        Considered { candidate, cost: Err(reason.into()), measured: false }
+    }
+}
+
+fn refusal(refused: &[(Candidate, String)], wanted: Candidate) -> Option<&str> {
+    refused.iter().find(|(candidate, _)| *candidate == wanted).map(|(_, reason)| reason.as_str())
+}
+
+fn no_route(refused: &[(Candidate, String)], pinned: Option<Candidate>, device: DeviceId) -> Error {
+    // Fusion serves the most waves, so its reason is the nearest to the cause.
+    let reason = refusal(refused, pinned.unwrap_or(Candidate::ProviderFusion));
+    let first = refused.first().map(|(_, reason)| reason.as_str());
+    let reason = reason.or(first).unwrap_or("it has no route");
+    let (code, field, what) = match pinned {
+        Some(pinned) => (Code::CandidateUnavailable, "candidate", format!("{pinned} on {device}")),
+        None => (Code::DeviceUnavailable, "device", device.to_string()),
+    };
+    Error::new(code, format!("{what} cannot run this wave: {reason}")).within(field)
 }

@@ -181,10 +181,10 @@ impl Queues {
     pub fn find(&self, number: u64, origin: Origin) -> Option<(Claim, usize)> {
         let (tenant, is_it) = (self.tenants.get(&number)?, |job: &Job| job.origin == origin);
         let lines = tenant.lines.iter().enumerate();
-        let mut lines = lines.map(|(at, line)| (Claim::Line(at), line.jobs.iter().position(is_it)));
+        let lines = lines.map(|(at, line)| (Claim::Line(at), line.jobs.iter().position(is_it)));
         let paused = tenant.paused.iter().enumerate();
         let paused = paused.map(|(at, run)| (Claim::Paused(at), run.jobs.iter().position(is_it)));
-        (&mut lines).chain(paused).find_map(|(claim, position)| Some((claim, position?)))
+        lines.chain(paused).find_map(|(claim, position)| Some((claim, position?)))
     }
 
     /// The waiting tenant that comes after `turn`, or else the first.
