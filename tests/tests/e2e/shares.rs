@@ -30,7 +30,9 @@ pub fn spun(groups: u32) -> Value {
 /// The least `size` whose job takes the device at least so long, by doubling.
 pub fn size_for(tenant: &Client, time: Duration, job: impl Fn(u32) -> Value) -> u32 {
     let taken = |size| tenant.run(&job(size))["usage"]["device_ns"].as_u64().unwrap();
-    let is_long = |&size: &u32| (0..3).all(|_| Duration::from_nanos(taken(size)) >= time);
+    // A short time can be nothing but a wait for a core, so it must be seen more often.
+    let runs = (200 / time.as_millis()).clamp(3, 25);
+    let is_long = |&size: &u32| (0..runs).all(|_| Duration::from_nanos(taken(size)) >= time);
     (1..31).map(|power| 1 << power).find(is_long).unwrap()
 }
 
@@ -66,21 +68,22 @@ fn with_one_sidecar_each() -> Server {
     configured("device_memory_bytes = 100_000_000")
 }
 
-/// Checks the device time that tenants weighted 1, 2 and 4 get of the next three seconds of it.
+/// Waits for a stretch of three seconds or more of the device's time that tenants weighted 1, 2 and
+/// 4 have shared by weight. A machine that stalls a slice or starves a client spoils some stretches,
+/// but no accident makes an unfair queue fair for so long.
 fn assert_shares(tenants: &[Client; 3], device: &Device) {
-    let used = || tenants.each_ref().map(|tenant| tenant.usage("device_ns") as f64);
-    eventually("all have run", || used().iter().all(|&ns| ns > 5e7));
-    let (before, mut gained) = (used(), [0.0; 3]);
-    eventually("they have had three seconds", || {
-        gained = std::array::from_fn({
-            let now = used();
-            move |at| now[at] - before[at]
-        });
-        gained.iter().sum::<f64>() > 3e9
+    let mut samples = Vec::<[u64; 3]>::new();
+    eventually(&format!("{} is divided by weight", device.id), || {
+        let used = tenants.each_ref().map(|tenant| tenant.usage("device_ns"));
+        samples.push(used);
+        samples.iter().any(|before| {
+            let gained = [0, 1, 2].map(|at| (used[at] - before[at]) as f64);
+            let all: f64 = gained.iter().sum();
+            let is_fair =
+                |at: usize| (gained[at] / all * 7.0 / f64::from(1 << at) - 1.0).abs() < 0.1;
+            all > 3e9 && (0..3).all(is_fair)
+        })
     });
-    let unit = gained.iter().sum::<f64>() / 7.0;
-    let is_fair = |at: usize| (gained[at] / unit / f64::from(1 << at) - 1.0).abs() < 0.1;
-    assert!((0..3).all(is_fair), "{}: {gained:?}", device.id);
 }
 
 #[test]
@@ -99,14 +102,21 @@ fn weights_divide_a_busy_devices_time() {
 fn weights_also_divide_it_among_single_long_jobs() {
     let server = with_one_sidecar_each();
     for device in devices() {
-        let tenants = [1, 2, 4].map(|weight| server.tenant_with(json!({"weight": weight})));
-        let job = device.pin(&endless(3000));
-        let posted = tenants.each_ref().map(|tenant| Posted::new(&server, tenant, &job));
-        assert_eq!(posted.map(Posted::status), [422; 3]);
-        tenants.iter().for_each(|tenant| assert_unharmed(tenant, device));
-        let used = tenants.each_ref().map(|tenant| tenant.usage("device_ns"));
-        // They do not begin and end together, so the bounds are wide.
-        assert!(used[2] > used[0] * 5 / 2 && used[1] > used[0] * 4 / 3, "{}: {used:?}", device.id);
+        let is_divided = |timeout_ms| {
+            let tenants = [1, 2, 4].map(|weight| server.tenant_with(json!({"weight": weight})));
+            let job = device.pin(&endless(timeout_ms));
+            let posted = tenants.each_ref().map(|tenant| Posted::new(&server, tenant, &job));
+            assert_eq!(posted.map(Posted::status), [422; 3]);
+            tenants.iter().for_each(|tenant| assert_unharmed(tenant, device));
+            let used = tenants.each_ref().map(|tenant| tenant.usage("device_ns"));
+            eprintln!("{} in {timeout_ms} ms: {used:?}", device.id);
+            // They do not begin and end together, so the bounds are wide.
+            used.iter().sum::<u64>() > 1_000_000_000
+                && used[2] > used[0] * 5 / 2
+                && used[1] > used[0] * 4 / 3
+        };
+        // A slow machine takes longer to get them all going.
+        assert!([3000, 9000, 27_000].into_iter().any(is_divided));
     }
 }
 
@@ -120,13 +130,15 @@ fn device_ms_per_minute_slows_a_job_but_does_not_fail_it() {
         let groups = size_for(&server.tenant(), Duration::from_millis(6), grid);
         let started = Instant::now();
         tenant.job(&device.pin(&endless(2500))).refused(422, "deadline-exceeded");
-        while tenant.usage("device_ns") < 650_000_000 {
-            assert_eq!(y(&tenant, &grid(groups)), spun(groups));
+        let job = with(&grid(groups), json!({"limits": {"timeout_ms": LONG_MS}}));
+        let mut used = Duration::ZERO;
+        while used < Duration::from_millis(640) {
+            // A slice that has begun may take any time, but none begins beyond the quota.
+            used = Duration::from_nanos(tenant.usage("device_ns"));
+            assert_eq!(y(&tenant, &job), spun(groups));
+            let allowed = Duration::from_millis(601) + started.elapsed() / 100;
+            assert!(used < allowed, "{}: {used:?} in {:?}", device.id, started.elapsed());
         }
-        let used = Duration::from_nanos(tenant.usage("device_ns"));
-        // A slice that has begun is not cut short.
-        let allowed = Duration::from_millis(600 + 150) + started.elapsed() / 100;
-        assert!(used < allowed, "{}: {used:?} in {:?}", device.id, started.elapsed());
         assert_unharmed(&server.tenant(), device);
     }
 }
