@@ -3,6 +3,7 @@
 mod bundle;
 mod checkpoints;
 mod compute;
+mod decode;
 mod descriptor;
 mod events;
 mod expression;
@@ -77,10 +78,7 @@ pub async fn run(
     };
     // A job's writes commit only at its end, so one can be run again, unless it has emitted what
     // cannot be taken back. That helps if its sidecar died, or if this node was behind the others.
-    let renewed = match failure.error.code {
-        Code::NotFound | Code::TensorLost => Box::pin(job.renewed()).await?.map(Arc::new),
-        _ => None,
-    };
+    let renewed = Box::pin(job.renewed(&failure.error)).await?.map(Arc::new);
     let again = renewed.or(failure.is_loss().then_some(job));
     Box::pin(attempt(&again.ok_or(failure)?, id, &listener)).await
 }
@@ -109,9 +107,8 @@ pub async fn attempt(
     let deliver = async {
         let value = result?;
         let handles = host.finish().await?;
-        let held = job
-            .tenant
-            .hold_reply(job.reply_bytes(&handles) + value.as_ref().map_or(0, String::len))?;
+        let reply_bytes = job.reply_bytes(&handles) + value.as_ref().map_or(0, String::len);
+        let held = job.tenant.hold_reply(reply_bytes)?;
         let (outputs, writes) = job.deliver(&handles).await?;
         let (device_time, traces) = (host.device_time, job.explain.then_some(&host.traces[..]));
         let rest = result::Rest { id, value, log: &log, device_time, guest_ns, traces };
@@ -127,11 +124,8 @@ async fn within<T>(
     what: &str,
     wait: impl Future<Output = T>,
 ) -> Result<T, Error> {
-    let late = |_| {
-        Error::new(
-            Code::DeadlineExceeded,
-            format!("the job's timeout passed while it waited for {what}"),
-        )
-    };
-    tokio::time::timeout_at(deadline.into(), wait).await.map_err(late)
+    tokio::time::timeout_at(deadline.into(), wait).await.map_err(|_| {
+        let detail = format!("the job's timeout passed while it waited for {what}");
+        Error::new(Code::DeadlineExceeded, detail)
+    })
 }

@@ -1,19 +1,17 @@
-//! From a request's body to a job. In a cluster, a name that is missing may just have been stored
-//! on another node, so this node catches up and reads the body again.
+//! In a cluster, a name that is missing may just have been stored on another node. So a job that
+//! misses one, as it is decoded or as it runs, is decoded once more when this node has caught up.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use wavegate_wave::{Code, Result, limits};
+use wavegate_wave::{Code, Error, Result};
 
+use super::decode::Decoder;
 use super::descriptor::{Job, Program, Protocol};
-use crate::blocking;
-use crate::near::Near;
 use crate::tenants::{Scope, Tenant};
 use crate::worker::Worker;
 
-/// What a job was read from, and how far the store had got by then.
-#[derive(Clone)]
+/// What a job was decoded from, and how far the store had got by then.
 pub struct Source {
     body: Bytes,
     protocol: Protocol,
@@ -28,51 +26,31 @@ pub async fn read(
     body: Bytes,
     protocol: Protocol,
 ) -> Result<Job> {
-    let store = &worker.service.tenants.store;
+    let (decoder, store) = (Decoder { worker, tenant, scope }, &worker.service.tenants.store);
     let source = store.cluster().map(|_| Source {
         body: body.clone(),
         protocol: protocol.clone(),
         position: store.position(),
     });
-    match (decode(worker, tenant, scope, body, protocol).await, source) {
-        (Err(error), Some(source)) if error.code == Code::NotFound => {
-            Box::pin(source.read_anew(worker, tenant, scope)).await?.ok_or(error)
-        }
-        (Ok(job), Some(source)) if job.can_miss() => Ok(job.with_source(source)),
+    match (decoder.decode(body, protocol).await, source) {
+        (Err(error), Some(source)) => Box::pin(source.retry(decoder, &error)).await?.ok_or(error),
+        (Ok(job), Some(source)) if job.can_miss() => Ok(Job { source: Some(source.into()), ..job }),
         (outcome, _) => outcome,
     }
 }
 
-async fn decode(
-    worker: &Arc<Worker>,
-    tenant: &Arc<Tenant>,
-    scope: &Scope,
-    body: Bytes,
-    protocol: Protocol,
-) -> Result<Job> {
-    if body.len() <= limits::INLINE_WORK_BYTES {
-        return Job::read(worker.clone(), Near::to(tenant), scope, &body, protocol).await;
-    }
-    let (turn, worker, tenant) = (tenant.admit_decode().await, worker.clone(), Near::to(tenant));
-    let scope = scope.clone();
-    let read = move || (blocking::wait(Job::read(worker, tenant, &scope, &body, protocol)), turn);
-    blocking::run(read).await.0
-}
-
 impl Source {
-    /// `None` if nothing has changed.
-    async fn read_anew(
-        self,
-        worker: &Arc<Worker>,
-        tenant: &Arc<Tenant>,
-        scope: &Scope,
-    ) -> Result<Option<Job>> {
-        let tenants = &worker.service.tenants;
+    /// `None` unless the error is a miss, and catching up has changed something.
+    async fn retry(&self, decoder: Decoder<'_>, error: &Error) -> Result<Option<Job>> {
+        if !matches!(error.code, Code::NotFound | Code::TensorLost) {
+            return Ok(None);
+        }
+        let tenants = &decoder.worker.service.tenants;
         tenants.catch_up().await?;
         if tenants.store.position() == self.position {
             return Ok(None);
         }
-        decode(worker, tenant, scope, self.body, self.protocol).await.map(Some)
+        decoder.decode(self.body.clone(), self.protocol.clone()).await.map(Some)
     }
 }
 
@@ -83,16 +61,13 @@ impl Job {
             || self.inputs.iter().any(|(_, it)| it.is_afar())
     }
 
-    fn with_source(mut self, source: Source) -> Self {
-        self.source = Some(Box::new(source));
-        self
-    }
-
-    /// The job as if it began now, if that could find what it has missed.
-    pub(super) async fn renewed(&self) -> Result<Option<Self>> {
-        let Some(source) = self.source.clone() else { return Ok(None) };
-        let mut job = source.read_anew(&self.worker, &self.tenant, &self.view.scope).await?;
-        job.iter_mut().for_each(|job| job.deadline = self.deadline);
-        Ok(job.filter(|job| !job.view.agrees_with(&self.view)))
+    /// The job as if it began now, if that could spare it the error that its run has met.
+    pub(super) async fn renewed(&self, error: &Error) -> Result<Option<Self>> {
+        let Some(source) = &self.source else { return Ok(None) };
+        let decoder =
+            Decoder { worker: &self.worker, tenant: &self.tenant, scope: &self.view.scope };
+        let job = source.retry(decoder, error).await?;
+        let job = job.filter(|job| !job.view.agrees_with(&self.view));
+        Ok(job.map(|job| Self { deadline: self.deadline, ..job }))
     }
 }

@@ -1,5 +1,5 @@
-//! The waves and contracts of one job's expressions. A loop finds them here, where it takes no lock that other
-//! jobs take and makes no digest.
+//! The waves and contracts of one job's expressions. A loop finds them here, where it takes no
+//! lock that other jobs take and makes no digest.
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;

@@ -7,7 +7,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use slab::Slab;
-use tokio::time::timeout_at;
 use wavegate_protocol::DeviceTime;
 use wavegate_sandbox::TensorHandle;
 use wavegate_wave::{Code, Error, Result, TensorType, limits};
@@ -19,6 +18,7 @@ use super::descriptor::{Job, Program};
 use super::events::Listener;
 use super::expression::Value;
 use super::trace::WaveTrace;
+use super::within;
 use crate::broker::Tensor;
 use crate::queue::Journal;
 use crate::tenants::Held;
@@ -67,9 +67,9 @@ impl JobHost {
             let values: Vec<_> = self.outputs.iter().map(|(_, value)| value.clone()).collect();
             let keeps = self.job.writes.iter().any(|write| !write.is_saved);
             let purpose = if keeps { Purpose::LaterWaves } else { Purpose::Reading };
-            let late = "the job reached its deadline while its outputs were computed";
-            let computed = timeout_at(self.job.deadline.into(), self.compute(&values, purpose));
-            Box::pin(computed).await.map_err(|_| Error::new(Code::DeadlineExceeded, late))??;
+            let computing =
+                within(self.job.deadline, "its outputs", self.compute(&values, purpose));
+            Box::pin(computing).await??;
         }
         let computed = |(name, value): (_, Value)| (name, value.handle().expect("it is computed"));
         Ok(self.outputs.drain(..).map(computed).collect())
