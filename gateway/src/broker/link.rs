@@ -1,5 +1,6 @@
 //! One worker's rings to one sidecar, and the submissions that are in flight on them.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -35,17 +36,18 @@ impl Open {
     }
 }
 
+/// New rings for orders and for completions, and the descriptors for their `Attach`.
+pub fn rings(arena: &File, doorbell: &Doorbell) -> io::Result<(Ring, Ring, [OwnedFd; 4])> {
+    let (orders, orders_file) = Ring::create()?;
+    let (completions, completions_file) = Ring::create()?;
+    let (arena, doorbell) = (arena.try_clone()?, doorbell.as_fd().try_clone_to_owned()?);
+    Ok((orders, completions, [arena.into(), orders_file.into(), completions_file.into(), doorbell]))
+}
+
 impl Link {
     /// Also gives the descriptors for an `Attach`.
     pub fn new(port: &Port, sidecar: Arc<Doorbell>) -> io::Result<(Self, [OwnedFd; 4])> {
-        let ((orders, orders_file), (completions, completions_file)) =
-            (Ring::create()?, Ring::create()?);
-        let files = [
-            port.arena.file().try_clone()?.into(),
-            orders_file.into(),
-            completions_file.into(),
-            port.doorbell.as_fd().try_clone_to_owned()?,
-        ];
+        let (orders, completions, files) = rings(port.arena.file(), &port.doorbell)?;
         let open = Open {
             orders: Sender::new(orders, sidecar),
             completions: Receiver::new(completions),

@@ -9,6 +9,7 @@ mod estate;
 mod flight;
 mod growth;
 mod health;
+mod launch;
 mod link;
 mod native;
 mod outing;
@@ -22,6 +23,7 @@ mod pulse;
 mod recent;
 mod sidecar;
 mod submit;
+mod target;
 mod tensor;
 mod variant;
 mod watch;
@@ -38,12 +40,13 @@ pub use self::allowance::PlanAllowance;
 use self::annex::Annexes;
 pub use self::device::Device;
 pub use self::flight::{Finished, InFlight};
-pub use self::native::Launched;
-pub use self::placement::{Bid, Selector, Target};
+pub use self::launch::Launched;
+pub use self::placement::Bid;
 use self::port::Port;
 pub use self::probe::{Inventory, Unavailable};
 pub use self::recent::FINDS_FOR_CHANGE;
 pub use self::submit::Order;
+pub use self::target::{Selector, Target};
 pub use self::tensor::Tensor;
 pub use self::wave::ReadyWave;
 use crate::Config;
@@ -66,11 +69,14 @@ impl Broker {
             (0..config.workers()).map(|_| Port::new()).collect::<io::Result<_>>()?;
         let inventory = Inventory::probe(config);
         // The rest of the cache is code that the gateway loads, which no sidecar may write.
-        let home = cache.join(DEVICES_FOLDER);
-        let home = fs::create_dir_all(&home).and_then(|()| home.canonicalize()).unwrap_or_else(|error| {
-            tracing::warn!(%error, folder = %home.display(), "sidecars have no folder to write in");
-            home
-        });
+        let mut home = cache.join(DEVICES_FOLDER);
+        match fs::create_dir_all(&home).and_then(|()| home.canonicalize()) {
+            Ok(canonical) => home = canonical,
+            Err(error) => {
+                let folder = home.display();
+                tracing::warn!(%error, %folder, "sidecars have no folder to write in");
+            }
+        }
         // Whatever is in it was left by a crash.
         let scratch = data.canonicalize()?.join("scratch");
         _ = fs::remove_dir_all(&scratch);

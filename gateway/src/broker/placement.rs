@@ -1,71 +1,20 @@
 //! Which device gets a wave: of those that the job allows, the one that would finish it soonest.
 
-use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use smallvec::SmallVec;
-use strum::VariantArray;
-use wavegate_protocol::{Candidate, DeviceId, DeviceKind};
-use wavegate_wave::{Code, Error, Result};
+use wavegate_protocol::DeviceId;
+use wavegate_wave::Result;
 
 use super::sidecar::Sidecar;
 use super::tensor::copy_ns;
 use super::variant::{SETTLED_RUNS, Variant};
-use super::{Broker, Device, Tensor};
+use super::{Broker, Target, Tensor};
 
 /// No provider can launch a kernel and see it end in less than this.
 const PROVIDER_FLOOR_NS: u64 = 8_000;
 /// A hot wave is tried on a device that is guessed to be up to this many times slower.
 const DOUBT_FACTOR: u64 = 3;
-
-/// A descriptor's `device`.
-#[derive(Clone, Copy)]
-pub enum Selector {
-    Auto,
-    Kind(DeviceKind),
-    Id(DeviceId),
-}
-
-impl FromStr for Selector {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let auto = || (text == "auto").then_some(Self::Auto);
-        let selector = text.parse().map(Self::Kind).ok().or_else(auto);
-        selector.or_else(|| text.parse().map(Self::Id).ok()).ok_or_else(|| {
-            let kinds = Vec::from_iter(DeviceKind::VARIANTS.iter().map(DeviceKind::to_string));
-            let known = ["auto"].into_iter().chain(kinds.iter().map(String::as_str));
-            Error::unknown(Code::DeviceUnavailable, "device", text, known)
-        })
-    }
-}
-
-impl Selector {
-    fn selects(self, device: &Device) -> bool {
-        match self {
-            Self::Auto => true,
-            Self::Kind(kind) => device.info.id.kind == kind,
-            Self::Id(id) => device.info.id == id,
-        }
-    }
-}
-
-impl Target {
-    /// Whether the job allows a device, even one that is passed over for its twin.
-    pub(super) fn allows(&self, device: &Device) -> bool {
-        self.selector.selects(device)
-    }
-}
-
-/// Where a job's waves may run.
-#[derive(Clone)]
-pub struct Target {
-    /// Places in the broker's list, at least one.
-    devices: SmallVec<[usize; 4]>,
-    selector: Selector,
-    pub(super) candidate: Option<Candidate>,
-}
 
 /// What a wave would cost on one device, in nanoseconds, or why it cannot run there.
 pub struct Bid {
@@ -81,56 +30,6 @@ pub(super) struct Traffic<'a> {
 }
 
 impl Broker {
-    /// Pointers in errors are relative to the job descriptor.
-    pub fn target(&self, selector: Selector, candidate: Option<Candidate>) -> Result<Target> {
-        let selected = |device: &Device| selector.selects(device);
-        let mut devices = SmallVec::<[usize; 4]>::new();
-        for (index, device) in self.devices.iter().enumerate() {
-            // Of two providers for one physical device, the first is the better.
-            let is_twin = |&other: &usize| {
-                let (other, this) = (&self.devices[other].info, &device.info);
-                other.memory == this.memory && other.id.kind != this.id.kind
-            };
-            let has_candidate =
-                candidate.is_none_or(|pinned| device.info.candidates.contains(pinned));
-            if selected(device) && has_candidate && !devices.iter().any(is_twin) {
-                devices.push(index);
-            }
-        }
-        if !devices.is_empty() {
-            return Ok(Target { devices, selector, candidate });
-        }
-        let selected: Vec<_> = self.devices.iter().filter(|device| selected(device)).collect();
-        match candidate {
-            Some(pinned) if !selected.is_empty() => {
-                let detail = format!("{pinned} is not a candidate of {}", names(selected));
-                Err(Error::new(Code::CandidateUnavailable, detail).within("candidate"))
-            }
-            _ => Err(Error::new(Code::DeviceUnavailable, self.absence(selector)).within("device")),
-        }
-    }
-
-    pub fn devices_of(&self, target: &Target) -> impl Iterator<Item = &Device> {
-        target.devices.iter().map(|&index| &*self.devices[index])
-    }
-
-    pub(super) fn only_device(&self, target: &Target) -> Option<&Arc<Device>> {
-        let [only] = target.devices[..] else { return None };
-        Some(&self.devices[only])
-    }
-
-    fn absence(&self, selector: Selector) -> String {
-        let (kind, name) = match selector {
-            Selector::Auto => return "this service has no devices".to_owned(),
-            Selector::Kind(kind) => (kind, kind.to_string()),
-            Selector::Id(id) => (id.kind, id.to_string()),
-        };
-        match self.unavailable.iter().find(|unavailable| unavailable.provider == kind) {
-            Some(unavailable) => format!("{name} is unavailable: {}", unavailable.reason),
-            None => format!("there is no {name}; the devices are {}", names(&self.devices)),
-        }
-    }
-
     /// The chosen sidecar, and the bids that it was chosen from if there was a choice.
     pub(super) async fn place(
         &self,
@@ -145,7 +44,7 @@ impl Broker {
         let placements = variant.placements.fetch_add(1, Relaxed) + 1;
         traffic.inputs.iter().chain(&*variant.constants).for_each(|tensor| tensor.count_use());
         let (mut best, mut bids) = (None::<(u64, Arc<Sidecar>)>, Vec::new());
-        for device in target.devices.iter().map(|&index| &self.devices[index]) {
+        for device in self.devices_of(target) {
             let cost = Box::pin(async {
                 let sidecar = device.sidecar().await?;
                 let cost = cost(&sidecar, variant, &traffic, placements).await?;
@@ -208,8 +107,4 @@ async fn cost(
         if traffic.returned_bytes > 0 { copy_ns(traffic.returned_bytes, sidecar) } else { 0 };
     let overhead_ns = preparation_ns + transfer_ns(traffic.inputs) + return_ns;
     Ok(Cost { run_ns, overhead_ns, is_doubtful: placements > SETTLED_RUNS && runs < SETTLED_RUNS })
-}
-
-fn names<'a>(devices: impl IntoIterator<Item = &'a Arc<Device>>) -> String {
-    devices.into_iter().map(|device| device.info.id.to_string()).collect::<Vec<_>>().join(", ")
 }

@@ -29,13 +29,8 @@ pub struct Unavailable {
 impl Inventory {
     pub fn probe(config: &Config) -> Self {
         let ask = |&kind: &DeviceKind| {
-            (
-                kind,
-                config
-                    .devices
-                    .contains(&kind)
-                    .then(|| Child::spawn(&["describe", &kind.to_string()], None)),
-            )
+            let spawn = || Child::spawn(&["describe", &kind.to_string()], None);
+            (kind, config.devices.contains(&kind).then(spawn))
         };
         let children: Vec<_> = DeviceKind::VARIANTS.iter().map(ask).collect();
         let mut inventory = Self::default();

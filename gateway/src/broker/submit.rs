@@ -37,7 +37,7 @@ pub struct Order<'a> {
 
 impl Broker {
     /// Validates a wave, places it, brings its tensors there and queues it.
-    pub async fn submit(self: &Arc<Self>, mut order: Order<'_>) -> Result<InFlight> {
+    pub(super) async fn submit(self: &Arc<Self>, mut order: Order<'_>) -> Result<InFlight> {
         let (worker, port) = (order.worker, &self.ports[order.worker]);
         let trim = match order.wave.linked.paddings() {
             [] => None,

@@ -1,6 +1,7 @@
 //! A tensor, wherever its bytes are, and its copies on devices.
 
 use std::fs::File;
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -283,6 +284,12 @@ pub fn copy_ns(bytes: usize, sidecar: &Sidecar) -> u64 {
     REQUEST_NS + bytes as u64 / bytes_per_ns
 }
 
+/// A new file with some of another's bytes.
+pub fn copy_of_part(file: &File, offset: u64, bytes: usize) -> io::Result<File> {
+    let (copy, read) = Frozen::fill(bytes, |into| file.read_exact_at(into, offset))?;
+    read.map(|()| copy)
+}
+
 impl Source {
     /// A file that holds the tensor's bytes, and that nobody writes again.
     async fn into_file(self, bytes: usize) -> Result<File> {
@@ -309,11 +316,7 @@ impl Source {
             Self::Device(resident) => {
                 let sidecar = resident.sidecar.clone();
                 if let Some((file, offset)) = sidecar.estate.tensor(resident.id) {
-                    let read = move || {
-                        let (copy, read) =
-                            Frozen::fill(bytes, |into| file.read_exact_at(into, offset))?;
-                        read.map(|()| copy)
-                    };
+                    let read = move || copy_of_part(&file, offset, bytes);
                     return blocking::run(read).await.map_err(blocking::failed);
                 } else if sidecar.has_exited() {
                     let detail = format!(

@@ -45,8 +45,19 @@ pub struct Signature {
     pub variants: Recent<Variant, { limits::CACHED_VARIANTS }>,
 }
 
-/// What validation adds to a signature's inputs.
-type Findings = (Vec<TensorType>, Vec<InPlace>, usize, bool);
+impl Signature {
+    fn validate(wave: &LinkedWave, inputs: Vec<Input>) -> Result<Self, Refusal> {
+        let contract = Contract::validate(wave, &inputs)?;
+        Ok(Self {
+            inputs,
+            outputs: contract.outputs().to_vec(),
+            updates: contract.updates(),
+            nodes: contract.program().nodes.len(),
+            makes_checks: contract.makes_checks(),
+            variants: Recent::default(),
+        })
+    }
+}
 
 impl ReadyWave {
     pub fn new(linked: LinkedWave, constants: Arc<[Arc<Tensor>]>) -> Self {
@@ -101,7 +112,7 @@ impl ReadyWave {
 
     /// `None` if one more input has been found to decide a shape. Ask again, with its value.
     pub async fn try_signature(&self, inputs: &[Input]) -> Result<Option<Found<Signature>>> {
-        if let Some(signature) = self.find(inputs, None) {
+        if let Some(signature) = self.find(inputs, || None) {
             return Ok(Some(signature));
         }
         match Box::pin(self.validate(inputs)).await {
@@ -124,42 +135,22 @@ impl ReadyWave {
         }
     }
 
-    fn find(&self, inputs: &[Input], found: Option<Findings>) -> Option<Found<Signature>> {
-        let make = || {
-            let (outputs, updates, nodes, makes_checks) = found?;
-            Some(Signature {
-                inputs: inputs.to_vec(),
-                outputs,
-                updates,
-                nodes,
-                makes_checks,
-                variants: Recent::default(),
-            })
-        };
+    fn find(
+        &self,
+        inputs: &[Input],
+        make: impl FnOnce() -> Option<Signature>,
+    ) -> Option<Found<Signature>> {
         self.signatures.find(|signature| signature.inputs == inputs, make)
     }
 
     async fn validate(&self, inputs: &[Input]) -> Result<Found<Signature>, Refusal> {
         let turn = self.validating.clone().lock_owned().await;
-        if let Some(signature) = self.find(inputs, None) {
+        if let Some(signature) = self.find(inputs, || None) {
             return Ok(signature);
         }
         let (linked, given) = (self.linked.clone(), inputs.to_vec());
-        let validate = move || {
-            let contract = Contract::validate(&linked, &given);
-            (
-                contract.map(|contract| {
-                    (
-                        contract.outputs().to_vec(),
-                        contract.updates(),
-                        contract.program().nodes.len(),
-                        contract.makes_checks(),
-                    )
-                }),
-                turn,
-            )
-        };
-        let (found, _turn) = blocking::run(validate).await;
-        Ok(self.find(inputs, Some(found?)).expect("it is made if it is not found"))
+        let (new, _turn) = blocking::run(move || (Signature::validate(&linked, given), turn)).await;
+        let new = new?;
+        Ok(self.find(inputs, || Some(new)).expect("it is made if it is not found"))
     }
 }

@@ -36,14 +36,15 @@ impl Keeper {
         let outcome = self.run(setup, events);
         self.device.annexes.retire(&self.annex);
         if let Err(error) = outcome {
-            tracing::error!(device = %setup.device, duty = %setup.duty, %error, "a sidecar cannot start");
+            let Setup { device, duty, .. } = setup;
+            tracing::error!(%device, %duty, %error, "a sidecar cannot start");
             let (code, what) = match error.kind() {
                 io::ErrorKind::Unsupported => {
                     (Code::DeviceUnavailable, "this host cannot jail native kernels")
                 }
                 _ => (Code::DeviceFailed, "a sidecar cannot start"),
             };
-            let detail = format!("{what} on {}: {error}", setup.device);
+            let detail = format!("{what} on {device}: {error}");
             self.start.send_replace(Some(Err(Error::new(code, detail))));
         }
         self.set_loan(0);

@@ -3,14 +3,17 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use wavegate_protocol::ring::{Receiver, Ring, Sender};
-use wavegate_protocol::{Completion, Doorbell, Frozen, Order, Region, Submission};
+use wavegate_protocol::ring::{Receiver, Sender};
+use wavegate_protocol::{Completion, Doorbell, Order, Region, Submission};
 use wavegate_wave::{Code, Error, limits};
+
+use crate::broker::link::rings;
+use crate::broker::tensor::copy_of_part;
 
 /// How often a wait looks whether the sidecar has exited.
 const EXIT_INTERVAL: Duration = Duration::from_millis(10);
@@ -28,14 +31,7 @@ impl Channel {
     /// Also gives the descriptors for an `Attach`.
     pub fn new(sidecar: Arc<Doorbell>) -> io::Result<(Self, [OwnedFd; 4])> {
         let ((_, arena), doorbell) = (Region::create(limits::ARENA_BYTES)?, Doorbell::new()?);
-        let ((orders, orders_file), (completions, completions_file)) =
-            (Ring::create()?, Ring::create()?);
-        let files = [
-            arena.try_clone()?.into(),
-            orders_file.into(),
-            completions_file.into(),
-            doorbell.as_fd().try_clone_to_owned()?,
-        ];
+        let (orders, completions, files) = rings(&arena, &doorbell)?;
         let completions = Receiver::within(completions, limits::UNTRUSTED_MESSAGE_BYTES);
         Ok((Self { arena, orders: Sender::new(orders, sidecar), completions, doorbell }, files))
     }
@@ -100,13 +96,14 @@ pub fn distrust(Error { code, mut detail, pointer }: Error) -> Error {
 /// A file's bytes in a new one. The original may be a stored blob, which other tenants share.
 pub fn private_copy(file: OwnedFd) -> io::Result<OwnedFd> {
     let file = File::from(file);
-    let (copy, read) =
-        Frozen::fill(file.metadata()?.len() as usize, |into| file.read_exact_at(into, 0))?;
-    read.map(|()| copy.into())
+    copy_of_part(&file, 0, file.metadata()?.len() as usize).map(OwnedFd::from)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::os::fd::AsFd;
+
+    use wavegate_protocol::ring::Ring;
     use wavegate_protocol::{DeviceTime, PlanId};
 
     use super::*;

@@ -13,15 +13,10 @@ use wavegate_wave::{Code, Error, Result, limits};
 
 pub use self::channel::{Channel, distrust, private_copy};
 use self::session::Session;
-use super::{Broker, Device, Finished, InFlight, Order};
+use super::{Broker, Device, Finished, Order};
 use crate::blocking;
 
-/// A submitted wave. Dropping it cancels the wave.
-pub enum Launched {
-    Shared(InFlight),
-    Native(Task),
-}
-
+/// Dropping it cancels its wave.
 pub struct Task(JoinHandle<Result<Finished>>);
 
 impl Drop for Task {
@@ -30,40 +25,14 @@ impl Drop for Task {
     }
 }
 
-impl Launched {
-    /// Whether it writes into an input, which is then spoilt even if it fails.
-    pub fn overwrites(&self) -> bool {
-        matches!(self, Self::Shared(wave) if wave.overwrites)
-    }
-
-    /// Whether anything but its device or its deadline could fail it.
-    pub fn may_fail(&self) -> bool {
-        !matches!(self, Self::Shared(wave) if !wave.makes_checks)
-    }
-
-    /// Whether next to nothing would be lost if it were run in vain.
-    pub fn is_trifle(&self) -> bool {
-        matches!(self, Self::Shared(wave) if wave.is_quick() && !self.may_fail() && !wave.overwrites)
-    }
-
-    pub async fn wait(self) -> Result<Finished> {
-        match self {
-            Self::Shared(wave) => wave.wait().await,
-            Self::Native(mut task) => blocking::joined((&mut task.0).await),
-        }
+impl Task {
+    pub async fn wait(mut self) -> Result<Finished> {
+        blocking::joined((&mut self.0).await)
     }
 }
 
 impl Broker {
-    /// Validates a wave, and starts it on its way to the sidecar that may run it.
-    pub async fn launch(self: &Arc<Self>, order: Order<'_>) -> Result<Launched> {
-        if order.wave.linked.native_kernels().next().is_none() {
-            return self.submit(order).await.map(Launched::Shared);
-        }
-        Box::pin(self.submit_native(order)).await.map(Launched::Native)
-    }
-
-    async fn submit_native(&self, mut order: Order<'_>) -> Result<Task> {
+    pub(super) async fn submit_native(&self, mut order: Order<'_>) -> Result<Task> {
         // A guest may have held the wave since before the grant was taken away.
         if let Some(kernel) = order.wave.linked.native_kernels().next()
             && !order.tenant.terms().native_kernels
