@@ -64,9 +64,11 @@ def _as_float(operand: Operand) -> Operand:
 
 
 def _floor_divide(left: Operand, right: Operand) -> Tensor:
-    if _dtype_of(left, right) in FLOATS:
+    if (dtype := _dtype_of(left, right)) in FLOATS:
         return one("Floor", one("Div", left, right))
-    return one("Div", one("Sub", left, one("Mod", left, right)), right)
+    # Div rounds towards zero, which is up where the two kinds of remainder differ.
+    is_high = one("Mod", left, right) != one("Mod", left, right, fmod=True)
+    return one("Div", left, right) - is_high.astype(dtype)
 
 
 def _listed(axes: Axes) -> Sequence[int] | None:
@@ -235,6 +237,8 @@ def _select(tensor: Tensor, axis: int, index: Any) -> Tensor:
         start, stop, step = (taken.start, taken.stop, taken.step) if taken else (0, 0, 1)
         # Going backwards, -1 means "before the first" to Python, but "the last" to Slice.
         return one("Slice", tensor, [start], [stop if stop >= 0 else -extent - 1], [axis], [step])
+    if any(isinstance(each, bool) for each in (index if isinstance(index, Sequence) else [index])):
+        raise IndexError("a mask cannot be an index, since it would decide a shape: use where")
     if isinstance(index, int) and not -extent <= index < extent:
         raise IndexError(f"index {index} is out of range for an axis of extent {extent}")
     return one("Gather", tensor, index, axis=axis)
