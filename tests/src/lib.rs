@@ -20,7 +20,7 @@ pub use client::{Client, Request};
 pub use cluster::{Link, Nats, Node};
 pub use device::{Device, devices};
 pub use models::{MODEL_TIMEOUT_MS, models};
-pub use place::{root, skip, wavegate};
+pub use place::{isolated, root, skip, wavegate};
 pub use process::{PATIENCE, Process, eventually};
 pub use reply::Reply;
 pub use server::{Server, Setup};

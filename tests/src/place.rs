@@ -1,6 +1,7 @@
 //! Where the things under test are.
 
 use std::env;
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -22,10 +23,14 @@ fn binary() -> PathBuf {
     env::var_os("WAVEGATE_TEST_BINARY").map_or_else(beside_tests, PathBuf::from)
 }
 
-/// The binary, with none of the developer's own settings, and a cache that all tests share.
+/// The binary, as [`isolated`] starts it.
 pub fn wavegate() -> Command {
-    let binary = binary();
-    let mut command = Command::new(&binary);
+    isolated(binary())
+}
+
+/// A program with none of the developer's own settings, and a cache that all tests share.
+pub fn isolated(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy().to_uppercase();
         if text.starts_with("WAVEGATE_") && !text.starts_with("WAVEGATE_JAIL")
@@ -34,7 +39,7 @@ pub fn wavegate() -> Command {
             command.env_remove(name);
         }
     }
-    command.env("WAVEGATE_CACHE", binary.with_file_name("test-cache")).stdin(Stdio::null());
+    command.env("WAVEGATE_CACHE", binary().with_file_name("test-cache")).stdin(Stdio::null());
     command
 }
 

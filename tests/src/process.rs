@@ -35,18 +35,18 @@ impl Process {
 
     /// Its children but for compilers and the like.
     pub fn sidecars(self) -> Vec<Self> {
-        let arguments = |child: &Self| fs::read_to_string(format!("/proc/{}/cmdline", child.0));
-        let is_sidecar =
-            |child: &Self| arguments(child).is_ok_and(|all| all.contains("\0sidecar\0"));
-        self.children().into_iter().filter(is_sidecar).collect()
+        self.children().into_iter().filter(|it| it.arguments().contains("\0sidecar\0")).collect()
     }
 
     /// Those of them that have this duty: `main`, `long-work` or `native`.
     pub fn sidecars_for(self, duty: &str) -> Vec<Self> {
-        let arguments = |child: &Self| fs::read_to_string(format!("/proc/{}/cmdline", child.0));
-        let has_duty =
-            |it: &Self| arguments(it).is_ok_and(|all| all.ends_with(&format!("\0{duty}\0")));
-        self.sidecars().into_iter().filter(has_duty).collect()
+        let ending = format!("\0{duty}\0");
+        self.sidecars().into_iter().filter(|it| it.arguments().ends_with(&ending)).collect()
+    }
+
+    /// Each ends with a NUL. There are none once it has ended.
+    fn arguments(self) -> String {
+        fs::read_to_string(format!("/proc/{}/cmdline", self.0)).unwrap_or_default()
     }
 
     pub fn threads(self) -> usize {

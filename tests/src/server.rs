@@ -10,7 +10,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Client, Process, eventually, wavegate};
+use crate::{Client, Process, eventually, isolated, wavegate};
 
 /// How a server differs from one with default settings.
 #[derive(Clone, Debug, Default)]
@@ -133,7 +133,11 @@ struct Running {
 impl Running {
     fn start(setup: &Setup, folder: &Path) -> Self {
         let log = File::options().create(true).append(true).open(folder.join("log")).unwrap();
-        let mut command = wrapped(&setup.wrapper, wavegate());
+        let mut command = wavegate();
+        if let Some((wrapper, args)) = setup.wrapper.split_first() {
+            command = isolated(wrapper);
+            command.args(args).arg(wavegate().get_program());
+        }
         command.args(["serve", "--listen", "127.0.0.1:0", "--data"]).arg(setup.data_folder(folder));
         command.args(&setup.args).envs(setup.env.clone()).stdout(Stdio::piped()).stderr(log);
         let mut child = command.spawn().unwrap();
@@ -164,19 +168,6 @@ impl Drop for Running {
         dismiss(&mut self.janitor);
         dismiss(&mut self.child);
     }
-}
-
-fn wrapped(wrapper: &[&str], inner: Command) -> Command {
-    let Some((program, args)) = wrapper.split_first() else { return inner };
-    let mut command = Command::new(program);
-    command.args(args).arg(inner.get_program()).stdin(Stdio::null());
-    for (name, value) in inner.get_envs() {
-        match value {
-            Some(value) => command.env(name, value),
-            None => command.env_remove(name),
-        };
-    }
-    command
 }
 
 /// A shell that waits for its input to close, then ends the server and removes its folder.

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use wavegate_tests::{Client, Server, root, skip, wavegate};
+use wavegate_tests::{Client, Server, isolated, root, skip, wavegate};
 
 use crate::cli::printed;
 use crate::modules::upload;
@@ -22,13 +22,7 @@ pub fn with_tools(language: &str, program: impl AsRef<Path>) -> Option<Command> 
         skip(format_args!("a guest in {language}: scripts/test installs its toolchain"));
         return None;
     }
-    let mut command = Command::new(wrapper);
-    for (name, value) in wavegate().get_envs() {
-        match value {
-            Some(value) => command.env(name, value),
-            None => command.env_remove(name),
-        };
-    }
+    let mut command = isolated(wrapper);
     command.arg(program.as_ref());
     Some(command)
 }
