@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from harness import service
-from harness.bench import Bench, Measurement
+from harness.bench import ROOT, Bench, Measurement
 from harness.client import Json
 from harness.load import Wrk
 from harness.processes import Processes
@@ -44,7 +44,6 @@ from harness.workloads import (
     solve,
 )
 
-ROOT = Path(__file__).parents[2]
 CORES = len(os.sched_getaffinity(0))
 WORKLOADS: dict[str, Callable[[Bench], Measurement]] = {
     "score": score.prepare,
@@ -121,11 +120,13 @@ def unpack(pack: Path | None, folder: Path) -> Path | None:
 
 def measure(options: argparse.Namespace, cleanup: ExitStack) -> Report:
     scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="wavegate-bench-")))
+    # The user's own settings would lead the benchmarks to a real service, cluster or cache.
+    for variable in list(os.environ):
+        if variable.startswith("WAVEGATE_") and not variable.startswith("WAVEGATE_JAIL"):
+            del os.environ[variable]
     # Every compiler starts with an empty cache.
     for variable in ("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
         os.environ[variable] = str(scratch / variable.lower())
-    # A service of the benchmarks' that joined a real cluster would replace its operator's token.
-    os.environ.pop("WAVEGATE_CLUSTER", None)
     options.out.mkdir(parents=True, exist_ok=True)
     processes = cleanup.enter_context(Processes(options.out))
     threads = cleanup.enter_context(ThreadPoolExecutor(len(runs(options))))

@@ -12,6 +12,8 @@ from harness.processes import Processes
 from harness.report import Report, Row
 from harness.service import Service, Tenant
 
+ROOT = Path(__file__).parents[2]
+
 T = TypeVar("T")
 
 # Nothing is measured until it is iterated, which happens when the machine is quiet.

@@ -1,6 +1,5 @@
 """Many tenants, each with weights of its own and a small job on them."""
 
-import io
 import json
 import multiprocessing
 import os
@@ -46,9 +45,7 @@ class Member:
     @classmethod
     def join(cls, operator: Client, device: str, number: int) -> "Member":
         member = cls(service.enrol(operator, f"member-{number}", device), 1 + number / 1024)
-        npy = io.BytesIO()
-        np.save(npy, WEIGHTS * np.float32(member.scale))
-        member.tenant.client.send("PUT", "/v1/tensors/w", npy.getvalue(), "application/x-npy")
+        member.tenant.store("w", WEIGHTS * np.float32(member.scale))
         return member
 
     def run(self) -> float:

@@ -17,16 +17,19 @@ from harness.timing import Array, clock
 SCRIPT = Path(__file__).with_name("load.lua")
 QUERIES = 16
 
+# Raises unless it is given a query's index and right answer.
+Check = Callable[[int, Array], None]
+
 
 @dataclass(frozen=True)
 class Endpoint:
-    """A model on a server. `check` raises unless it is given a query's index and right answer."""
+    """A model on a server."""
 
     process: Process
     client: Client
     path: str
     bodies: Sequence[bytes] = ()
-    check: Callable[[int, Array], None] | None = None
+    check: Check | None = None
 
     def warm(self) -> None:
         with self.client.repeater(self.path, self.bodies[0]) as post:

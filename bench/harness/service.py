@@ -1,5 +1,6 @@
 """Wavegate, as a user meets it."""
 
+import io
 import json
 import re
 import secrets
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from harness import waves
 from harness.client import HOST, Client, Json, encode
@@ -16,6 +18,7 @@ from harness.processes import Process, Processes
 from harness.timing import Array, Timing, clock, median_us
 
 JOBS = "/v1/jobs"
+NPY = "application/x-npy"
 SETTLE_SECONDS = 1
 # Room for the largest tensors and for every connection. The rest is as it comes.
 QUOTA = {"memory_bytes": 32 << 30, "stored_bytes": 16 << 30, "concurrent_jobs": 1024}
@@ -33,7 +36,11 @@ class Tenant:
     polls: bool = False
 
     def upload(self, name: str, npy: Path) -> None:
-        self.client.send("PUT", f"/v1/tensors/{name}", npy.read_bytes(), "application/x-npy")
+        self.client.send("PUT", f"/v1/tensors/{name}", npy.read_bytes(), NPY)
+
+    def store(self, name: str, array: NDArray[np.number]) -> None:
+        np.save(npy := io.BytesIO(), array)
+        self.client.send("PUT", f"/v1/tensors/{name}", npy.getvalue(), NPY)
 
     def job(self, wave: Json, **inputs: str) -> Json:
         """A job on the named tensors."""

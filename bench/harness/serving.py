@@ -11,7 +11,7 @@ import numpy as np
 
 from harness.bench import Bench
 from harness.client import Json, encode
-from harness.load import QUERIES, Endpoint, Load
+from harness.load import QUERIES, Check, Endpoint, Load
 from harness.model import Model
 from harness.peers import servers
 from harness.report import CORES, RATE, WAVEGATE, Row
@@ -19,8 +19,6 @@ from harness.service import JOBS
 from harness.timing import Array
 
 CONNECTIONS = 256
-
-Check = Callable[[int, Array], None]
 
 
 def queries(width: int) -> Array:

@@ -33,9 +33,15 @@ Sampled = tuple[Timing, list[Array]]
 
 def clock(call: Callable[[], object]) -> Timing:
     """`call` must return only when its work is done."""
-    first = _repeat(call, 0, 1)
+    first_us = once_us(call)
     _repeat(call, WARM_SECONDS, 1)
-    return Timing(first[0], median_us(call))
+    return Timing(first_us, median_us(call))
+
+
+def once_us(call: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    call()
+    return (time.perf_counter() - started) * 1e6
 
 
 def median_us(call: Callable[[], object]) -> float:

@@ -2,16 +2,14 @@
 
 import os
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.bench import Bench
 from harness.client import HOST, Client, encode, free_port
-from harness.load import Endpoint
+from harness.load import Check, Endpoint
 from harness.model import Model
 from harness.processes import Process
-from harness.timing import Array
 
 TRITON_BATCH_ROWS = 64
 
@@ -33,9 +31,7 @@ class Server:
     alone: str
     crowded: str | None
 
-    def ready(
-        self, rows: list[list[float]], check: Callable[[int, Array], None]
-    ) -> tuple[Endpoint, Endpoint | None]:
+    def ready(self, rows: list[list[float]], check: Check) -> tuple[Endpoint, Endpoint | None]:
         client = Client(self.port)
         while True:
             try:

@@ -14,10 +14,9 @@ import numpy as np
 from harness.bench import Bench, Measurement
 from harness.client import HOST, REPLY_SECONDS, Client, encode, free_port
 from harness.report import WAVEGATE, Row, bounded
-from harness.service import JOBS
+from harness.service import JOBS, NPY
 from harness.timing import clock
 
-NPY = "application/x-npy"
 ROUNDS = 3
 TARGET = 0.7
 JSON_BYTES_PER_SECOND = 500e6

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
-from harness import serving
+from harness import hogs, serving
 from harness.bench import Bench, Measurement
 from harness.client import Client, Json, encode
 from harness.cluster import Cluster, roster, until
@@ -33,16 +33,6 @@ def negation(device: str) -> Json:
     wave = {"nodes": [{"op": "Neg", "in": ["x"], "out": ["y"]}], "outputs": ["y"]}
     x = {"dtype": "i32", "shape": [2], "data": [1, -2]}
     return {"wave": wave, "inputs": {"x": x}, "device": device}
-
-
-def endless() -> Json:
-    go = {"op": "Equal", "in": ["next", "next"], "out": ["go"]}
-    turn = {"op": "Cos", "in": ["now"], "out": ["next"]}
-    body = {"inputs": ["turn", "now"], "nodes": [go, turn], "outputs": ["go", "next"]}
-    repeat = {"op": "Repeat", "in": ["n", "x"], "out": ["y", "ran"], "attrs": {"body": body}}
-    n = {"dtype": "i64", "shape": [], "data": 1 << 62}
-    x = {"dtype": "f32", "shape": [], "data": 0}
-    return {"wave": {"nodes": [repeat], "outputs": ["y"]}, "inputs": {"n": n, "x": x}}
 
 
 def queuing(tenant: Tenant, node: Service) -> Client:
@@ -221,9 +211,7 @@ def _lose_a_node(cluster: Cluster) -> Row:
 
     until("the last jobs are forgotten", lambda: runner() is None)
     tenant = cluster.nodes[0].tenant("orphan", "cpu")
-    job = queuing(tenant, cluster.nodes[0]).send(
-        "POST", JOBS, encode(endless() | {"device": "cpu"})
-    )
+    job = queuing(tenant, cluster.nodes[0]).send("POST", JOBS, encode(hogs.endless_loop("cpu")))
     until("it runs", lambda: runner() is not None)
     victim = runner() or cluster.nodes[0]
     cluster.nodes.remove(victim)

@@ -10,7 +10,7 @@ from harness.bench import Bench, Measurement
 from harness.client import Json
 from harness.peers.worker import Worker
 from harness.report import WAVEGATE, Row, summary
-from harness.timing import Array, Sampled, Timing, spread
+from harness.timing import Sampled, Timing, spread
 from harness.workloads.guests import component
 
 SAMPLES = 20
@@ -52,8 +52,7 @@ def prepare_models(bench: Bench) -> Measurement:
 def _infer(bench: Bench, peer: Worker, name: str, inputs: Json) -> Measurement:
     tenant, columns = bench.tenant, spread(networks.WIDTH, SAMPLES)
     for port, array in inputs.items():
-        np.save(bench.folder / "x.npy", array)
-        tenant.upload(port, bench.folder / "x.npy")
+        tenant.store(port, array)
     refs = {port: {"ref": port} for port in inputs}
     job = {"wave": name, "inputs": refs, "keep": {"y": "y"}, "device": tenant.device}
     tenant.settle(job)
@@ -88,7 +87,7 @@ def _generate(bench: Bench, peer: Worker) -> Measurement:
     result = tenant.run(job | {"explain": True})
 
     def theirs() -> Timing:
-        sampled: tuple[Timing, list[Array]] = peer.call("generate", PROMPT, count)
+        sampled: Sampled = peer.call("generate", PROMPT, count)
         np.testing.assert_equal(result["result"]["tokens"], sampled[1][0])
         return sampled[0]
 

@@ -1,8 +1,6 @@
 """`search` on a corpus that gains a row before each query."""
 
 import statistics
-import time
-from collections.abc import Callable
 
 import numpy as np
 
@@ -11,6 +9,7 @@ from harness.bench import Bench, Measurement
 from harness.client import encode
 from harness.report import WAVEGATE, Row, summary
 from harness.service import JOBS
+from harness.timing import once_us
 from harness.workloads.search import WIDTH
 
 APPENDS = 100
@@ -23,26 +22,20 @@ def prepare(bench: Bench) -> Measurement:
     return _measure(bench, rows)
 
 
-def _timed(call: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    call()
-    return (time.perf_counter() - started) * 1e6
-
-
 def _measure(bench: Bench, rows: int) -> Measurement:
     tenant, client = bench.tenant, bench.tenant.client
     job = tenant.job(waves.search(WIDTH)) | {"inputs": {"x": [[1] * WIDTH]}}
     tenant.settle(job)
     figures: dict[str, list[float]] = {"append": [], "first search": [], "second search": []}
     with client.repeater(JOBS, encode(job)) as search:
-        still = statistics.median(_timed(search) for _ in range(APPENDS))
+        still = statistics.median(once_us(search) for _ in range(APPENDS))
         for turn in range(APPENDS):
             # Each new row is the best so far.
             row = encode({"data": np.full((1, WIDTH), 1 + turn).tolist()})
             with client.repeater("/v1/tensors/corpus/rows", row) as append:
-                figures["append"].append(_timed(append))
-            figures["first search"].append(_timed(search))
-            figures["second search"].append(_timed(search))
+                figures["append"].append(once_us(append))
+            figures["first search"].append(once_us(search))
+            figures["second search"].append(once_us(search))
     result = tenant.run(job | {"explain": True})
     np.testing.assert_equal(result["outputs"]["y"]["data"][0], rows + APPENDS - 1)
     yield Row(f"{bench.name} search before", "us", {WAVEGATE: still})

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.bench import Bench, Measurement
+from harness.bench import ROOT, Bench, Measurement
 from harness.client import Json, encode
 from harness.computing import Ours, race
 from harness.peers import worker
@@ -17,12 +17,15 @@ from harness.report import WAVEGATE, Row
 from harness.service import JOBS
 from harness.timing import Array, clock
 
-ROOT = Path(__file__).parents[3]
 # How much longer than the runner's each language's job may take.
 ALLOWED_US = {"rust": 10, "c": 10, "js": 1000, "python": 2000}
 PROJECTS = {language: f"bench/guests/{language}" for language in ALLOWED_US}
 PROJECTS["k-means"] = "examples/guests/k-means"
-ADD_ONE = {"nodes": [{"op": "Add", "in": ["x", "one"], "out": ["y"]}], "outputs": ["y"]}
+ADD_ONE = {
+    "inputs": {name: {"dtype": "f32", "shape": []} for name in ("x", "one")},
+    "nodes": [{"op": "Add", "in": ["x", "one"], "out": ["y"]}],
+    "outputs": ["y"],
+}
 TURNS = 500
 # Whether a loop reads each sum, and how its addend grows. One that does cannot be foreseen.
 LOOPS = {"turn": (1, 0), "changing turn": (1, 1), "unread turn": (0, 1)}
@@ -58,7 +61,7 @@ def _measure(
     bench: Bench, languages: list[str], driver: dict[str, Worker], eager: dict[str, Worker]
 ) -> Measurement:
     zero, one = ({"dtype": "f32", "data": value} for value in (0, 1))
-    bench.tenant.client.send("PUT", "/v1/waves/add-one", encode(_declared(ADD_ONE)))
+    bench.tenant.client.send("PUT", "/v1/waves/add-one", encode(ADD_ONE))
     launches = {name: partial(peer.call, "launch_and_sync_us") for name, peer in driver.items()}
     floor = bench.each("launches", launches)
     for language in languages:
@@ -70,10 +73,6 @@ def _measure(
             figures = {WAVEGATE: (_loop_us(bench, language, 1 + TURNS, *loop) - short) / TURNS}
             yield Row(f"{bench.name} {language} {name}", "us", figures | floor, 0.5)
     yield _k_means(bench, eager)
-
-
-def _declared(wave: Json) -> Json:
-    return wave | {"inputs": {name: {"dtype": "f32", "shape": []} for name in ("x", "one")}}
 
 
 def _loop_us(bench: Bench, language: str, turns: int, reads: int, growth: int) -> float:
@@ -98,19 +97,15 @@ def _lloyd(points: Array) -> Array:
 
 
 def _k_means(bench: Bench, peers: dict[str, Worker]) -> Row:
-    count, random, tenant = (
-        bench.size(gpu=1 << 20, cpu=1 << 16),
-        np.random.default_rng(0),
-        bench.tenant,
-    )
+    count = bench.size(gpu=1 << 20, cpu=1 << 16)
+    random, tenant = np.random.default_rng(0), bench.tenant
     blobs = 2 * random.standard_normal((CENTRES, FEATURES), np.float32)
     points = random.standard_normal((count, FEATURES), np.float32)
     points += blobs[np.arange(count) % CENTRES]
     expected = _lloyd(points.astype(np.float64))
 
     def ours() -> Ours:
-        np.save(bench.folder / "points.npy", points)
-        tenant.upload("points", bench.folder / "points.npy")
+        tenant.store("points", points)
         args = {"k": CENTRES, "max_turns": LLOYD_TURNS, "tolerance": 0}
         inputs = {"points": {"ref": "points"}}
         job = {"module": "k-means", "args": args, "inputs": inputs, "device": tenant.device}

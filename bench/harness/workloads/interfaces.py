@@ -17,6 +17,7 @@ from harness.client import HOST, Client, Json, encode
 from harness.load import Endpoint
 from harness.report import WAVEGATE, Row
 from harness.service import JOBS, Tenant
+from harness.timing import once_us
 from harness.workloads import score
 
 RUNS = 3
@@ -42,15 +43,9 @@ def _measure(bench: Bench, stored: Endpoint, wave: Json) -> Measurement:
     }
     for name, call in calls.items():
         call()
-        milliseconds = statistics.median(_milliseconds(call) for _ in range(RUNS))
+        milliseconds = statistics.median(once_us(call) for _ in range(RUNS)) / 1e3
         yield Row(f"{bench.name} {name}", "ms", {WAVEGATE: milliseconds})
     yield from _start(bench)
-
-
-def _milliseconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return (time.perf_counter() - start) * 1e3
 
 
 def _job(device: str, number: int = 0) -> Json:
@@ -97,7 +92,7 @@ def _start(bench: Bench) -> Measurement:
         start = time.perf_counter()
         served = service.serve(bench.processes, bench.service.binary, bench.folder, [], "started")
         ready_ms = (time.perf_counter() - start) * 1e3
-        answer_ms = _milliseconds(partial(_run, Tenant(served.operator, bench.tenant.device)))
+        answer_ms = once_us(partial(_run, Tenant(served.operator, bench.tenant.device))) / 1e3
         served.process.popen.terminate()
         served.process.popen.wait()
         note = f"and {answer_ms:.1f} ms for the first job"

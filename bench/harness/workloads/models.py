@@ -52,8 +52,7 @@ def _measure(bench: Bench, peers: dict[str, Worker], model: Model, x: Rows) -> R
     answers: list[Array] = []
 
     def ours() -> Ours:
-        np.save(bench.folder / "x.npy", x)
-        tenant.upload("x", bench.folder / "x.npy")
+        tenant.store("x", x)
         timing, trace = tenant.time(tenant.job(model.wave(), x="x") | {"keep": {"y": "y"}})
         return timing, trace, [tenant.sample("y", {1: columns})]
 

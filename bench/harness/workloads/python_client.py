@@ -8,19 +8,18 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from harness.bench import Bench, Measurement
+from harness.bench import ROOT, Bench, Measurement
 from harness.client import HOST, REPLY_SECONDS, encode
 from harness.report import WAVEGATE, Row
 from harness.service import JOBS
 from harness.timing import Array, clock
 
-PACKAGE = Path(__file__).parents[3] / "clients/python/wavegate"
+PACKAGE = ROOT / "clients/python/wavegate"
 WAVE = "negate"
 SIZES = {"64 B": 16, "1 MiB": 1 << 18, "32 MiB": 1 << 23}
 

@@ -4,7 +4,6 @@ import dataclasses
 import io
 import re
 import subprocess
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -17,7 +16,8 @@ from harness import crowd, waves
 from harness.bench import Bench, Measurement
 from harness.client import Json, encode
 from harness.report import bounded
-from harness.service import JOBS, Service
+from harness.service import JOBS, NPY, Service
+from harness.timing import once_us
 
 FACTOR = 10
 # A fifth more, for noise.
@@ -95,7 +95,7 @@ def _pages(served: Service, path: str) -> None:
 def _tensors(bench: Bench, size: int) -> Phases:
     def each(method: str, body: Callable[[int], bytes | None]) -> None:
         def send(at: int) -> None:
-            bench.service.operator.send(method, f"/v1/tensors/t{at}", body(at), "application/x-npy")
+            bench.service.operator.send(method, f"/v1/tensors/t{at}", body(at), NPY)
 
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(send, range(size)))
@@ -172,9 +172,7 @@ def _costs(
     idle_mib = _peak_mib(processes)
     try:
         for what, phase in trial(own, size):
-            started = time.perf_counter()
-            phase()
-            costs[what] = (time.perf_counter() - started) * 1e3
+            costs[what] = once_us(phase) / 1e3
         return costs | {"memory": max(_peak_mib(processes) - idle_mib, LEAST_MIB)}
     finally:
         served.process.popen.terminate()

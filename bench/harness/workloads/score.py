@@ -8,11 +8,11 @@ import numpy as np
 from harness import serving, waves
 from harness.bench import Bench, Measurement
 from harness.client import Client
-from harness.load import Endpoint
+from harness.load import Check, Endpoint
 from harness.model import Model
 from harness.peers.servers import Settings
 from harness.report import CORES, WAVEGATE, Row
-from harness.serving import Check, Contest, row
+from harness.serving import Contest, row
 from harness.timing import Array
 
 WIDTHS = (128, 256, 256, 16)

@@ -7,13 +7,13 @@ import numpy as np
 
 from harness import serving, waves
 from harness.bench import Bench, Measurement
-from harness.load import Endpoint
+from harness.load import Check, Endpoint
 from harness.model import Model
 from harness.peers import worker
 from harness.peers.servers import Settings
 from harness.peers.worker import Worker
 from harness.report import WAVEGATE, Row
-from harness.serving import Check, Contest, row
+from harness.serving import Contest, row
 from harness.timing import Array
 from harness.workloads import score
 

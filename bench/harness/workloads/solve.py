@@ -34,9 +34,8 @@ def _measure(bench: Bench, peers: dict[str, Worker]) -> Measurement:
     b = random.random((size, 1), np.float32)
 
     def ours() -> Ours:
-        for name, array in {"m": m, "b": b}.items():
-            np.save(bench.folder / f"{name}.npy", array)
-            tenant.upload(name, bench.folder / f"{name}.npy")
+        tenant.store("m", m)
+        tenant.store("b", b)
         timing, trace = tenant.time(
             tenant.job(waves.solve(size), m="m", b="b") | {"keep": {"y": "y"}}
         )
