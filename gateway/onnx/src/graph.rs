@@ -132,8 +132,14 @@ impl<'a> Importer<'a> {
         names.into_iter().map(name).collect()
     }
 
+    /// Even what is only read counts, since each call of a function reads it again.
+    fn spend_on_texts<'t>(&mut self, texts: impl Iterator<Item = &'t String>) -> Result<()> {
+        self.budget.spend(texts.map(|text| NAME_BYTES + text.len()).sum())
+    }
+
     pub fn constant(&mut self, tensor: &proto::Tensor) -> Result<Value> {
-        self.budget.spend(NODE_BYTES + NAME_BYTES * tensor.external.len())?;
+        self.budget.spend(NODE_BYTES)?;
+        self.spend_on_texts(tensor.external.iter().map(|entry| &entry.value))?;
         match self.supported(tensor::dtype(tensor.dtype.into())) {
             Some(dtype) => self.weights.constant(tensor, dtype, &mut self.budget),
             None => Ok(Value::Null),
@@ -149,7 +155,7 @@ impl<'a> Importer<'a> {
         if graph.sparse_initializer.is_some() {
             self.supported::<()>(Err("sparse tensors".into()));
         }
-        self.budget.spend(NAME_BYTES * graph.inputs.len())?;
+        self.spend_on_texts(graph.inputs.iter().map(|port| &port.name))?;
         let mut body = Body::default();
         let names = self.names(graph.initializers.iter().map(|tensor| &tensor.name), scope)?;
         for (name, tensor) in names.into_iter().zip(&graph.initializers) {
@@ -200,8 +206,8 @@ impl<'a> Importer<'a> {
         body: &mut Body,
     ) -> Result<()> {
         let names = function.inputs.iter().chain(function.defaults.iter().map(|it| &it.name));
-        let name_bytes: usize = names.map(|name| NAME_BYTES + name.len()).sum();
-        self.budget.spend(name_bytes + function.opsets.len())?;
+        self.spend_on_texts(names)?;
+        self.budget.spend(function.opsets.len())?;
         let given =
             self.names(&node.inputs, outer)?.into_iter().chain(std::iter::repeat(String::new()));
         let defaults = function.defaults.iter().map(|attribute| (&*attribute.name, attribute));

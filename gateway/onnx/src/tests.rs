@@ -176,6 +176,28 @@ fn a_small_file_cannot_take_much_memory() {
     refusal(file((0..20).map(|depth| calling(depth, depth + 1)).collect()), Code::LimitExceeded);
 }
 
+/// Each call reads the text again, though it keeps none of it.
+#[test]
+fn a_function_pays_for_its_long_texts_at_each_call() {
+    let long = "0".repeat(1 << 20);
+    let mut tensor = external("w", 0);
+    tensor.external[1].value = long.clone();
+    let value =
+        Attribute { tensor: Some(tensor.into()), held: Held::Tensor.into(), ..int("value", 0) };
+    let weights = vec![Tensor { name: long[..1 << 14].into(), ..external("", 0) }];
+    let inputs = vec![port(&weights[0].name, &[]); 64];
+    let graph = Some(Graph { initializers: weights, inputs, ..Graph::default() }.into());
+    let branch = Attribute { graph, held: Held::Graph.into(), ..int("then_branch", 0) };
+    for costly in [node("y Constant", vec![value]), node("y If x", vec![branch])] {
+        let function = Function { name: "F".into(), nodes: vec![costly], ..Function::default() };
+        let calls = model(vec![node("y F", vec![]); 300], vec![]);
+        refusal(
+            with_data(&Model { functions: vec![function], ..calls }, 8000),
+            Code::LimitExceeded,
+        );
+    }
+}
+
 #[test]
 fn external_data_comes_only_from_the_request() {
     let model = |offsets: [usize; 2]| {
