@@ -28,6 +28,12 @@ pub struct Buffer {
     pub value: Option<Value>,
 }
 
+impl Buffer {
+    pub fn bytes(&self) -> usize {
+        self.elements * self.dtype.bytes()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Role {
     Operand(usize),
@@ -261,6 +267,16 @@ impl Step {
 }
 
 impl Nest {
+    /// A map that only stores one term, which names no other.
+    pub fn storing(kind: TermKind, dtype: Dtype, rows: &[usize], to: Access) -> Self {
+        Self {
+            rows: rows.into(),
+            columns: Shape::new(),
+            terms: vec![Term { kind, dtype }],
+            stores: vec![Store { to, value: TermId(0) }],
+        }
+    }
+
     /// The extents of the rows' axes, then of the columns'.
     pub fn axes(&self) -> Shape {
         self.rows.iter().chain(&self.columns).copied().collect()
@@ -279,6 +295,14 @@ impl Nest {
             TermKind::Load(access) => Some(access),
             _ => None,
         })
+    }
+
+    /// A term's arguments, if it is this operation.
+    pub fn arguments(&self, term: TermId, wanted: Op) -> Option<&[TermId]> {
+        match &self.terms[term.0].kind {
+            TermKind::Map(op, args) if *op == wanted => Some(args),
+            _ => None,
+        }
     }
 
     /// When each term can be computed.
@@ -312,7 +336,21 @@ pub struct Stage {
     pub varies: bool,
 }
 
+impl Access {
+    /// A buffer's elements in order, over these axes.
+    pub fn dense(buffer: BufferId, shape: &[usize]) -> Self {
+        Self { buffer, index: Index::dense(shape, 0) }
+    }
+}
+
 impl Index {
+    /// The row-major index over `shape` that starts at `offset`.
+    pub fn dense(shape: &[usize], offset: usize) -> Self {
+        let stride = |axis: usize| shape[axis + 1..].iter().product::<usize>() as i64;
+        let strides = (0..shape.len()).map(|axis| if shape[axis] > 1 { stride(axis) } else { 0 });
+        Self { offset: offset as i64, strides: strides.collect(), ..Self::default() }
+    }
+
     /// The least and the greatest that it is over these axes, without its terms.
     pub fn range(&self, axes: &[usize]) -> (i64, i64) {
         let reaches = self.strides.iter().zip(axes).map(|(stride, &n)| stride * (n as i64 - 1));

@@ -59,7 +59,7 @@ fn on_cuda(wave: &str, dtype: Dtype, shapes: &[&[usize]]) -> Schedule {
     generate(wave, dtype, shapes, &Target::cuda(132)).unwrap()
 }
 
-/// Compares a wave's one kernel, less the prelude, with a file. `WAVEGATE_TEST_BLESS=1` rewrites it.
+/// Compares a wave's one kernel, less the prelude, with a file. `WAVEGATE_BLESS=1` rewrites it.
 fn assert_golden(file: &str, wave: &str, dtype: Dtype, shapes: &[&[usize]]) {
     let (dialect, target, start) = match file.ends_with(".cu") {
         true => (Dialect::Cuda, Target::cuda(132), "extern \"C\""),
@@ -70,7 +70,7 @@ fn assert_golden(file: &str, wave: &str, dtype: Dtype, shapes: &[&[usize]]) {
     let text = source(&kernels[0], dialect);
     let text = &text[text.find(start).unwrap()..];
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden").join(file);
-    if std::env::var_os("WAVEGATE_TEST_BLESS").is_some() {
+    if std::env::var_os("WAVEGATE_BLESS").is_some() {
         std::fs::write(&path, text).unwrap();
     }
     assert!(std::fs::read_to_string(path).unwrap() == text, "{file} has changed to:\n{text}");

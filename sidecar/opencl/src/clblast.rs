@@ -9,7 +9,7 @@ use ocl::core::{self as cl, CommandQueue};
 use ocl::ffi::{cl_command_queue, cl_event, cl_mem};
 use wavegate_compiler::schedule::{Base, LibraryMatMul, Matrix, Place};
 use wavegate_device::Result;
-use wavegate_provider::{Layout, Location};
+use wavegate_provider::Layout;
 use wavegate_wave::Dtype;
 
 use crate::kernel::Addresses;
@@ -80,8 +80,7 @@ pub fn workspace_bytes(
         return Err(format!("CLBlast is given {BATCH_PRODUCTS} products at most, not {batch}"));
     }
     let end = |matrix: &Matrix, rows: usize, columns: usize| {
-        let (Location::Frame { offset } | Location::Resident { offset, .. }) =
-            layout.locate(matrix.place);
+        let offset = layout.locate(matrix.place).offset();
         let lines = if matrix.transposed { columns } else { rows };
         offset / matrix.dtype.bytes() + (batch - 1) * matrix.batch_stride + lines * matrix.leading
     };

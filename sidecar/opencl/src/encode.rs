@@ -12,9 +12,8 @@ use wavegate_device::Result;
 use wavegate_provider::{Executable, FrameMemory, Location, Slice, Step};
 
 use crate::backend::{Call, OpenCl, Shared};
-use crate::command_buffer::CommandBuffer;
-
 use crate::clblast;
+use crate::command_buffer::CommandBuffer;
 use crate::memory::Allocation;
 use crate::stop::StopFlag;
 

@@ -23,6 +23,7 @@ use wavegate_protocol::DeviceInfo;
 use wavegate_provider::Provider;
 
 use adapter::Adapter;
+use backend::OpenCl;
 pub use kernel::serve_compiler;
 pub use memory::allocated_bytes;
 
@@ -35,8 +36,7 @@ pub fn describe() -> Result<Vec<DeviceInfo>, String> {
 /// Opens one of the described devices. Compiled kernels are kept under `cache`.
 pub fn open(ordinal: usize, cache: &Path) -> Result<Arc<dyn Device>, String> {
     let adapter = Adapter::numbered(ordinal)?;
-    let opencl = backend::OpenCl::open(ordinal, adapter, &cache.join("opencl"));
-    let provider = Provider::new(opencl.map_err(|error| error.to_string())?);
+    let provider = provider(ordinal, adapter, cache)?;
     // A CPU device would compile on the cores that run waves, so it builds what it comes to need.
     if !adapter.is_cpu() {
         let provider = provider.clone();
@@ -51,8 +51,16 @@ pub fn open(ordinal: usize, cache: &Path) -> Result<Arc<dyn Device>, String> {
 
 /// The same for a tenant's own sidecar, which starts with no ready-built kernels.
 pub fn open_lean(ordinal: usize, cache: &Path) -> Result<Arc<dyn Device>, String> {
-    let opencl = backend::OpenCl::open(ordinal, Adapter::numbered(ordinal)?, &cache.join("opencl"));
-    Ok(Provider::new(opencl.map_err(|error| error.to_string())?))
+    Ok(provider(ordinal, Adapter::numbered(ordinal)?, cache)?)
+}
+
+fn provider(
+    ordinal: usize,
+    adapter: Adapter,
+    cache: &Path,
+) -> Result<Arc<Provider<OpenCl>>, String> {
+    let opencl = OpenCl::open(ordinal, adapter, &cache.join("opencl"));
+    opencl.map(Provider::new).map_err(|error| error.to_string())
 }
 
 fn check(call: &str, status: i32) -> Result<(), DeviceError> {

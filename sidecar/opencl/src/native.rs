@@ -9,8 +9,8 @@ use ocl::ffi::*;
 use parking_lot::Mutex;
 use wavegate_compiler::schedule::NativeLaunch;
 use wavegate_device::Result;
+use wavegate_provider::Layout;
 use wavegate_provider::native::{Programs, check_parameters, choose_entry, compile_error, refuse};
-use wavegate_provider::{Layout, Location};
 use wavegate_wave::kernel::Language;
 
 use crate::adapter::Adapter;
@@ -47,11 +47,8 @@ impl Natives {
 
     /// Room for copies of the buffers that are not aligned.
     pub fn workspace_bytes(&self, launch: &NativeLaunch, layout: &Layout) -> usize {
-        let moved = launch.buffers.iter().filter(|&&(place, _)| {
-            let (Location::Frame { offset } | Location::Resident { offset, .. }) =
-                layout.locate(place);
-            !offset.is_multiple_of(self.alignment)
-        });
+        let is_aligned = |place| layout.locate(place).offset().is_multiple_of(self.alignment);
+        let moved = launch.buffers.iter().filter(|&&(place, _)| !is_aligned(place));
         moved.map(|(_, bytes)| bytes.next_multiple_of(self.alignment)).sum()
     }
 
@@ -178,7 +175,8 @@ impl Launch {
                 clSetKernelArg(kernel.as_ptr(), position, bytes, value.as_ptr().cast()) == 0
             };
             let is_pointer = (position as usize) < buffers.len();
-            if !(!is_pointer && takes(4) || takes(8)) {
+            let widths: &[usize] = if is_pointer { &[8] } else { &[4, 8] };
+            if !widths.iter().copied().any(takes) {
                 let wanted = if is_pointer {
                     "a global or constant pointer"
                 } else {

@@ -32,6 +32,14 @@ pub enum Location {
     Resident { slot: usize, offset: usize },
 }
 
+impl Location {
+    /// In bytes, from the start of whichever block it is in.
+    pub fn offset(self) -> usize {
+        let (Self::Frame { offset } | Self::Resident { offset, .. }) = self;
+        offset
+    }
+}
+
 impl Layout {
     pub(crate) fn new(program: &Program, staging: &Staging, schedule: &Schedule) -> Self {
         let outputs = program.outputs.iter().map(|&output| program.ty(output));

@@ -5,9 +5,9 @@ use wavegate_compiler::ir::{Intrinsic, Val, unsigned};
 use wavegate_wave::Dtype;
 use wavegate_wave::program::Op;
 
-use crate::draft::{intrinsic, number};
+use crate::draft::number;
 use crate::math::{clamp, max};
-use crate::operators::{as_unsigned, dot, map, shift_right};
+use crate::operators::{as_unsigned, dot, shift_right};
 
 /// The same bits as scalars of another dtype, which may be wider or narrower.
 pub fn bitcast<'b>(values: &[Val<'b>], to: Dtype) -> Vec<Val<'b>> {
@@ -43,7 +43,7 @@ pub fn packing<'b>(function: MathFunction, args: &[Vec<Val<'b>>]) -> Option<Vec<
     let quantize = |low: f64, steps: f64| {
         pack(&|own| {
             let scaled = between(own, low, 1.0) * number(own, steps) + number(own, 0.5);
-            map(Op::Floor, scaled).cast(Dtype::I32)
+            scaled.unary(Op::Floor).cast(Dtype::I32)
         })
     };
     let unpack = |word, part, to| split(word, part).into_iter().map(move |own| own.cast(to));
@@ -118,13 +118,13 @@ pub fn component<'b>(function: MathFunction, args: &[Val<'b>]) -> Option<Val<'b>
 
 fn count_ones(bits: Val) -> Val {
     let counts = split(bits, Dtype::U32).into_iter();
-    let counts = counts.map(|word| intrinsic(Intrinsic::CountOnes, &[word]));
+    let counts = counts.map(|word| Val::intrinsic(Intrinsic::CountOnes, &[word]));
     counts.reduce(|a, b| a + b).expect("there is a word")
 }
 
 pub fn leading_zeros(bits: Val) -> Val {
     let counts = split(bits, Dtype::U32).into_iter();
-    let counts = counts.map(|word| intrinsic(Intrinsic::LeadingZeros, &[word]));
+    let counts = counts.map(|word| Val::intrinsic(Intrinsic::LeadingZeros, &[word]));
     counts.reduce(|low, high| high.eq(32).select(low + 32, high)).expect("there is a word")
 }
 

@@ -4,9 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 
 use naga::Span;
-use wavegate_compiler::ir::{
-    Binding, Builder, Expression, Intrinsic, Pointer, Statement, Val, Value, Variable,
-};
+use wavegate_compiler::ir::{Binding, Builder, Pointer, Statement, Val, Value, Variable};
 use wavegate_compiler::plan::BufferId;
 use wavegate_compiler::shader::{Entry, Parameter, Storage};
 use wavegate_wave::{Dtype, Scalar};
@@ -102,7 +100,7 @@ impl<'b> Draft<'b> {
         if self.exits.borrow()[label as usize] > drop_last_exits(&mut body, label) {
             return self.builder.push(Statement::Scope(label, body));
         }
-        body.into_iter().for_each(|statement| self.builder.push(statement));
+        self.builder.push_all(body);
     }
 
     /// Counts work that is about to be done.
@@ -125,11 +123,6 @@ fn drop_last_exits(body: &mut Vec<Statement>, label: u32) -> usize {
 
 pub fn entry(builder: Builder, ports: (Vec<Storage>, Vec<Parameter>), cost: u64) -> Entry {
     Entry { kernel: builder.finish().kernel, buffers: ports.0, arguments: ports.1, cost }
-}
-
-pub fn intrinsic<'b>(intrinsic: Intrinsic, args: &[Val<'b>]) -> Val<'b> {
-    let expression = Expression::Intrinsic(intrinsic, args.iter().map(|arg| arg.value()).collect());
-    args[0].builder().define(args[0].dtype(), expression)
 }
 
 /// A constant of the same dtype as `like`.

@@ -8,10 +8,10 @@ use wavegate_compiler::ir::Val;
 use wavegate_compiler::shader::Storage;
 use wavegate_wave::{Dtype, Scalar};
 
-use crate::entry::Unit;
 use crate::function::{Data, Frame, Item};
 use crate::place::{Place, Sharing};
 use crate::problem::{Problem, Result};
+use crate::unit::Unit;
 use crate::{bits, math, operators, types};
 
 /// A value of up to this many scalars is indexed by selecting, and a larger one through memory.

@@ -8,11 +8,10 @@ use naga::{
     AtomicFunction, Block, Expression, Function, Handle, Span, Statement, SwitchCase, SwitchValue,
 };
 use wavegate_compiler::ir::{self, Atomic, Val, Value};
-use wavegate_wave::program::Op;
 
-use crate::entry::Unit;
 use crate::place::Place;
 use crate::problem::{Problem, Result};
+use crate::unit::Unit;
 use crate::{queue, subgroup};
 
 /// A value as its scalars, with a matrix's in column-major order.
@@ -274,7 +273,7 @@ impl<'m, 'b> Frame<'m, 'b> {
     ) -> Result<Vec<Val<'b>>> {
         let (atomic, operand) = match fun {
             AtomicFunction::Add => (Atomic::Add, value),
-            AtomicFunction::Subtract => (Atomic::Add, Val::map(Op::Neg, value.dtype(), &[value])),
+            AtomicFunction::Subtract => (Atomic::Add, -value),
             AtomicFunction::And => (Atomic::And, value),
             AtomicFunction::ExclusiveOr => (Atomic::Xor, value),
             AtomicFunction::InclusiveOr => (Atomic::Or, value),

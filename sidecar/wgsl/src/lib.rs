@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod bits;
+mod bounds;
 mod draft;
 mod entry;
 mod expression;
@@ -25,6 +26,7 @@ mod tally;
 mod trips;
 mod types;
 mod uniformity;
+mod unit;
 
 use wavegate_compiler::shader::{Family, Shader};
 use wavegate_wave::kernel::{Source, Translation};

@@ -6,8 +6,8 @@ use wavegate_wave::Dtype;
 use wavegate_wave::program::Op;
 
 use crate::bits;
-use crate::draft::{intrinsic, number};
-use crate::operators::{self, each, map};
+use crate::draft::number;
+use crate::operators::{self, each};
 
 /// `first` is the type of the first argument. `None` if WGSL has no such function.
 pub fn function<'b>(
@@ -20,20 +20,20 @@ pub fn function<'b>(
     let (zero, one) = (number(a[0], 0.0), number(a[0], 1.0));
     let scaled = |factor: Val<'b>| a.iter().map(|&own| own * factor).collect::<Vec<_>>();
     let minus = |vector: &[Val<'b>], factor: Val<'b>| {
-        each(&[vector, b], |pair| map(Op::Neg, factor).multiply_add(pair[1], pair[0]))
+        each(&[vector, b], |pair| (-factor).multiply_add(pair[1], pair[0]))
     };
     Some(match (function, first) {
         (Dot, _) => vec![dot(a, b)],
         (Length, _) => vec![length(a)],
         (Distance, _) => vec![length(&each(args, |pair| pair[0] - pair[1]))],
-        (Normalize, _) => scaled(intrinsic(Intrinsic::InverseSqrt, &[dot(a, a)])),
+        (Normalize, _) => scaled(Val::intrinsic(Intrinsic::InverseSqrt, &[dot(a, a)])),
         (Cross, _) => [(1, 2), (2, 0), (0, 1)].map(|(i, j)| a[i] * b[j] - a[j] * b[i]).into(),
-        (FaceForward, _) => scaled(dot(b, &args[2]).lt(zero).select(one, map(Op::Neg, one))),
+        (FaceForward, _) => scaled(dot(b, &args[2]).lt(zero).select(one, -one)),
         (Reflect, _) => minus(a, dot(a, b) * 2),
         (Refract, _) => {
             let (ratio, cosine) = (args[2][0], dot(a, b));
             let square = one - ratio * ratio * (one - cosine * cosine);
-            let bent = minus(&scaled(ratio), ratio * cosine + map(Op::Sqrt, square));
+            let bent = minus(&scaled(ratio), ratio * cosine + square.unary(Op::Sqrt));
             bent.into_iter().map(|own| square.lt(zero).select(zero, own)).collect()
         }
         (Transpose, &TypeInner::Matrix { rows, .. }) => {
@@ -44,7 +44,7 @@ pub fn function<'b>(
             vec![determinant(&a.chunks(rows as usize).collect::<Vec<_>>())]
         }
         (Modf, _) => {
-            let whole = each(args, |own| intrinsic(Intrinsic::Trunc, own));
+            let whole = each(args, |own| Val::intrinsic(Intrinsic::Trunc, own));
             [each(&[a, &whole], |pair| pair[0] - pair[1]), whole].concat()
         }
         (Frexp, _) => {
@@ -64,38 +64,38 @@ fn component<'b>(function: MathFunction, args: &[Val<'b>]) -> Option<Val<'b>> {
     let (a, b, c) = (args[0], args[args.len().min(2) - 1], args[args.len() - 1]);
     let (zero, one) = (number(a, 0.0), number(a, 1.0));
     Some(match function {
-        Abs => map(Op::Abs, a),
-        Cos => map(Op::Cos, a),
-        Cosh => map(Op::Cosh, a),
-        Sin => map(Op::Sin, a),
-        Sinh => map(Op::Sinh, a),
-        Tan => map(Op::Tan, a),
-        Tanh => map(Op::Tanh, a),
-        Acos => map(Op::Acos, a),
-        Asin => map(Op::Asin, a),
-        Atan => map(Op::Atan, a),
-        Ceil => map(Op::Ceil, a),
-        Floor => map(Op::Floor, a),
-        Round => map(Op::Round, a),
-        Exp => map(Op::Exp, a),
-        Log => map(Op::Log, a),
-        Sqrt => map(Op::Sqrt, a),
+        Abs => a.unary(Op::Abs),
+        Cos => a.unary(Op::Cos),
+        Cosh => a.unary(Op::Cosh),
+        Sin => a.unary(Op::Sin),
+        Sinh => a.unary(Op::Sinh),
+        Tan => a.unary(Op::Tan),
+        Tanh => a.unary(Op::Tanh),
+        Acos => a.unary(Op::Acos),
+        Asin => a.unary(Op::Asin),
+        Atan => a.unary(Op::Atan),
+        Ceil => a.unary(Op::Ceil),
+        Floor => a.unary(Op::Floor),
+        Round => a.unary(Op::Round),
+        Exp => a.unary(Op::Exp),
+        Log => a.unary(Op::Log),
+        Sqrt => a.unary(Op::Sqrt),
         Pow => a.binary(Op::Pow, b),
-        Atan2 => intrinsic(Intrinsic::Atan2, args),
-        Asinh => intrinsic(Intrinsic::Asinh, args),
-        Acosh => intrinsic(Intrinsic::Acosh, args),
-        Atanh => intrinsic(Intrinsic::Atanh, args),
-        Trunc => intrinsic(Intrinsic::Trunc, args),
-        Exp2 => intrinsic(Intrinsic::Exp2, args),
-        Log2 => intrinsic(Intrinsic::Log2, args),
-        InverseSqrt => intrinsic(Intrinsic::InverseSqrt, args),
+        Atan2 => Val::intrinsic(Intrinsic::Atan2, args),
+        Asinh => Val::intrinsic(Intrinsic::Asinh, args),
+        Acosh => Val::intrinsic(Intrinsic::Acosh, args),
+        Atanh => Val::intrinsic(Intrinsic::Atanh, args),
+        Trunc => Val::intrinsic(Intrinsic::Trunc, args),
+        Exp2 => Val::intrinsic(Intrinsic::Exp2, args),
+        Log2 => Val::intrinsic(Intrinsic::Log2, args),
+        InverseSqrt => Val::intrinsic(Intrinsic::InverseSqrt, args),
         Min => min(a, b),
         Max => max(a, b),
         Clamp => clamp(a, b, c),
         Saturate => clamp(a, zero, one),
         Radians => a * number(a, 1f64.to_radians()),
         Degrees => a * number(a, 1f64.to_degrees()),
-        Fract => a - map(Op::Floor, a),
+        Fract => a - a.unary(Op::Floor),
         Sign => zero.lt(a).select(one, a.lt(zero).select(number(a, -1.0), zero)),
         Fma => a.multiply_add(b, c),
         Mix => b.multiply_add(c, a * (one - c)),
@@ -111,12 +111,12 @@ fn component<'b>(function: MathFunction, args: &[Val<'b>]) -> Option<Val<'b>> {
 }
 
 pub fn min<'b>(a: Val<'b>, b: Val<'b>) -> Val<'b> {
-    if a.dtype().is_float() { intrinsic(Intrinsic::MinNumber, &[a, b]) } else { a.min(b) }
+    if a.dtype().is_float() { Val::intrinsic(Intrinsic::MinNumber, &[a, b]) } else { a.min(b) }
 }
 
 pub fn max<'b>(a: Val<'b>, b: Val<'b>) -> Val<'b> {
     if a.dtype().is_float() {
-        intrinsic(Intrinsic::MaxNumber, &[a, b])
+        Val::intrinsic(Intrinsic::MaxNumber, &[a, b])
     } else {
         a.binary(Op::Max, b)
     }
@@ -132,8 +132,8 @@ fn dot<'b>(a: &[Val<'b>], b: &[Val<'b>]) -> Val<'b> {
 
 fn length<'b>(vector: &[Val<'b>]) -> Val<'b> {
     match *vector {
-        [only] => map(Op::Abs, only),
-        _ => map(Op::Sqrt, dot(vector, vector)),
+        [only] => only.unary(Op::Abs),
+        _ => dot(vector, vector).unary(Op::Sqrt),
     }
 }
 
@@ -142,7 +142,7 @@ fn determinant<'b>(columns: &[&[Val<'b>]]) -> Val<'b> {
     let cofactor = |left_out: usize| {
         let others = columns.iter().enumerate().filter(|&(at, _)| at != left_out);
         let minor = determinant(&others.map(|(_, column)| &column[1..]).collect::<Vec<_>>());
-        if left_out.is_multiple_of(2) { minor } else { map(Op::Neg, minor) }
+        if left_out.is_multiple_of(2) { minor } else { -minor }
     };
     match columns {
         [only] => only[0],
@@ -173,7 +173,7 @@ fn ldexp<'b>(value: Val<'b>, exponent: Val<'b>) -> Val<'b> {
 fn frexp(value: Val) -> (Val, Val) {
     const SCALING: usize = 64;
     let (dtype, (digits, bias)) = (value.dtype(), format(value.dtype()));
-    let is_subnormal = map(Op::Abs, value).lt(number(value, (1.0 - bias as f64).exp2()));
+    let is_subnormal = value.unary(Op::Abs).lt(number(value, (1.0 - bias as f64).exp2()));
     let normal = is_subnormal.select(value * number(value, (SCALING as f64).exp2()), value);
     let (bits, mask) = (normal.bitcast(unsigned(dtype.bytes())), (2 * bias + 1) << digits);
     let fraction = (bits & !mask | (bias - 1) << digits).bitcast(dtype);

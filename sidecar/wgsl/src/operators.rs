@@ -17,10 +17,6 @@ pub fn each<'b>(
     (0..args().map(<[_]>::len).max().unwrap_or(0)).map(component).collect()
 }
 
-pub fn map(op: Op, value: Val) -> Val {
-    Val::map(op, value.dtype(), &[value])
-}
-
 pub fn dot<'b>(a: impl IntoIterator<Item = Val<'b>>, b: &[Val<'b>]) -> Val<'b> {
     let mut pairs = a.into_iter().zip(b);
     let first = pairs.next().map(|(a, &b)| a * b).expect("a vector has components");
@@ -35,7 +31,7 @@ pub fn index(value: Val) -> Val {
 
 pub fn unary<'b>(op: UnaryOperator, values: &[Val<'b>]) -> Vec<Val<'b>> {
     let op = if op == UnaryOperator::Negate { Op::Neg } else { Op::Not };
-    values.iter().map(|&value| map(op, value)).collect()
+    values.iter().map(|&value| value.unary(op)).collect()
 }
 
 pub fn binary<'b>(
@@ -67,8 +63,8 @@ fn scalar<'b>(draft: &Draft<'b>, op: BinaryOperator, a: Val<'b>, b: Val<'b>) -> 
     match op {
         Add if let Some([x, y]) = factors(b) => x.multiply_add(y, a),
         Add if let Some([x, y]) = factors(a) => x.multiply_add(y, b),
-        Subtract if let Some([x, y]) = factors(b) => map(Op::Neg, x).multiply_add(y, a),
-        Subtract if let Some([x, y]) = factors(a) => x.multiply_add(y, map(Op::Neg, b)),
+        Subtract if let Some([x, y]) = factors(b) => (-x).multiply_add(y, a),
+        Subtract if let Some([x, y]) = factors(a) => x.multiply_add(y, -b),
         Add => a + b,
         Subtract => a - b,
         Multiply => {

@@ -17,7 +17,6 @@ use wavegate_wave::Dtype;
 use crate::draft::{Draft, number};
 use crate::entry::{Role, first_group};
 use crate::queue;
-use crate::subgroup::LANES;
 use crate::trips::Histories;
 use crate::uniformity::{Convergence, count_barriers};
 
@@ -28,7 +27,7 @@ const FUEL: u64 = 1 << 16;
 /// Adds `body` to the kernel, with polls. Gives the kernel's [cost](wavegate_compiler::shader::Entry).
 pub fn add(
     draft: &Draft,
-    body: Vec<Statement>,
+    mut body: Vec<Statement>,
     (convergence, histories): (&Convergence, &Histories),
     role: Role,
     has_queue: bool,
@@ -60,7 +59,8 @@ pub fn add(
                 _ => polls.vote(is_checked),
             }
         }
-        polls.block(body).into_iter().for_each(|statement| builder.push(statement));
+        polls.block(&mut body);
+        builder.push_all(body);
     });
     draft.scope(polls.end, body);
     polls.cost + if polls.has_polled { FIRST_FUEL } else { 0 }
@@ -90,16 +90,11 @@ struct Polls<'a, 'b> {
 }
 
 impl<'b> Polls<'_, 'b> {
-    fn block(&mut self, mut statements: Vec<Statement>) -> Vec<Statement> {
-        for statement in &mut statements {
+    fn block(&mut self, statements: &mut [Statement]) {
+        for statement in statements {
             self.cost += 1;
             match statement {
-                Statement::If { then, otherwise, .. } => {
-                    *then = self.block(std::mem::take(then));
-                    *otherwise = self.block(std::mem::take(otherwise));
-                }
-                Statement::Scope(_, body) => *body = self.block(std::mem::take(body)),
-                Statement::Loop(body) => *body = self.repeat(std::mem::take(body)),
+                Statement::Loop(body) => self.repeat(body),
                 Statement::Barrier => self.barriers_left -= 1,
                 // Naming all lanes also makes them wait for each other, which CUDA does not promise.
                 Statement::Let(variable, lanes)
@@ -107,36 +102,35 @@ impl<'b> Polls<'_, 'b> {
                 {
                     *lanes = self.whole_subgroup();
                 }
-                _ => {}
+                _ => statement.blocks_mut().for_each(|inner| self.block(inner)),
             }
         }
-        statements
     }
 
     fn whole_subgroup(&self) -> Expression {
         let builder = self.draft.builder;
-        match builder.workgroup() % LANES {
+        match builder.workgroup() % ir::SUBGROUP {
             0 => Expression::Copy(builder.word(u32::MAX as usize).value()),
             _ => Expression::Subgroup(ir::Subgroup::ActiveLanes),
         }
     }
 
-    fn repeat(&mut self, body: Vec<Statement>) -> Vec<Statement> {
-        let (turns, is_together) =
-            (self.histories.turns(&body), self.convergence.loops[self.loops]);
+    fn repeat(&mut self, body: &mut Vec<Statement>) {
+        let (turns, is_together) = (self.histories.turns(body), self.convergence.loops[self.loops]);
         self.loops += 1;
         let outer = self.has_barrier_ahead;
         let has_barrier_ahead = *self.has_barrier_ahead.get_or_insert(self.barriers_left > 0);
         let before = std::mem::take(&mut self.cost);
-        let mut body = self.block(body);
+        self.block(body);
         let turn = self.cost + 1;
         self.has_barrier_ahead = outer;
 
         let whole = turns.map(|turns| turns.saturating_mul(turn).saturating_add(before));
-        self.cost = whole.filter(|&whole| whole <= FUEL).unwrap_or(before + turn);
-        if whole.is_some_and(|whole| whole <= FUEL) {
-            return body;
+        if let Some(whole) = whole.filter(|&whole| whole <= FUEL) {
+            self.cost = whole;
+            return;
         }
+        self.cost = before + turn;
         self.has_polled = true;
         let (builder, cost) = (self.draft.builder, turn.min(FUEL));
         let (place, poll) = if is_together && has_barrier_ahead {
@@ -148,7 +142,6 @@ impl<'b> Polls<'_, 'b> {
             (0..0, builder.block(|| self.poll_alone(cost, has_barrier_ahead)).0)
         };
         body.splice(place, poll);
-        body
     }
 
     /// Takes `cost` from the shared fuel, and says whether that ran out and was refilled.

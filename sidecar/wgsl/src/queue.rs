@@ -12,9 +12,10 @@ use wavegate_wave::program::Op;
 use wavegate_wave::{Code, Dtype, Error, limits};
 
 use crate::draft::{self, Draft};
-use crate::entry::{Launch, Unit, coordinates};
+use crate::entry::coordinates;
 use crate::function::{Data, Item};
 use crate::problem::Result;
+use crate::unit::{Launch, Unit};
 
 const ENQUEUE_PREFIX: &str = "enqueue_";
 const LAST_FLAG: usize = 2;

@@ -1,7 +1,7 @@
 //! Subgroup operations, from ballots and shuffles.
 
 use naga::{CollectiveOperation, GatherMode, Statement, SubgroupOperation};
-use wavegate_compiler::ir::{Expression, Subgroup, Val};
+use wavegate_compiler::ir::{Expression, SUBGROUP, Subgroup, Val};
 use wavegate_wave::Dtype;
 use wavegate_wave::program::{Combine, Op};
 
@@ -9,8 +9,6 @@ use crate::bits::leading_zeros;
 use crate::function::Frame;
 use crate::math;
 use crate::problem::Result;
-
-pub const LANES: usize = 32;
 
 /// The work-items that take part in one operation.
 #[derive(Clone, Copy)]
@@ -22,7 +20,7 @@ struct Lanes<'b> {
 pub fn operation<'b>(frame: &Frame<'_, 'b>, statement: &Statement) -> Result<Vec<Val<'b>>> {
     let builder = frame.unit.draft.builder;
     let active = builder.define(Dtype::U32, Expression::Subgroup(Subgroup::ActiveLanes));
-    let lanes = Lanes { active, own: builder.item() % LANES };
+    let lanes = Lanes { active, own: builder.item() % SUBGROUP };
     Ok(match *statement {
         Statement::SubgroupBallot { predicate, .. } => {
             let condition = predicate.map(|predicate| frame.data(predicate)).transpose()?;
@@ -72,7 +70,7 @@ impl<'b> Lanes<'b> {
 
     /// A lane that takes no part gives 0, and not what its registers happen to hold.
     fn read(self, value: Val<'b>, from: Val<'b>) -> Val<'b> {
-        self.has(from).select(self.shuffle(value, from % LANES), 0)
+        self.has(from).select(self.shuffle(value, from % SUBGROUP), 0)
     }
 
     fn collect(self, op: SubgroupOperation, kind: CollectiveOperation, value: Val<'b>) -> Val<'b> {
@@ -90,19 +88,21 @@ impl<'b> Lanes<'b> {
             SubgroupOperation::Xor => (builder.zero(dtype), |a, b| a ^ b),
         };
         let in_steps = || {
-            let steps = (0..LANES.ilog2()).map(|step| 1usize << step);
+            let steps = (0..SUBGROUP.ilog2()).map(|step| 1usize << step);
             if kind == CollectiveOperation::Reduce {
                 return steps
                     .fold(value, |sum, step| combine(sum, self.shuffle(sum, self.own ^ step)));
             }
             let earlier = |value, step| {
-                self.own.lt(step).select(identity, self.shuffle(value, (self.own - step) % LANES))
+                self.own
+                    .lt(step)
+                    .select(identity, self.shuffle(value, (self.own - step) % SUBGROUP))
             };
             let sum = steps.fold(value, |sum, step| combine(earlier(sum, step), sum));
             if kind == CollectiveOperation::ExclusiveScan { earlier(sum, 1) } else { sum }
         };
         let lane_by_lane = || {
-            builder.fold((builder.word(0), builder.word(LANES), 1), &[identity], |lane, sum| {
+            builder.fold((builder.word(0), builder.word(SUBGROUP), 1), &[identity], |lane, sum| {
                 let counts = match kind {
                     CollectiveOperation::Reduce => builder.flag(true),
                     CollectiveOperation::InclusiveScan => lane.binary(Op::LessOrEqual, self.own),

@@ -28,7 +28,7 @@ pub fn defer(builder: &Builder, body: Vec<Statement>) -> Vec<Statement> {
             (old, Tally { memory, index: builder.copy(builder.word(0)), sum })
         };
         let tallies: HashMap<_, _> = additions.iter().map(tally).collect();
-        rewritten(body, &tallies).into_iter().for_each(|statement| builder.push(statement));
+        builder.push_all(rewritten(body, &tallies));
         for Tally { memory, index, sum } in additions.iter().map(|(old, _)| &tallies[old]) {
             let at = Address { memory: *memory, index: index.value() };
             let add = Expression::Atomic(Atomic::Add, at, sum.value());
@@ -52,9 +52,7 @@ fn rewritten(block: Vec<Statement>, tallies: &HashMap<Variable, Tally>) -> Vec<S
                 changed.push(Statement::Assign(own(sum), Value::Variable(old)));
                 statement = Statement::Assign(own(index), at.index);
             }
-            Statement::If { then, otherwise, .. } => [then, otherwise].into_iter().for_each(inside),
-            Statement::Loop(body) | Statement::Scope(_, body) => inside(body),
-            _ => {}
+            other => other.blocks_mut().for_each(inside),
         }
         changed.push(statement);
     }

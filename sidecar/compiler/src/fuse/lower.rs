@@ -1,7 +1,7 @@
 //! Writes the step that fills each stored value, in order and in its loop.
 
 use foldhash::HashMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use wavegate_wave::kernel::Dispatch;
 use wavegate_wave::program::{Carry, Combine, Op, Prim, Value};
 use wavegate_wave::{Dtype, Scalar, Shape, limits};
@@ -13,7 +13,7 @@ use super::graph::{Graph, Scope};
 use super::terms::{self, Terms};
 use crate::plan::{
     Access, Buffer, BufferId, Conv, Fourier, Index, Lines, MatMul, Nest, Repeat, Role, Scan,
-    Scatter, Sort, Step, Store, TenantKernel, Term, TermId, TermKind,
+    Scatter, Sort, Step, Store, TenantKernel, TermId, TermKind,
 };
 
 pub fn lower(buffers: Buffers) -> (Vec<Buffer>, Vec<Step>) {
@@ -233,9 +233,8 @@ impl Lowering<'_> {
         };
         let n = right_ty.shape()[batch.len() + 1];
         let rows: Shape = [batch, &[m, n]].concat().into();
-        let product = Term { kind: TermKind::Product, dtype: left_ty.dtype().widened() };
-        let stores = vec![Store { to: dense(buffer, &rows), value: TermId(0) }];
-        let epilogue = Nest { rows, columns: Shape::new(), terms: vec![product], stores };
+        let (summed, to) = (left_ty.dtype().widened(), Access::dense(buffer, &rows));
+        let epilogue = Nest::storing(TermKind::Product, summed, &rows, to);
         MatMul {
             batch: batch.into(),
             m,
@@ -255,7 +254,7 @@ impl Lowering<'_> {
         let element = expression.read(value, &Position::Coordinates(coordinates));
         match expression.terms.list.swap_remove(element.0).kind {
             TermKind::Load(access) if access.index.terms.is_empty() => access,
-            _ => dense(self.copy_to_temporary(value), shape),
+            _ => Access::dense(self.copy_to_temporary(value), shape),
         }
     }
 
@@ -263,7 +262,7 @@ impl Lowering<'_> {
         let (counter, limit) = (self.buffers.dense(turn), self.buffers.dense(max_turns));
         let (running, more) = (self.temporary(Dtype::Bool, 1), self.temporary(Dtype::Bool, 1));
         let number = |value| TermKind::Constant(Scalar::from_i128(Dtype::I64, value));
-        let load = |buffer| TermKind::Load(dense(buffer, &[]));
+        let load = |buffer| TermKind::Load(Access::dense(buffer, &[]));
         for carry in carries {
             let Prim::Carried { initial, .. } = *self.graph.prim(carry.current) else {
                 unreachable!("a carry's current value is carried")
@@ -281,7 +280,7 @@ impl Lowering<'_> {
         let moving: Vec<&Carry> = moving.collect();
         let nexts: Vec<BufferId> = moving.iter().map(|carry| self.settled(carry.next)).collect();
         for (carry, next) in moving.into_iter().zip(nexts) {
-            let whole = dense(next, &[self.buffers.list[next.0].elements]);
+            let whole = Access::dense(next, &[self.buffers.list[next.0].elements]);
             self.transfer(TermKind::Load(whole), self.buffers.dense(carry.current));
         }
         self.scalar(Op::Add, Dtype::I64, [load(counter), number(1)], counter);
@@ -305,9 +304,8 @@ impl Lowering<'_> {
     fn transfer(&mut self, kind: TermKind, target: BufferId) {
         let Buffer { dtype, elements, .. } = self.buffers.list[target.0];
         if elements > 0 {
-            let stores = vec![Store { to: dense(target, &[elements]), value: TermId(0) }];
-            let terms = vec![Term { kind, dtype }];
-            let mut nest = Nest { rows: smallvec![elements], columns: Shape::new(), terms, stores };
+            let to = Access::dense(target, &[elements]);
+            let mut nest = Nest::storing(kind, dtype, &[elements], to);
             axes::coalesce(&mut nest);
             self.steps.push(Step::Nest(nest));
         }
@@ -317,7 +315,7 @@ impl Lowering<'_> {
         let mut terms = Terms::default();
         let args: SmallVec<_> = args.into_iter().map(|kind| terms.add(kind, dtype)).collect();
         let value = terms.add(TermKind::Map(op, args), self.buffers.list[target.0].dtype);
-        let stores = vec![Store { to: dense(target, &[]), value }];
+        let stores = vec![Store { to: Access::dense(target, &[]), value }];
         self.steps.push(Step::Nest(Nest {
             rows: Shape::new(),
             columns: Shape::new(),
@@ -325,11 +323,4 @@ impl Lowering<'_> {
             stores,
         }));
     }
-}
-
-/// A buffer's elements in order, over these axes.
-fn dense(buffer: BufferId, shape: &[usize]) -> Access {
-    let inner = |axis: usize| shape[axis + 1..].iter().product::<usize>() as i64;
-    let strides = (0..shape.len()).map(|axis| if shape[axis] > 1 { inner(axis) } else { 0 });
-    Access { buffer, index: Index { strides: strides.collect(), ..Index::default() } }
 }

@@ -13,7 +13,7 @@ mod merge;
 mod overwrites;
 mod regions;
 mod storage;
-pub(crate) mod terms;
+mod terms;
 
 use wavegate_wave::program::Program;
 

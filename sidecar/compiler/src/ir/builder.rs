@@ -115,6 +115,11 @@ impl Builder {
         self.constant(Scalar::from_bits(Dtype::U32, value as u64))
     }
 
+    /// A constant `f32`.
+    pub fn float(&self, value: f64) -> Val<'_> {
+        self.constant(Scalar::from_f64(Dtype::F32, value))
+    }
+
     pub fn zero(&self, dtype: Dtype) -> Val<'_> {
         self.constant(Scalar::from_bits(dtype, 0))
     }
@@ -212,7 +217,7 @@ impl Builder {
     pub fn storing_when(&self, condition: Val, body: impl FnOnce()) {
         let mut block = self.block(body).0;
         guard_stores(&mut block, condition.value());
-        block.into_iter().for_each(|statement| self.push(statement));
+        self.push_all(block);
     }
 
     pub fn branch(&self, condition: Val, then: impl FnOnce(), otherwise: impl FnOnce()) {
@@ -336,6 +341,10 @@ impl Builder {
         self.built.borrow_mut().kernel.body.push(statement);
     }
 
+    pub fn push_all(&self, statements: Vec<Statement>) {
+        self.built.borrow_mut().kernel.body.extend(statements);
+    }
+
     pub fn variable(&self, dtype: Dtype) -> Variable {
         let variables = &mut self.built.borrow_mut().kernel.variables;
         variables.push(dtype);
@@ -356,7 +365,7 @@ impl Builder {
 
     /// Changes what [`Self::copy`] has made. Whoever does so reads it only through further copies.
     pub fn assign(&self, variables: &[Val], values: &[Val]) {
-        assignments(variables, values).into_iter().for_each(|statement| self.push(statement));
+        self.push_all(assignments(variables, values));
     }
 
     pub fn dtype(&self, value: Value) -> Dtype {
@@ -382,12 +391,7 @@ fn guard_stores(block: &mut [Statement], condition: Value) {
                 let then = vec![statement.clone()];
                 *statement = Statement::If { condition, then, otherwise: Vec::new() };
             }
-            Statement::If { then, otherwise, .. } => {
-                guard_stores(then, condition);
-                guard_stores(otherwise, condition);
-            }
-            Statement::Loop(body) | Statement::Scope(_, body) => guard_stores(body, condition),
-            _ => {}
+            _ => statement.blocks_mut().for_each(|inner| guard_stores(inner, condition)),
         }
     }
 }

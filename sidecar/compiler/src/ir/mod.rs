@@ -188,6 +188,8 @@ pub enum Memory {
     Private(u32),
 }
 
+/// The work-items that a [`Subgroup`] operation or a [`MatrixStep`] takes.
+pub const SUBGROUP: usize = 32;
 /// The most bytes that one load or store moves.
 pub const VECTOR_BYTES: usize = 16;
 

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 use wavegate_wave::program::Op;
 use wavegate_wave::{Dtype, Scalar, arithmetic};
 
-use super::{Builder, Expression, Value};
+use super::{Builder, Expression, Intrinsic, Value};
 
 /// Never changes once it is made. Where a `u32` meets a `u64`, it is widened.
 #[derive(Clone, Copy)]
@@ -77,6 +77,16 @@ impl<'b> Val<'b> {
         simplified(op, dtype, args).unwrap_or_else(|| {
             builder.define(dtype, Expression::Map(op, args.iter().map(|arg| arg.value).collect()))
         })
+    }
+
+    /// The result has the dtype of the arguments.
+    pub fn intrinsic(intrinsic: Intrinsic, args: &[Self]) -> Self {
+        let values = args.iter().map(|arg| arg.value).collect();
+        args[0].builder.define(args[0].dtype, Expression::Intrinsic(intrinsic, values))
+    }
+
+    pub fn unary(self, op: Op) -> Self {
+        Self::map(op, self.dtype, &[self])
     }
 
     pub fn binary(self, op: Op, other: impl Operand<'b>) -> Self {
@@ -216,6 +226,14 @@ impl std::ops::Not for Val<'_> {
     type Output = Self;
 
     fn not(self) -> Self {
-        Self::map(Op::Not, self.dtype, &[self])
+        self.unary(Op::Not)
+    }
+}
+
+impl std::ops::Neg for Val<'_> {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        self.unary(Op::Neg)
     }
 }

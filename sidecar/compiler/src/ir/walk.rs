@@ -52,6 +52,15 @@ impl Statement {
             _ => [&[], &[]],
         }
     }
+
+    pub fn blocks_mut(&mut self) -> impl Iterator<Item = &mut Vec<Statement>> {
+        let blocks = match self {
+            Self::If { then, otherwise, .. } => [Some(then), Some(otherwise)],
+            Self::Loop(body) | Self::Scope(_, body) => [Some(body), None],
+            _ => [None, None],
+        };
+        blocks.into_iter().flatten()
+    }
 }
 
 /// Visits each statement before those inside it, with its depth.

@@ -13,7 +13,7 @@ use super::steps::NARROW_ELEMENTS;
 use super::team::Member;
 use super::terms::{Point, Terms};
 use crate::fuse::axes::indices_mut;
-use crate::fuse::terms::renumber;
+use crate::fuse::renumber;
 use crate::ir::{Builder, VECTOR_BYTES, Val};
 use crate::plan::{Access, BufferId, Index, Nest, Stage, Store, Term, TermId, TermKind};
 
@@ -310,7 +310,7 @@ impl<'n> Passes<'n> {
         indices_mut(&mut rest).for_each(over_slices);
         let load = |(number, (term, ..)): (usize, (TermId, Combine, TermId))| {
             let dtype = self.nest.terms[term.0].dtype;
-            let index = dense(&rest.axes(), partials.start(number, dtype));
+            let index = Index::dense(&rest.axes(), partials.start(number, dtype));
             Term { kind: TermKind::Load(Access { buffer: partials.buffer, index }), dtype }
         };
         let loads = self.reductions(0).enumerate().map(load).collect::<Vec<_>>();
@@ -321,13 +321,6 @@ impl<'n> Passes<'n> {
         }
         rest
     }
-}
-
-/// The row-major index over `shape` that starts at `offset`.
-pub fn dense(shape: &[usize], offset: usize) -> Index {
-    let stride = |axis: usize| shape[axis + 1..].iter().product::<usize>() as i64;
-    let strides = (0..shape.len()).map(|axis| if shape[axis] > 1 { stride(axis) } else { 0 });
-    Index { offset: offset as i64, strides: strides.collect(), ..Index::default() }
 }
 
 /// Puts terms before a nest's own.

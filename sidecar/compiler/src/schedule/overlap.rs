@@ -39,7 +39,7 @@ impl Overlap {
                 && !reads.contains(id)
                 && !narrow.writes().contains(id)
         };
-        let bytes = reads.iter().map(|id| buffer(id).elements * buffer(id).dtype.bytes());
+        let bytes = reads.iter().map(|id| buffer(id).bytes());
         let suits = scheduler.tier == Tier::Generated
             && scheduler.workgroup() > 1
             && test.row_count() * test.column_count() <= NARROW_POINTS

@@ -34,8 +34,8 @@ pub fn place(
     work: Work,
 ) -> Schedule {
     let mut placer = Placer::default();
-    for Buffer { role, dtype, elements, .. } in buffers {
-        placer.add(if matches!(role, Role::Temporary) { elements * dtype.bytes() } else { 0 });
+    for buffer in buffers {
+        placer.add(if matches!(buffer.role, Role::Temporary) { buffer.bytes() } else { 0 });
     }
     let mut products = Products::new(buffers);
     trace(&mut placer, &mut products, &drafts);

@@ -2,8 +2,8 @@
 //!
 //! A GPU takes about as long to start a short workgroup as to run it.
 
-use wavegate_wave::Dtype;
 use wavegate_wave::program::Op;
+use wavegate_wave::{Dtype, Scalar};
 
 use crate::ir::{self, Binding, Builder, Built, Expression, Kernel, Statement, Value};
 use crate::shader::{Entry, Parameter};
@@ -28,7 +28,7 @@ pub fn in_rounds(entry: &Entry) -> Entry {
     let mut entry = entry.clone();
     let mut body = std::mem::take(&mut entry.kernel.body);
     let binding = Binding { general: false, index: Dtype::U32, arguments: usize::MAX };
-    let arguments = vec![wavegate_wave::Scalar::from_bits(Dtype::U32, 0); entry.arguments.len()];
+    let arguments = vec![Scalar::from_bits(Dtype::U32, 0); entry.arguments.len()];
     let b =
         Builder::extend(Built { kernel: entry.kernel, buffers: Vec::new(), arguments }, binding);
     entry.arguments.extend([Parameter::Rounds, Parameter::Launched]);
@@ -37,7 +37,7 @@ pub fn in_rounds(entry: &Entry) -> Entry {
     b.each((first, (first + rounds).min(launched), 1), |group| {
         replace_group(&mut body, group.value());
         ir::walk(&body, &mut |statement, _| assert!(!statement.mentions().contains(&Value::Group)));
-        body.into_iter().for_each(|statement| b.push(statement));
+        b.push_all(body);
     });
     Entry { kernel: b.finish().kernel, ..entry }
 }
@@ -49,12 +49,7 @@ fn replace_group(block: &mut [Statement], with: Value) {
             Statement::Let(_, Expression::Map(Op::Add, args)) if args[0] == Value::Group => {
                 args[0] = with;
             }
-            Statement::If { then, otherwise, .. } => {
-                replace_group(then, with);
-                replace_group(otherwise, with);
-            }
-            Statement::Loop(body) | Statement::Scope(_, body) => replace_group(body, with),
-            _ => {}
+            _ => statement.blocks_mut().for_each(|inner| replace_group(inner, with)),
         }
     }
 }

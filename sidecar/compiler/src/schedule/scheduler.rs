@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use wavegate_wave::Dtype;
+use wavegate_wave::{Dtype, HostTensor, TensorType};
 
 use super::place::{self, Draft, DraftLaunch};
 use super::{Schedule, Tier, Work, ready};
@@ -121,13 +121,28 @@ impl<'p> Scheduler<'p> {
         self.buffers[buffer.0].dtype
     }
 
-    pub fn add_buffer(&mut self, role: Role, dtype: Dtype, elements: usize) -> BufferId {
+    /// Whether a buffer of the plan's is a temporary that steps read just so often.
+    pub fn is_private(&self, buffer: BufferId, reads: usize) -> bool {
+        matches!(self.buffers[buffer.0].role, Role::Temporary) && self.reads[buffer.0] == reads
+    }
+
+    fn add_buffer(&mut self, role: Role, dtype: Dtype, elements: usize) -> BufferId {
         self.buffers.push(Buffer { role, dtype, elements, value: None });
         BufferId(self.buffers.len() - 1)
     }
 
     pub fn temporary(&mut self, dtype: Dtype, elements: usize) -> BufferId {
         self.add_buffer(Role::Temporary, dtype, elements)
+    }
+
+    pub fn literal(&mut self, tensor: HostTensor) -> BufferId {
+        let (dtype, elements) = (tensor.ty().dtype(), tensor.ty().elements());
+        self.add_buffer(Role::Literal(tensor), dtype, elements)
+    }
+
+    pub fn literal_bytes(&mut self, bytes: &[u8]) -> BufferId {
+        let ty = TensorType::new(Dtype::U8, &[bytes.len()]).expect("they fit in memory");
+        self.literal(HostTensor::new(ty, bytes).expect("any byte is a u8"))
     }
 
     /// Runs what `body` builds in each of `groups` workgroups.
@@ -167,7 +182,7 @@ impl<'p> Scheduler<'p> {
         built.kernel.resident = built.kernel.resident.or(self.is_sparse(groups).then_some(2));
         self.end_chain();
         if built.kernel.uses(Dtype::F64) && !self.target.f64 {
-            self.refusal = Some("the device has no f64".into());
+            self.refuse("the device has no f64".into());
         } else if chains {
             self.chain = Some(Chain { built, label, launches: launches + 1 });
         } else if self.tier == Tier::Generated || !ready::run_program(self, label, groups, &built) {
@@ -195,8 +210,7 @@ impl<'p> Scheduler<'p> {
         let kernel = kernel.into();
         let (bytes, limit) = (kernel.workgroup_bytes, self.target.workgroup_bytes);
         if bytes > limit {
-            self.refusal =
-                Some(format!("a workgroup needs {bytes} bytes, and the limit is {limit}"));
+            self.refuse(format!("a workgroup needs {bytes} bytes, and the limit is {limit}"));
         }
         let next = self.kernels.len();
         *self.kernels.entry(kernel).or_insert(next)
@@ -205,7 +219,7 @@ impl<'p> Scheduler<'p> {
     pub fn push(&mut self, draft: Draft) {
         self.end_chain();
         if matches!(draft, Draft::Launch(DraftLaunch { groups, .. }) if groups > MOST_GROUPS) {
-            self.refusal = Some(format!("a step needs more than {MOST_GROUPS} workgroups"));
+            self.refuse(format!("a step needs more than {MOST_GROUPS} workgroups"));
         }
         self.work.launches += u64::from(!matches!(draft, Draft::Repeat { .. }));
         self.drafts.push(draft);

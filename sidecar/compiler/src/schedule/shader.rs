@@ -1,15 +1,13 @@
 //! Launches a tenant's kernel, and then the generations of its descendants.
 
-use smallvec::smallvec;
 use wavegate_wave::kernel::Queue;
-use wavegate_wave::{Dtype, HostTensor, Scalar, Shape, TensorType};
+use wavegate_wave::{Dtype, Scalar};
 
 use super::place::{Draft, DraftLaunch};
 use super::scheduler::Scheduler;
-use super::{Command, NativeLaunch, Place};
-use super::{coverage, nest, ready, rounds};
+use super::{Command, NativeLaunch, Place, coverage, nest, rounds};
 use crate::ir;
-use crate::plan::{Access, BufferId, Nest, Role, Store, TenantKernel, Term, TermId, TermKind};
+use crate::plan::{Access, BufferId, Index, Nest, TenantKernel, TermKind};
 use crate::shader::{Entry, Family, Parameter, RECORD_WORDS, Shader, Storage};
 
 /// Even workgroups that stop at once take time, so a larger grid is cut into launches.
@@ -27,16 +25,13 @@ pub fn schedule(scheduler: &mut Scheduler, step: &TenantKernel) {
         return schedule_native(scheduler, step);
     }
     let shader = Shader::from_bytes(&step.dispatch.translation.code);
-    if shader.uses_subgroups && scheduler.target.subgroup != Some(32) {
+    if shader.uses_subgroups && scheduler.target.subgroup != Some(ir::SUBGROUP as u32) {
         scheduler.refuse("the kernel uses subgroups, which the device does not have".into());
     } else if !scheduler.target.stops {
         scheduler.refuse("the device has no way to stop a running kernel".into());
     }
     let children = shader.family.as_ref().map_or(0, |family| family.children.len());
     let queue = step.dispatch.queue.unwrap_or(Queue { capacity: 0, depth: 0 });
-    let bytes = shader.table.len();
-    let ty = TensorType::new(Dtype::U8, &[bytes]).expect("a table is small");
-    let table = HostTensor::new(ty, &shader.table[..]).expect("any byte is a u8");
     let groups: usize = step.dispatch.groups.iter().map(|&count| count as usize).product();
     let is_gpu = scheduler.target.subgroup.is_some();
     let rounds = if is_gpu && children == 0 { rounds::count(&shader.first, groups) } else { 1 };
@@ -44,7 +39,7 @@ pub fn schedule(scheduler: &mut Scheduler, step: &TenantKernel) {
         rounds,
         step,
         queue,
-        table: scheduler.add_buffer(Role::Literal(table), Dtype::U8, bytes),
+        table: scheduler.literal_bytes(&shader.table),
         records: scheduler.temporary(Dtype::U32, children * queue.capacity as usize * RECORD_WORDS),
         running: scheduler.temporary(Dtype::Bool, 1),
     };
@@ -80,9 +75,8 @@ fn group_cost(entry: &Entry) -> u64 {
 
 fn schedule_native(scheduler: &mut Scheduler, step: &TenantKernel) {
     step.blank.iter().for_each(|&binding| fill_with_zeros(scheduler, step.buffers[binding], 0));
-    let bytes =
-        |buffer: BufferId| scheduler.buffers[buffer.0].elements * scheduler.dtype(buffer).bytes();
-    let sized: Vec<_> = step.buffers.iter().map(|&buffer| (buffer, bytes(buffer))).collect();
+    let sized = |&buffer: &BufferId| (buffer, scheduler.buffers[buffer.0].bytes());
+    let sized: Vec<_> = step.buffers.iter().map(sized).collect();
     let dispatch = step.dispatch.clone();
     let call = move |places: &[Place]| {
         Command::Native(NativeLaunch {
@@ -100,16 +94,9 @@ fn fill_with_zeros(scheduler: &mut Scheduler, buffer: BufferId, spared: usize) {
     let dtype = scheduler.dtype(buffer);
     let first = spared / dtype.bytes();
     let count @ 1.. = scheduler.buffers[buffer.0].elements.saturating_sub(first) else { return };
-    let to = Access { buffer, index: nest::dense(&[count], first) };
-    let zeros = Nest {
-        rows: smallvec![count],
-        columns: Shape::new(),
-        terms: vec![Term { kind: TermKind::Constant(Scalar::from_bits(dtype, 0)), dtype }],
-        stores: vec![Store { to, value: TermId(0) }],
-    };
-    if !ready::run_map(scheduler, &zeros) {
-        nest::schedule(scheduler, &zeros);
-    }
+    let to = Access { buffer, index: Index::dense(&[count], first) };
+    let zero = TermKind::Constant(Scalar::from_bits(dtype, 0));
+    nest::schedule(scheduler, &Nest::storing(zero, dtype, &[count], to));
 }
 
 struct Launcher<'a> {

@@ -3,14 +3,13 @@
 //! depends on no input outside its window.
 
 use smallvec::smallvec;
-use wavegate_wave::{Dtype, Scalar};
+use wavegate_wave::Dtype;
 
-use super::nest::dense;
 use super::scheduler::Scheduler;
 use super::steps::NARROW_ELEMENTS;
 use super::{Tier, matmul};
 use crate::ir::Val;
-use crate::plan::{Access, BufferId, Conv, MatMul, Nest, Store, Term, TermId, TermKind};
+use crate::plan::{Access, BufferId, Conv, MatMul, Nest, TermKind};
 
 /// The elements of a transformed tile.
 const POINTS: usize = 16;
@@ -42,25 +41,16 @@ pub fn schedule(scheduler: &mut Scheduler, conv: &Conv) -> bool {
         sizes.map(|size| Planes { buffer: scheduler.temporary(Dtype::F32, POINTS * size), size });
     transform_weights(scheduler, conv.weights.0, left);
     transform_input(scheduler, conv, grid, right);
-    let access = |planes: Planes, rows, columns| Access {
-        buffer: planes.buffer,
-        index: dense(&[POINTS, rows, columns], 0),
-    };
-    let epilogue = Nest {
-        rows: smallvec![POINTS, filters, tiles],
-        columns: smallvec![],
-        terms: vec![Term { kind: TermKind::Product, dtype: Dtype::F32 }],
-        stores: vec![Store { to: access(sums, filters, tiles), value: TermId(0) }],
-    };
-    let (left, right) = (access(left, filters, channels), access(right, channels, tiles));
+    let rows = [POINTS, filters, tiles];
+    let to = Access::dense(sums.buffer, &rows);
     let product = MatMul {
         batch: smallvec![POINTS],
         m: filters,
         n: tiles,
         k: channels,
-        left,
-        right,
-        epilogue,
+        left: Access::dense(left.buffer, &[POINTS, filters, channels]),
+        right: Access::dense(right.buffer, &[POINTS, channels, tiles]),
+        epilogue: Nest::storing(TermKind::Product, Dtype::F32, &rows, to),
     };
     matmul::schedule(scheduler, &product);
     transform_output(scheduler, conv, grid, sums);
@@ -107,8 +97,7 @@ fn both_ways<'b, const N: usize, const M: usize>(
 
 fn transform_weights(scheduler: &mut Scheduler, weights: BufferId, to: Planes) {
     scheduler.each("winograd weights", (to.size, POINTS), |b, task| {
-        let (weights, half) =
-            (b.buffer(weights, Dtype::F32), b.constant(Scalar::from_f64(Dtype::F32, 0.5)));
+        let (weights, half) = (b.buffer(weights, Dtype::F32), b.float(0.5));
         let taps = square(|row, column| weights.load(task * 9 + (3 * row + column)));
         to.store(task, both_ways(taps, |[x, y, z]| [x, (x + z + y) * half, (x + z - y) * half, z]));
     });

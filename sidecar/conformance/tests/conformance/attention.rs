@@ -2,13 +2,12 @@
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use wavegate_compiler::schedule::{self, Command, Tier};
-use wavegate_compiler::{fuse, target::Target};
+use wavegate_compiler::schedule::Command;
 use wavegate_conformance::workloads::{node_with, nodes, scalar};
 use wavegate_conformance::{Case, noise};
 use wavegate_wave::Dtype;
 
-use crate::check_everywhere;
+use crate::{check_everywhere, gpu_schedule};
 
 fn case(steps: Vec<Value>, outputs: &[&str], shapes: [&[usize]; 4]) -> Case {
     let rng = &mut Rng::with_seed(0);
@@ -26,8 +25,7 @@ fn spelled_out(outputs: &[&str], heads: usize, [m, n, size, width]: [usize; 4]) 
 }
 
 fn is_fused(case: &Case) -> bool {
-    let plan = fuse::plan(case.program(), &fuse::Options { fused: true, keep_conv: false });
-    let schedule = schedule::schedule(&plan, &Target::cuda(132), Tier::Generated).unwrap();
+    let schedule = gpu_schedule(case);
     matches!(&schedule.commands[..], [.., Command::Launch(last)] if last.label == "attention")
 }
 

@@ -2,13 +2,12 @@
 
 use fastrand::Rng;
 use serde_json::json;
-use wavegate_compiler::schedule::{self, Command, Tier};
-use wavegate_compiler::{fuse, target::Target};
+use wavegate_compiler::schedule::Command;
 use wavegate_conformance::workloads::node_with;
 use wavegate_conformance::{Case, compiles_slowly, devices, skip, whole};
 use wavegate_wave::Dtype;
 
-use crate::check_everywhere;
+use crate::{check_everywhere, gpu_schedule};
 
 #[test]
 fn winograds_transform_is_exact_on_whole_numbers() {
@@ -17,8 +16,7 @@ fn winograds_transform_is_exact_on_whole_numbers() {
     let inputs = shapes.map(|(name, shape)| (name, whole(rng, Dtype::F32, &shape)));
     let convolve = node_with("y Conv x w", json!({"pads": [1, 0, 1, 0]}));
     let case = Case::new(json!({"nodes": [convolve], "outputs": ["y"]}), &inputs).unwrap();
-    let plan = fuse::plan(case.program(), &fuse::Options { fused: true, keep_conv: true });
-    let commands = schedule::schedule(&plan, &Target::cuda(132), Tier::Generated).unwrap().commands;
+    let commands = gpu_schedule(&case).commands;
     assert!(
         matches!(&commands[..], [.., Command::Launch(last)] if last.label == "winograd output")
     );

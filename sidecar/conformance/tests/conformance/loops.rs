@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use wavegate_compiler::schedule::{Command, Tier, schedule};
-use wavegate_compiler::{fuse, target::Target};
+use wavegate_compiler::schedule::Command;
 use wavegate_conformance::workloads::{node_with, nodes, price, scalar};
 use wavegate_conformance::{Bound, Case, devices, name, whole};
 use wavegate_wave::{Dtype, HostTensor, TensorType};
 
-use crate::check_everywhere;
+use crate::{check_everywhere, gpu_schedule};
 
 fn repeat(node: &str, carried: &str, body: Vec<Value>, outputs: [&str; 2]) -> Value {
     let inputs = json!({
@@ -59,9 +58,7 @@ fn multiplying(limit: i64, period: i32) -> Case {
 
 #[test]
 fn a_turn_that_starts_early_leaves_no_trace() {
-    let plan =
-        fuse::plan(multiplying(1, 7).program(), &fuse::Options { fused: true, keep_conv: false });
-    let commands = schedule(&plan, &Target::cuda(132), Tier::Generated).unwrap().commands;
+    let commands = gpu_schedule(&multiplying(1, 7)).commands;
     let is_opened = matches!(&commands[..], [_, Command::Launch(first), Command::Repeat(it), ..]
         if matches!(&it.body[..], [Command::Launch(_), Command::Launch(last)] if last.groups == first.groups + 1));
     assert!(is_opened, "{commands:?}");

@@ -15,7 +15,19 @@ mod scatters;
 mod schedules;
 mod waves;
 
+use wavegate_compiler::fuse;
+use wavegate_compiler::schedule::{Schedule, Tier, schedule};
+use wavegate_compiler::target::Target;
 use wavegate_conformance::{Case, compiles_slowly, devices, seeds, skip};
+
+/// An H100's.
+const MULTIPROCESSORS: usize = 132;
+
+/// A case's fused kernels for a GPU, which need not be there. Convolutions stay steps of their own.
+fn gpu_schedule(case: &Case) -> Schedule {
+    let plan = fuse::plan(case.program(), &fuse::Options { fused: true, keep_conv: true });
+    schedule(&plan, &Target::cuda(MULTIPROCESSORS), Tier::Generated).unwrap()
+}
 
 fn assert_no_faults(faults: &[String]) {
     assert!(

@@ -12,10 +12,9 @@ use wavegate_conformance::{Case, noise, random, setting};
 use wavegate_cuda::{CONTROL_SOURCE, Nvrtc};
 use wavegate_wave::Dtype;
 
-use crate::{arithmetic, assert_no_faults, seeds, skip};
+use crate::{MULTIPROCESSORS, arithmetic, assert_no_faults, seeds, skip};
 
 const ARCHITECTURE: u32 = 90;
-const MULTIPROCESSORS: usize = 132;
 
 /// The schedules whose work-items cooperate in ways that small random waves do not reach.
 fn cooperating() -> Case {

@@ -5,12 +5,13 @@ use std::collections::HashSet;
 
 use fastrand::Rng;
 use serde_json::json;
-use wavegate_compiler::schedule::{self, Command, Tier};
-use wavegate_compiler::{fuse, target::Target};
+use wavegate_compiler::schedule::Command;
 use wavegate_conformance::workloads::{node_with, nodes};
 use wavegate_conformance::{Bound, Case, devices_of};
 use wavegate_protocol::{Candidate, DeviceKind};
 use wavegate_wave::{Dtype, HostTensor, TensorType};
+
+use crate::gpu_schedule;
 
 /// One sum in so many is checked.
 const SAMPLED: usize = 101;
@@ -69,8 +70,7 @@ impl Product {
     /// Gives the workgroup memory of its kernel, and how many workgroups it has.
     fn check(&self, tolerance: f32) -> (usize, u32) {
         let case = self.case();
-        let plan = fuse::plan(case.program(), &fuse::Options { fused: true, keep_conv: false });
-        let schedule = schedule::schedule(&plan, &Target::cuda(132), Tier::Generated).unwrap();
+        let schedule = gpu_schedule(&case);
         let [Command::Launch(launch)] = &schedule.commands[..] else {
             panic!("{:?}", self.extents)
         };

@@ -8,7 +8,7 @@ use serde_json::json;
 use wavegate_tests::{Device, Server, Setup, root, skip};
 
 use super::enqueue::{abilities, assert_children_wait_as_asked, assert_the_example_sorts};
-use super::{granted, job, native_devices};
+use super::{granted, job, listed, native_devices};
 use crate::descriptor::{explained, ints, node, stored, y};
 
 /// Shows a server that runtime, and no other.
@@ -68,11 +68,8 @@ fn spirv_runs_where_the_driver_takes_it() {
     assert_eq!(y(&tenant, &spirv(&device, &module)), ints(&[2, 4, 6]));
 
     let tenant = granted(Server::shared());
-    let list = tenant.get("/v1/devices").json();
     for device in native_devices() {
-        let listed =
-            list["devices"].as_array().unwrap().iter().find(|it| it["id"] == *device.id).unwrap();
-        if !listed["native_languages"].to_string().contains("spirv") {
+        if !listed(&tenant, device)["native_languages"].to_string().contains("spirv") {
             tenant.job(&spirv(device, &module)).refused(422, "device-unavailable").naming("spirv");
         }
     }

@@ -32,10 +32,14 @@ fn native_devices() -> impl Iterator<Item = &'static Device> {
     found
 }
 
+/// What `/v1/devices` says of a device.
+fn listed(client: &Client, device: &Device) -> Value {
+    let list = client.get("/v1/devices").json();
+    list["devices"].as_array().unwrap().iter().find(|it| it["id"] == *device.id).unwrap().clone()
+}
+
 fn is_on_host(device: &Device) -> bool {
-    let listed = Server::shared().admin().get("/v1/devices").json();
-    let mut all = listed["devices"].as_array().unwrap().iter();
-    all.any(|it| it["id"] == *device.id && it["memory"] == "host")
+    listed(&Server::shared().admin(), device)["memory"] == "host"
 }
 
 /// What a tenant's sidecar counts for before it holds anything.

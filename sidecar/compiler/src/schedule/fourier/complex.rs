@@ -2,10 +2,10 @@
 
 use std::f64::consts::{FRAC_PI_2, TAU};
 
+use wavegate_wave::Dtype;
 use wavegate_wave::program::Op;
-use wavegate_wave::{Dtype, Scalar};
 
-use crate::ir::{Builder, Pointer, Val};
+use crate::ir::{Pointer, Val};
 
 /// By halves while the length is even.
 pub fn short_transform<'b>(numbers: &[Complex<'b>], sign: f64) -> Vec<Complex<'b>> {
@@ -22,7 +22,7 @@ pub fn short_transform<'b>(numbers: &[Complex<'b>], sign: f64) -> Vec<Complex<'b
 
 /// By the definition. Opposite numbers share their cosines and sines, and so do opposite results.
 fn odd_transform<'b>(numbers: &[Complex<'b>], sign: f64) -> Vec<Complex<'b>> {
-    let (length, zero) = (numbers.len(), constant(numbers[0].0.builder(), 0.0));
+    let (length, zero) = (numbers.len(), numbers[0].0.builder().float(0.0));
     let half = || 1..=length / 2;
     let [sums, differences] = [Op::Add, Op::Sub]
         .map(|op| Vec::from_iter(half().map(|at| numbers[at].with(op, numbers[length - at]))));
@@ -40,10 +40,6 @@ fn odd_transform<'b>(numbers: &[Complex<'b>], sign: f64) -> Vec<Complex<'b>> {
     results
 }
 
-fn constant(b: &Builder, value: f64) -> Val<'_> {
-    b.constant(Scalar::from_f64(Dtype::F32, value))
-}
-
 #[derive(Clone, Copy)]
 pub struct Complex<'b>(Val<'b>, Val<'b>);
 
@@ -52,21 +48,21 @@ impl<'b> Complex<'b> {
     /// axis, since a device's sine takes far more code, to allow for huge angles.
     pub fn unit(steps: Val<'b>, step: Val<'b>) -> Self {
         let (b, steps) = (step.builder(), steps.cast(Dtype::F32));
-        let nearest = Val::map(Op::Round, Dtype::F32, &[steps * step]);
-        let rest = steps.multiply_add(step, negated(nearest));
+        let nearest = (steps * step).unary(Op::Round);
+        let rest = steps.multiply_add(step, -nearest);
         let square = rest * rest;
         let series = |first: usize| {
             let terms = (0..5).rev().map(|term| {
                 let size: f64 =
                     (1..=first + 2 * term).map(|power| FRAC_PI_2 / power as f64).product();
-                constant(b, if term % 2 == 0 { size } else { -size })
+                b.float(if term % 2 == 0 { size } else { -size })
             });
             terms.reduce(|sum, term| sum.multiply_add(square, term)).expect("there are terms")
         };
         let (cos, sin, quarters) = (series(0), series(1) * rest, nearest.cast(Dtype::I32));
         let [is_upright, is_ahead] = [1, 2].map(|bit| (quarters & bit).eq(0));
-        let parts = [is_upright.select(cos, negated(sin)), is_upright.select(sin, cos)];
-        let [real, imaginary] = parts.map(|part| is_ahead.select(part, negated(part)));
+        let parts = [is_upright.select(cos, -sin), is_upright.select(sin, cos)];
+        let [real, imaginary] = parts.map(|part| is_ahead.select(part, -part));
         Self(real, imaginary)
     }
 
@@ -84,28 +80,24 @@ impl<'b> Complex<'b> {
     }
 
     fn plus(self, factor: f64, other: Self) -> Self {
-        let factor = constant(self.0.builder(), factor);
+        let factor = self.0.builder().float(factor);
         Self(other.0.multiply_add(factor, self.0), other.1.multiply_add(factor, self.1))
     }
 
     pub fn times(self, other: Self) -> Self {
-        let real = self.0.multiply_add(other.0, negated(self.1) * other.1);
+        let real = self.0.multiply_add(other.0, -self.1 * other.1);
         Self(real, self.0.multiply_add(other.1, self.1 * other.0))
     }
 
     /// Turned by `steps` of a whole turn's `length`.
     fn turned(self, steps: usize, length: usize, sign: f64) -> Self {
         let (sin, cos) = (sign * TAU * steps as f64 / length as f64).sin_cos();
-        let part = |value| constant(self.0.builder(), value);
+        let part = |value| self.0.builder().float(value);
         match steps {
             0 => self,
-            _ if 4 * steps == length && sin > 0.0 => Self(negated(self.1), self.0),
-            _ if 4 * steps == length => Self(self.1, negated(self.0)),
+            _ if 4 * steps == length && sin > 0.0 => Self(-self.1, self.0),
+            _ if 4 * steps == length => Self(self.1, -self.0),
             _ => self.times(Self(part(cos), part(sin))),
         }
     }
-}
-
-fn negated(value: Val) -> Val {
-    Val::map(Op::Neg, value.dtype(), &[value])
 }

@@ -13,7 +13,7 @@ use self::complex::{Complex, short_transform};
 use super::scheduler::Scheduler;
 use super::team::Lanes;
 use crate::ir::{Pointer, Val};
-use crate::plan::{BufferId, Fourier, Role};
+use crate::plan::{BufferId, Fourier};
 
 /// The most numbers that a lane holds, if workgroup memory has room for them.
 const SHARE: usize = 16;
@@ -121,8 +121,7 @@ impl Launch {
             [cos, sin].map(|part| Scalar::from_f64(Dtype::F32, part))
         });
         let ty = TensorType::new(Dtype::F32, &[2 * self.radix]).expect("a radix is short");
-        let table = HostTensor::from_scalars(ty, parts).expect("it is as long");
-        scheduler.add_buffer(Role::Literal(table), Dtype::F32, 2 * self.radix)
+        scheduler.literal(HostTensor::from_scalars(ty, parts).expect("it is as long"))
     }
 
     /// Reads each part of a task's join.

@@ -5,8 +5,7 @@ use wavegate_wave::Dtype;
 
 use super::attention::Attention;
 use super::flash::Flash;
-use crate::plan::{Access, BufferId, MatMul, Nest, Role, Step, TermKind};
-use crate::schedule::nest::dense;
+use crate::plan::{Access, BufferId, Index, MatMul, Nest, Step, TermKind};
 use crate::schedule::scheduler::Scheduler;
 
 /// With wider heads a library is faster.
@@ -64,14 +63,11 @@ impl Chain<'_> {
         };
         let (scores, weights) = (&scores.to, &weights.to);
         let is_dense = |access: &Access, axes: &[usize]| {
-            let mut strides = access.index.strides.iter().zip(dense(axes, 0).strides).zip(axes);
+            let mut strides =
+                access.index.strides.iter().zip(Index::dense(axes, 0).strides).zip(axes);
             access.index.offset == 0
                 && access.index.terms.is_empty()
                 && strides.all(|((own, dense), &extent)| *own == dense || extent == 1)
-        };
-        let is_private = |buffer: BufferId, reads: usize| {
-            matches!(scheduler.buffers[buffer.0].role, Role::Temporary)
-                && scheduler.reads[buffer.0] == reads
         };
         let read =
             Vec::from_iter(weighing.terms.iter().filter_map(|it| loads(&it.kind, scores.buffer)));
@@ -83,9 +79,9 @@ impl Chain<'_> {
             && (mixing.m, mixing.k) == (scoring.m, scoring.n)
             && mixing.batch.iter().product::<usize>() * mixing.m == weighing.row_count()
             && mixing.left.buffer == weights.buffer
-            && is_private(scores.buffer, read.len())
+            && scheduler.is_private(scores.buffer, read.len())
             && scheduler.dtype(scores.buffer) == Dtype::F32
-            && is_private(weights.buffer, 1)
+            && scheduler.is_private(weights.buffer, 1)
             && is_dense(scores, &scoring.epilogue.rows)
             && read.into_iter().chain([weights]).all(|access| is_dense(access, &weighing.axes()))
             && is_dense(&mixing.left, &[&mixing.batch[..], &[mixing.m, mixing.k]].concat())

@@ -6,19 +6,18 @@
 
 use std::f64::consts::LOG2_E;
 
-use wavegate_wave::{Dtype, Scalar};
+use wavegate_wave::Dtype;
 
 use super::chain::Chain;
 use super::operand::{Operand, Rows};
 use super::pieces::{self, PAIRS, PIECES, in_pairs};
 use super::softmax::Softmax;
-use crate::ir::{Builder, Expression, Intrinsic, Pointer, Val};
+use crate::ir::{Builder, Intrinsic, Pointer, SUBGROUP, Val};
 use crate::plan::MatMul;
 use crate::schedule::scheduler::Scheduler;
 use crate::schedule::terms::{Point, Terms};
 
 const WORKGROUP: usize = 256;
-const SUBGROUP: usize = 32;
 const QUERIES: usize = WORKGROUP / SUBGROUP * 16;
 /// The keys of a tile: the first number for which workgroup memory has room.
 const KEYS: [usize; 2] = [64, 32];
@@ -132,7 +131,7 @@ impl<'p> Flash<'p> {
         let (queries, keys, values) = (bind(scoring, 0), bind(scoring, 1), bind(mixing, 1));
         let (start, zero, carried) =
             (b.zero(b.index_dtype()), b.zero(Dtype::F32), 4 + mixing.n / 2);
-        let mut state = vec![number(b, f64::NEG_INFINITY); 2];
+        let mut state = vec![b.float(f64::NEG_INFINITY); 2];
         state.resize(carried, zero);
         state.extend(lane.fetch(keys, values, start));
         let queries = lane.queries(queries);
@@ -161,12 +160,12 @@ impl<'b> Running<'b> {
     /// Turns a tile's scores into weights, and scales what has been summed so far to suit them.
     fn weigh(&mut self, scores: Vec<&mut Val<'b>>, sums: Vec<&mut Val<'b>>) {
         let b = self.total.builder();
-        let greater = |a, b| intrinsic(Intrinsic::MaxNumber, &[a, b]);
+        let greater = |a, b| Val::intrinsic(Intrinsic::MaxNumber, &[a, b]);
         let own = scores.iter().map(|score| **score).fold(self.greatest, greater);
         let greatest = across_row(own, greater);
         // While all scores are masked, they weigh nothing.
-        let base = greatest.eq(number(b, f64::NEG_INFINITY)).select(number(b, 0.0), greatest);
-        let weight = |score| intrinsic(Intrinsic::Exp2, &[(score - base) * number(b, LOG2_E)]);
+        let base = greatest.eq(b.float(f64::NEG_INFINITY)).select(b.float(0.0), greatest);
+        let weight = |score| Val::intrinsic(Intrinsic::Exp2, &[(score - base) * b.float(LOG2_E)]);
         let scale = weight(self.greatest);
         sums.into_iter().for_each(|sum| *sum = *sum * scale);
         (self.greatest, self.total) = (greatest, self.total * scale);
@@ -180,15 +179,6 @@ impl<'b> Running<'b> {
 /// Combines the values of the four lanes that share a row.
 fn across_row<'b>(own: Val<'b>, combine: impl Fn(Val<'b>, Val<'b>) -> Val<'b>) -> Val<'b> {
     [1, 2].into_iter().fold(own, |value, mask| combine(value, value.shuffle_xor(mask)))
-}
-
-fn intrinsic<'b>(intrinsic: Intrinsic, args: &[Val<'b>]) -> Val<'b> {
-    let values = args.iter().map(|arg| arg.value()).collect();
-    args[0].builder().define(Dtype::F32, Expression::Intrinsic(intrinsic, values))
-}
-
-fn number(b: &Builder, value: f64) -> Val<'_> {
-    b.constant(Scalar::from_f64(Dtype::F32, value))
 }
 
 /// A tile of a right operand in workgroup memory.
@@ -387,7 +377,7 @@ impl<'b> Lane<'_, 'b> {
                 Point { coordinates: [&lines[row][..], &[key]].concat(), ..after.clone() };
             late.supply(&mut point, |kind| chain.reads_scores(kind), &[stored]);
             late.compute(&mut point, [score]);
-            is_real.select(point.value(score, 0), number(b, f64::NEG_INFINITY))
+            is_real.select(point.value(score, 0), b.float(f64::NEG_INFINITY))
         };
         sums.into_iter().enumerate().map(finish).collect()
     }
@@ -416,16 +406,16 @@ impl<'b> Lane<'_, 'b> {
         for (at, &row) in self.rows.iter().enumerate() {
             let total = across_row(totals[at], |a, b| a + b);
             let (scale, is_cleared) = (
-                number(b, 1.0) / total,
-                b.flag(self.flash.softmax.clears_nan) & !number(b, 0.0).lt(total),
+                b.float(1.0) / total,
+                b.flag(self.flash.softmax.clears_nan) & !b.float(0.0).lt(total),
             );
             b.when(row.lt(m), || {
                 for (eighth, pair) in sums.chunks(2).skip(at).step_by(2).enumerate() {
                     let column = (self.place().0 * 2 + eighth * 8).cast(b.index_dtype());
                     let coordinates = [&batch[..], &[row, column]].concat();
                     let mut point = Point { coordinates, width: 2, ..known.clone() };
-                    let pair = [pair[0], pair[1]]
-                        .map(|sum| is_cleared.select(number(b, 0.0), sum * scale));
+                    let pair =
+                        [pair[0], pair[1]].map(|sum| is_cleared.select(b.float(0.0), sum * scale));
                     terms.supply_product(&mut point, &pair);
                     terms.store(&mut point, &stores);
                 }

@@ -5,8 +5,8 @@ use wavegate_wave::{Dtype, Scalar};
 
 use super::operand::Operand;
 use super::replace_product;
-use crate::plan::{Access, BufferId, MatMul, Nest, TermId, TermKind};
-use crate::schedule::nest::{self, dense};
+use crate::plan::{Access, BufferId, Index, MatMul, Nest, TermId, TermKind};
+use crate::schedule::nest;
 use crate::schedule::place::Draft;
 use crate::schedule::scheduler::Scheduler;
 use crate::schedule::{Base, Command, LibraryMatMul, Matrix, Place};
@@ -65,7 +65,7 @@ pub fn schedule(scheduler: &mut Scheduler, product: &MatMul) -> bool {
     scheduler.push(Draft::Call { buffers, call: Box::new(call) });
     if direct.is_none() {
         let mut rest = product.epilogue.clone();
-        let load = TermKind::Load(Access { buffer: to, index: dense(&rest.rows, 0) });
+        let load = TermKind::Load(Access::dense(to, &rest.rows));
         replace_product(&mut rest, &load);
         crate::fuse::axes::coalesce(&mut rest);
         nest::schedule(scheduler, &rest);
@@ -113,10 +113,7 @@ impl Direct {
     fn of(scheduler: &Scheduler, epilogue: &Nest, dtype: Dtype) -> Option<Self> {
         let [store] = &epilogue.stores[..] else { return None };
         let kind = |term: TermId| &epilogue.terms[term.0].kind;
-        let args = |term, wanted| match kind(term) {
-            TermKind::Map(op, args) if *op == wanted => Some(&args[..]),
-            _ => None,
-        };
+        let args = |term, op| epilogue.arguments(term, op);
         let uncast = |term| args(term, Op::Cast).map_or(term, |args| args[0]);
         let stored = scheduler.dtype(store.to.buffer);
         let mut term = uncast(store.value);
@@ -142,7 +139,7 @@ impl Direct {
         let is_plain = direct.bias.is_none() && !direct.relu;
         let fits = *kind(term) == TermKind::Product
             && [dtype, dtype.widened()].contains(&stored)
-            && store.to.index == dense(&epilogue.rows, 0)
+            && store.to.index == Index::dense(&epilogue.rows, 0)
             && (is_plain || scheduler.target.libraries.matmul_epilogue);
         fits.then_some(direct)
     }

@@ -3,7 +3,7 @@
 
 use smallvec::smallvec;
 use wavegate_wave::program::Op;
-use wavegate_wave::{Dtype, Scalar, Shape};
+use wavegate_wave::{Scalar, Shape};
 
 use super::operand::Operand;
 use super::{library, replace_product};
@@ -11,7 +11,7 @@ use crate::fuse::axes::coalesce;
 use crate::ir::VECTOR_BYTES;
 use crate::plan::{Access, Index, MatMul, Nest, Store, Term, TermId, TermKind};
 use crate::schedule::Tier;
-use crate::schedule::nest::{self, dense};
+use crate::schedule::nest;
 use crate::schedule::scheduler::Scheduler;
 use crate::schedule::steps::NARROW_ELEMENTS;
 
@@ -43,25 +43,26 @@ pub fn schedule(scheduler: &mut Scheduler, product: &MatMul) -> bool {
 
     // Where the epilogue only narrows the sums, the library does that.
     let mut rest = product.epilogue.clone();
-    let narrows = matches!(&rest.terms[..], [_, Term { kind: TermKind::Map(Op::Cast, _), dtype: to }] if *to == dtype)
+    let narrows = rest.terms.len() == 2
+        && rest.arguments(TermId(1), Op::Cast).is_some()
+        && rest.terms[1].dtype == dtype
         && rest.stores.iter().all(|store| store.value == TermId(1));
-    let terms = if narrows { rest.terms.clone() } else { vec![product_term(dtype)] };
+    let sums = Term { kind: TermKind::Product, dtype: dtype.widened() };
+    let terms = if narrows { rest.terms.clone() } else { vec![sums] };
     let stored = terms[terms.len() - 1].dtype;
-    let to = Access { buffer: scheduler.temporary(stored, m * wide), index: dense(&[m, wide], 0) };
+    let to = Access::dense(scheduler.temporary(stored, m * wide), &[m, wide]);
     let stores = vec![Store { to: to.clone(), value: TermId(terms.len() - 1) }];
     let epilogue = Nest { rows: smallvec![m, wide], columns: Shape::new(), terms, stores };
     let whole = MatMul { batch: Shape::new(), m, n: wide, k: deep, left, right, epilogue };
     assert!(library::schedule(scheduler, &whole), "the operands are dense");
 
-    rest.terms[0].dtype = if narrows { stored } else { rest.terms[0].dtype };
+    if narrows {
+        rest.terms[0].dtype = stored;
+    }
     replace_product(&mut rest, &TermKind::Load(to));
     coalesce(&mut rest);
     nest::schedule(scheduler, &rest);
     true
-}
-
-fn product_term(operands: Dtype) -> Term {
-    Term { kind: TermKind::Product, dtype: operands.widened() }
 }
 
 /// A matrix with its extents grown to `room`, and dense along its columns if it is `turned`.
@@ -77,11 +78,12 @@ fn pad(
         [&mut extents, &mut room].into_iter().for_each(|pair| pair.reverse());
         from.index.strides.reverse();
     }
-    if extents == room && from.index == dense(&room, 0) {
+    if extents == room && from.index == Index::dense(&room, 0) {
         return matrix.clone();
     }
     let dtype = scheduler.dtype(from.buffer);
-    let (buffer, mut index) = (scheduler.temporary(dtype, room[0] * room[1]), dense(&room, 0));
+    let (buffer, mut index) =
+        (scheduler.temporary(dtype, room[0] * room[1]), Index::dense(&room, 0));
     let zero = || TermKind::Constant(Scalar::from_bits(dtype, 0));
     let parts = [
         (TermKind::Load(from), extents, 0),
@@ -90,8 +92,7 @@ fn pad(
     ];
     for (kind, rows, offset) in parts.into_iter().filter(|(_, rows, _)| !rows.contains(&0)) {
         let to = Access { buffer, index: Index { offset: offset as i64, ..index.clone() } };
-        let (terms, stores) = (vec![Term { kind, dtype }], vec![Store { to, value: TermId(0) }]);
-        let mut part = Nest { rows: rows[..].into(), columns: Shape::new(), terms, stores };
+        let mut part = Nest::storing(kind, dtype, &rows, to);
         coalesce(&mut part);
         nest::schedule(scheduler, &part);
     }

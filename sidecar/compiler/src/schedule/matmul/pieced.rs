@@ -11,13 +11,12 @@ use super::operand::{Operand, Rows};
 use super::output::Tile;
 use super::pieces::{PAIRS, PIECES, cut, in_pairs};
 use super::skinny::multiply;
-use crate::ir::{Builder, Pointer, Val};
+use crate::ir::{Builder, Pointer, SUBGROUP, Val};
 use crate::plan::MatMul;
 use crate::schedule::scheduler::Scheduler;
 use crate::schedule::team::Lanes;
 use crate::schedule::terms::{Point, Terms};
 
-const SUBGROUP: usize = 32;
 const SUBGROUPS: usize = 8;
 const WORKGROUP: usize = SUBGROUPS * SUBGROUP;
 /// A block is so many rows of an operand by so many terms of a sum.

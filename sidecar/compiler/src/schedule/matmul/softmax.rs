@@ -17,10 +17,7 @@ impl Softmax {
     /// The weights may be narrowed to `dtype` on the way.
     pub fn of(nest: &Nest, dtype: Dtype) -> Option<Self> {
         let kind = |term: TermId| &nest.terms[term.0].kind;
-        let args = |term, wanted| match kind(term) {
-            TermKind::Map(op, args) if *op == wanted => Some(&args[..]),
-            _ => None,
-        };
+        let args = |term, op| nest.arguments(term, op);
         let uncast = |term| {
             let keeps = |term: &TermId| [dtype, Dtype::F32].contains(&nest.terms[term.0].dtype);
             let source = |term: &TermId| Some(args(*term, Op::Cast).filter(|_| keeps(term))?[0]);

@@ -9,9 +9,9 @@ use super::output::Output;
 use super::tiled::Tiled;
 use super::{Method, SKINNY_ROWS, replace_product};
 use crate::fuse::axes::{coalesce, indices_mut};
-use crate::plan::{Access, BufferId, MatMul, Nest, Store, Term, TermId, TermKind};
+use crate::plan::{Access, BufferId, Index, MatMul, Nest, Term, TermId, TermKind};
 use crate::schedule::Tier;
-use crate::schedule::nest::{self, dense};
+use crate::schedule::nest;
 use crate::schedule::scheduler::Scheduler;
 
 const SHORTEST_SUM: usize = 4096;
@@ -42,7 +42,7 @@ pub fn schedule(scheduler: &mut Scheduler, product: &MatMul) -> bool {
 
     let mut rest = Nest { columns: smallvec![slices], ..product.epilogue.clone() };
     indices_mut(&mut rest).for_each(|index| index.strides.push(0));
-    let mut index = dense(&rest.rows, 0);
+    let mut index = Index::dense(&rest.rows, 0);
     index.strides.push(points as i64);
     let kind = TermKind::Load(Access { buffer: partials.buffer, index });
     nest::prepend(&mut rest, vec![Term { kind, dtype: summed }]);
@@ -71,13 +71,9 @@ impl Partials {
             operand
         };
         let rows: Shape = [&[count], &whole.epilogue.rows[..]].concat().into();
-        let index = dense(&rows, first * whole.epilogue.row_count());
-        let epilogue = Nest {
-            terms: vec![Term { kind: TermKind::Product, dtype: self.summed }],
-            stores: vec![Store { to: Access { buffer: self.buffer, index }, value: TermId(0) }],
-            columns: Shape::new(),
-            rows,
-        };
+        let index = Index::dense(&rows, first * whole.epilogue.row_count());
+        let to = Access { buffer: self.buffer, index };
+        let epilogue = Nest::storing(TermKind::Product, self.summed, &rows, to);
         let (left, right) = (sliced(&whole.left, 1), sliced(&whole.right, 0));
         let batch = [&[count], &whole.batch[..]].concat().into();
         MatMul { batch, k, left, right, epilogue, ..*whole }

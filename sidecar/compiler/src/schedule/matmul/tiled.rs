@@ -7,7 +7,7 @@ use super::operand::{Operand, Rows};
 use super::output::{Output, Tile};
 use super::skinny::multiply;
 use super::summed;
-use crate::ir::{Builder, Pointer, VECTOR_BYTES, Val};
+use crate::ir::{Builder, Pointer, SUBGROUP, VECTOR_BYTES, Val};
 use crate::plan::MatMul;
 use crate::schedule::scheduler::full_workgroup;
 use crate::target::Target;
@@ -17,7 +17,6 @@ pub const SIDE: usize = 64;
 const WORKGROUP: usize = 256;
 /// The work-items across a tile, and down it.
 const GRID: usize = 16;
-const SUBGROUP: usize = 32;
 /// The 32-bit words of each row in a slab.
 const SLAB_WORDS: usize = 32;
 const VECTOR_WORDS: usize = VECTOR_BYTES / 4;

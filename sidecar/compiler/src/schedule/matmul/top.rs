@@ -8,15 +8,14 @@ use wavegate_wave::{Dtype, Scalar};
 use super::output::Output;
 use super::{Method, as_nest, transposed};
 use crate::fuse::axes::indices_mut;
-use crate::plan::{Access, Index, MatMul, Nest, Role, Sort, Term, TermId, TermKind};
-use crate::schedule::nest::{self, dense};
+use crate::plan::{Access, Index, MatMul, Nest, Sort, Term, TermId, TermKind};
+use crate::schedule::nest;
 use crate::schedule::scheduler::Scheduler;
 use crate::schedule::sort::{self, Blocks, Keys, Ranked};
 
 /// Schedules both steps, or returns false and schedules neither.
 pub fn schedule_top(scheduler: &mut Scheduler, product: &MatMul, top: &Sort) -> bool {
-    let is_private = scheduler.reads[top.source.0] == 1
-        && matches!(scheduler.buffers[top.source.0].role, Role::Temporary);
+    let is_private = scheduler.is_private(top.source, 1);
     let mut products = [product.clone(), transposed(product)].into_iter();
     let Some(product) = products.find(|product| is_private && has_lines_as_rows(product, top))
     else {
@@ -35,7 +34,7 @@ pub fn schedule_top(scheduler: &mut Scheduler, product: &MatMul, top: &Sort) -> 
     let blocks = Blocks { chosen, count: top.keep, width, packed: true };
     let mut again = over_blocks(as_nest(&product, scheduler.dtype(product.left.buffer)), blocks);
     let source = scheduler.temporary(dtype, again.row_count());
-    let mut index = dense(&again.rows, 0);
+    let mut index = Index::dense(&again.rows, 0);
     index.strides.push(0);
     again.stores[0].to = Access { buffer: source, index };
     nest::schedule(scheduler, &again);
@@ -60,7 +59,7 @@ fn has_lines_as_rows(product: &MatMul, top: &Sort) -> bool {
 fn over_blocks(mut nest: Nest, blocks: Blocks) -> Nest {
     let (m, n) = (nest.rows[0], nest.rows[1]);
     let term = |kind| Term { kind, dtype: Dtype::I64 };
-    let mut chosen = dense(&[m, blocks.count], 0);
+    let mut chosen = Index::dense(&[m, blocks.count], 0);
     chosen.strides.extend([0, 0]);
     let block = smallvec![(TermId(0), blocks.width as i64)];
     let terms = vec![

@@ -49,7 +49,7 @@ pub enum Operation {
     },
 }
 
-pub static OPERATIONS: LazyLock<Vec<Operation>> = LazyLock::new(|| {
+static OPERATIONS: LazyLock<Vec<Operation>> = LazyLock::new(|| {
     let mut all = vec![Operation::Copy, Operation::JumpUnless, Operation::Select];
     for bytes in [1, 2, 4, 8] {
         all.extend((0..BUFFERS).map(|buffer| Operation::Load { buffer, bytes }));

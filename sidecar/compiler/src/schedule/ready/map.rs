@@ -5,8 +5,7 @@ use wavegate_wave::{Dtype, Scalar};
 
 use super::{general, is_allowed};
 use crate::ir::{Built, Kernel, Val};
-use crate::plan::{Access, BufferId, Nest, TermId, TermKind};
-use crate::schedule::nest::dense;
+use crate::plan::{Access, BufferId, Index, Nest, TermId, TermKind};
 use crate::schedule::scheduler::{Scheduler, full_workgroup};
 use crate::schedule::steps::NARROW_ELEMENTS;
 use crate::target::Target;
@@ -54,7 +53,7 @@ impl Map {
             && nest.terms.iter().all(|term| term.dtype == Dtype::F32)
             && nest.rows.len() <= 2
             && nest.columns.is_empty()
-            && store.to.index == dense(&nest.rows, 0)
+            && store.to.index == Index::dense(&nest.rows, 0)
             && nest.loads().chain([&store.to]).all(is_narrow);
         let side = |term: TermId| match &nest.terms[term.0].kind {
             TermKind::Constant(scalar) => Some(Side::Constant(*scalar)),
@@ -94,7 +93,7 @@ impl Map {
         });
         let results = b.switch(b.size(self.operation), 0..UNARY.len() + BINARY.len(), &|case| {
             let apply = |(&left, &right)| match UNARY.get(case) {
-                Some(&op) => Val::map(op, Dtype::F32, &[left]),
+                Some(&op) => Val::unary(left, op),
                 None => Val::map(BINARY[case - UNARY.len()], Dtype::F32, &[left, right]),
             };
             lefts.iter().zip(&rights).map(apply).collect()

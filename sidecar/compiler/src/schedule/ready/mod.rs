@@ -10,19 +10,17 @@ mod map;
 
 use std::sync::Arc;
 
-use smallvec::smallvec;
-use wavegate_wave::{Dtype, HostTensor, Scalar, Shape, TensorType};
+use wavegate_wave::{Dtype, Scalar, Shape};
 
 pub use map::run_map;
 
 use super::Tier;
 use super::matmul::Method;
-use super::nest::dense;
 use super::place::{Draft, DraftLaunch};
 use super::scheduler::{Scheduler, full_workgroup};
 use crate::fuse::axes::indices_mut;
 use crate::ir::{Binding, Builder, Built, Kernel};
-use crate::plan::{Access, BufferId, MatMul, Nest, Role, Store, Term, TermId, TermKind};
+use crate::plan::{Access, BufferId, MatMul, Nest, TermKind};
 use crate::target::Target;
 
 const MATMUL_DTYPES: [Dtype; 4] = [Dtype::F32, Dtype::F16, Dtype::Bf16, Dtype::F64];
@@ -32,14 +30,9 @@ const INSTRUCTION_COST: u64 = 64;
 
 /// All the kernels that a schedule of [`Tier::ReadyBuilt`] uses.
 pub fn ready_built(target: &Target) -> Vec<Arc<Kernel>> {
-    let access = Access { buffer: BufferId(0), index: dense(&[1, 1], 0) };
+    let access = Access::dense(BufferId(0), &[1, 1]);
     let product = |dtype: Dtype| {
-        let epilogue = Nest {
-            rows: smallvec![1, 1],
-            columns: Shape::new(),
-            terms: vec![Term { kind: TermKind::Product, dtype: dtype.widened() }],
-            stores: vec![Store { to: access.clone(), value: TermId(0) }],
-        };
+        let epilogue = Nest::storing(TermKind::Product, dtype.widened(), &[1, 1], access.clone());
         let (left, right) = (access.clone(), access.clone());
         let product = MatMul { batch: Shape::new(), m: 1, n: 1, k: 1, left, right, epilogue };
         Some(matmul(target, product, dtype)?.1.kernel)
@@ -63,10 +56,9 @@ fn is_allowed(scheduler: &Scheduler) -> bool {
 pub fn run_matmul(scheduler: &mut Scheduler, product: &MatMul) -> bool {
     let dtype = scheduler.dtype(product.left.buffer);
     let launch = is_allowed(scheduler).then(|| matmul(scheduler.target, product.clone(), dtype));
-    launch
-        .flatten()
-        .map(|(groups, built)| scheduler.launch_built("matmul", groups, built))
-        .is_some()
+    let Some((groups, built)) = launch.flatten() else { return false };
+    scheduler.launch_built("matmul", groups, built);
+    true
 }
 
 fn matmul(target: &Target, mut product: MatMul, dtype: Dtype) -> Option<(usize, Built)> {
@@ -96,9 +88,7 @@ pub fn run_program(
     built: &Built,
 ) -> bool {
     let Some(program) = assemble::assemble(built) else { return false };
-    let ty = TensorType::new(Dtype::U8, &[program.bytes.len()]).expect("a program is small");
-    let text = HostTensor::new(ty, &program.bytes[..]).expect("any byte is a u8");
-    let text = scheduler.add_buffer(Role::Literal(text), Dtype::U8, program.bytes.len());
+    let text = scheduler.literal_bytes(&program.bytes);
     let kernel = match scheduler.machine {
         Some(kernel) => kernel,
         None => scheduler.kernel(machine::kernel(scheduler.target)),
