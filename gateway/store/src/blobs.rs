@@ -135,11 +135,6 @@ impl Blob {
         &self.digest
     }
 
-    /// Whether opening it would fetch nothing. This does not block.
-    pub fn is_cached(&self) -> bool {
-        self.cache.as_ref().is_none_or(|cache| cache.has(&self.digest))
-    }
-
     /// It can be opened, and is unchanged, for as long as this handle lives.
     pub fn open(&self) -> io::Result<File> {
         let Some(cache) = &self.cache else { return File::open(&self.path) };
@@ -186,7 +181,10 @@ impl BlobWriter {
         match &self.blobs.cache {
             Some(cache) => {
                 let bytes = file.metadata()?.len();
-                blob.unsent_bytes.store(bytes, Relaxed);
+                // A commit that writes it anew each time that it is decided must come to an end.
+                if blob.unused_upload.lock().is_none() {
+                    blob.unsent_bytes.store(bytes, Relaxed);
+                }
                 cache.add(&blob.digest, bytes)?;
             }
             None => File::open(&self.blobs.folder)?.sync_all()?,

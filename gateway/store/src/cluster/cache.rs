@@ -70,10 +70,6 @@ impl Cache {
         Ok(Self { folder, records, link, limit_bytes, files: files.into() })
     }
 
-    pub fn has(&self, digest: &str) -> bool {
-        self.files.lock().by_digest.contains_key(digest)
-    }
-
     pub fn bytes(&self) -> u64 {
         self.files.lock().bytes
     }

@@ -153,8 +153,7 @@ fn a_blob_that_nats_has_no_room_for_is_refused_and_leaves_nothing() {
 #[test]
 fn a_second_upload_of_the_same_content_is_made_and_then_deleted() {
     let site = Site::new(Some(Nats::start(1)));
-    let store = site
-        .join(&Settings { reclaim_ms: 60_000, ..settings(&site.nats.as_ref().unwrap().urls()) });
+    let store = site.open_untended();
     for key in ["key", "other"] {
         store.write(&[put(key, "", store.save_blob(&noise(2, 1 << 20)).ok())]).unwrap();
     }
@@ -167,15 +166,15 @@ fn a_second_upload_of_the_same_content_is_made_and_then_deleted() {
 fn a_blob_that_another_node_holds_stays_until_it_lets_go() {
     let site = Site::new(Some(Nats::start(1)));
     // Long enough for a holder to speak up on a crowded machine.
-    let slow = Settings { reclaim_ms: 1500, ..settings(&site.nats.as_ref().unwrap().urls()) };
-    let (writer, reader) = (site.join(&slow), site.join(&slow));
+    let [writer, reader] = [(); 2].map(|()| site.open_reclaiming(1500));
     let record = |(key, seed)| put(key, "", writer.save_blob(&noise(seed, 9000)).ok());
     writer.write(&[("held", 1), ("unused", 2)].map(record)).unwrap();
     catch_up(&reader);
     let held = blob_of(&reader, "held");
     writer.write(&["held", "unused"].map(|key| (key.into(), None))).unwrap();
     eventually("one blob goes", || state(&site, "WAVEGATE_BLOBS", "messages") < 2);
-    assert!(!held.is_cached() && held.read().unwrap() == noise(1, 9000));
+    assert_eq!(reader.cluster().unwrap().cached_bytes(), 0);
+    assert!(held.read().unwrap() == noise(1, 9000));
     drop(held);
     eventually("the other goes", || !site.holds(&noise(1, 32)));
 }
@@ -183,8 +182,7 @@ fn a_blob_that_another_node_holds_stays_until_it_lets_go() {
 #[test]
 fn an_upload_that_was_never_committed_and_old_snapshots_are_deleted() {
     let site = Site::new(Some(Nats::start(1)));
-    let store =
-        site.join(&Settings { reclaim_ms: 50, ..settings(&site.nats.as_ref().unwrap().urls()) });
+    let store = site.open_reclaiming(50);
     let (since, blob) = (store.position(), |seed| store.save_blob(&noise(seed, 9000)).ok());
     store.write(&[put("key", "", blob(1))]).unwrap();
     // While this is held its upload is left, as it would be by a node that died.
@@ -205,13 +203,13 @@ fn an_upload_that_was_never_committed_and_old_snapshots_are_deleted() {
 #[test]
 fn what_is_sent_ahead_is_not_sent_again_and_goes_if_it_is_not_committed() {
     let site = Site::new(Some(Nats::start(1)));
-    let store = site
-        .join(&Settings { reclaim_ms: 60_000, ..settings(&site.nats.as_ref().unwrap().urls()) });
+    let store = site.open_untended();
     let changes = [1, 2].map(|seed| put("key", "", store.save_blob(&noise(seed, 9000)).ok()));
     let mut commit = Commit { changes: changes.into(), ..Commit::default() };
     assert_eq!(commit.unsent_bytes(), 18_000);
     store.send_ahead(&commit).unwrap();
-    assert_eq!(commit.unsent_bytes(), 0);
+    store.save_blob(&noise(1, 9000)).unwrap();
+    assert_eq!(commit.unsent_bytes(), 0, "though one has been written again");
     commit.changes.pop();
     store.commit(commit).unwrap();
     assert_eq!(state(&site, "WAVEGATE_BLOBS", "last_seq"), 2);

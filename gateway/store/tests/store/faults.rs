@@ -46,14 +46,13 @@ fn whoever_has_filled_nats_can_delete_and_go_on() {
 #[test]
 fn the_log_goes_on_after_an_entry_that_nats_had_no_room_for() {
     let site = limited("200KB");
-    let slow = Settings { reclaim_ms: 60_000, ..settings(&site.nats.as_ref().unwrap().urls()) };
-    let store = site.join(&slow);
+    let store = site.open_untended();
     for value in 1..3 {
         store.write(&[put("key", value, None)]).unwrap();
         assert!(lacks_room(&store.write(&[put("long", "x".repeat(300_000), None)]).unwrap_err()));
         catch_up(&store);
     }
-    let newcomer = site.join(&slow);
+    let newcomer = site.open_untended();
     add(&newcomer, &[("key", 1)]).unwrap();
     assert_eq!((number(&newcomer, "key"), newcomer.list("").unwrap().len()), (3, 1));
 }

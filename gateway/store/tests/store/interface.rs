@@ -32,7 +32,7 @@ on_both!(
 
 fn records_are_listed_in_order_and_outlast_the_store(site: &Site) {
     site.open().write(&["a/2", "a/1", "ab/1", "a", "a/é"].map(|key| put(key, key, None))).unwrap();
-    let store = site.open();
+    let store = site.open_untended();
     let page = |prefix, from, limit| {
         let page = store.page(prefix, from, limit).unwrap().into_iter();
         Vec::from_iter(page.map(|(rest, record)| format!("{rest}={}", record.value)))
@@ -59,7 +59,7 @@ fn blobs_of_every_size_outlast_the_store(site: &Site) {
 }
 
 fn a_commit_on_what_has_changed_does_nothing(site: &Site) {
-    let store = site.open();
+    let store = site.open_untended();
     let since = store.position();
     store.write(&[put("written", 1, None), ("deleted".into(), None)]).unwrap();
     let commit = |read: &str, written: &str| {
@@ -98,7 +98,7 @@ fn racing_commits_are_whole_and_none_is_lost(site: &Site) {
 }
 
 fn each_commit_is_shown_once_before_it_returns(site: &Site) {
-    let (store, (shown, seen)) = (site.open(), mpsc::channel());
+    let (store, (shown, seen)) = (site.open_untended(), mpsc::channel());
     let own = shown.clone();
     store.watch::<()>(|| Ok(Box::new(move |keys| shown.send(keys.join("+")).unwrap()))).unwrap();
     let stale = store.position();

@@ -11,6 +11,8 @@ use tempfile::TempDir;
 use wavegate_store::{Blob, Commit, Error, Record, Settings, Store};
 use wavegate_tests::Nats;
 
+const RECLAIM_MS: u32 = 250;
+
 /// Somewhere that a store can be opened again and again.
 struct Site {
     nats: Option<Nats>,
@@ -24,9 +26,18 @@ impl Site {
 
     /// A node of a cluster starts with nothing of its own.
     fn open(&self) -> Store {
+        self.open_reclaiming(RECLAIM_MS)
+    }
+
+    /// One that does no chores, which would delete things and refuse commits that began before them.
+    fn open_untended(&self) -> Store {
+        self.open_reclaiming(3_600_000)
+    }
+
+    fn open_reclaiming(&self, reclaim_ms: u32) -> Store {
         match &self.nats {
             None => Store::open(self.folder.path()).unwrap(),
-            Some(nats) => self.join(&settings(&nats.urls())),
+            Some(nats) => self.join(&Settings { reclaim_ms, ..settings(&nats.urls()) }),
         }
     }
 
@@ -51,7 +62,7 @@ fn holds(path: &Path, bytes: &[u8]) -> bool {
 
 fn settings(urls: &str) -> Settings {
     let servers = urls.split(',').map(|url| url.to_owned().into()).collect();
-    Settings { servers, reclaim_ms: 250, ..Settings::default() }
+    Settings { servers, reclaim_ms: RECLAIM_MS, ..Settings::default() }
 }
 
 fn put(key: &str, value: impl ToString, blob: Option<Arc<Blob>>) -> (String, Option<Record>) {

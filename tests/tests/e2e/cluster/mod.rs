@@ -10,7 +10,7 @@ mod usage;
 use std::sync::LazyLock;
 
 use serde_json::{Value, json};
-use wavegate_tests::{Client, Nats, Node, Setup};
+use wavegate_tests::{Client, Nats, Node, Reply, Setup, eventually};
 
 fn setup(flags: &[&str]) -> Setup {
     let args = flags.iter().chain(&["--workers=1"]).map(|&flag| flag.to_owned()).collect();
@@ -37,6 +37,13 @@ fn everywhere(quota: Value) -> [Client; 3] {
 fn create(node: &Node, name: &str) -> Client {
     let created = node.admin().post("/v1/admin/tenants", &json!({"name": name})).expect(201);
     node.client(created.json()["token"].as_str())
+}
+
+/// Asks until the reply has such a status.
+fn await_reply(is_wanted: impl Fn(u16) -> bool, ask: impl Fn() -> Reply) -> Reply {
+    let mut reply = None;
+    eventually("the reply is as wanted", || is_wanted(reply.insert(ask()).status));
+    reply.unwrap()
 }
 
 /// What `work` gives for each client, all at once.

@@ -6,7 +6,7 @@ use std::path::Path;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use nkeys::KeyPair;
 use tempfile::tempdir;
-use wavegate_tests::{Server, eventually, skip, wavegate};
+use wavegate_tests::{Server, skip, wavegate};
 
 use super::*;
 use crate::tls::certify;

@@ -3,8 +3,6 @@
 use std::thread;
 use std::time::Duration;
 
-use wavegate_tests::{Reply, eventually};
-
 use super::*;
 use crate::descriptor::{binary, declared, endless, ints, ones, stored, unary, with, y};
 use crate::modules::{component, upload};
@@ -46,6 +44,22 @@ fn what_one_node_stores_the_others_read_run_and_delete() {
 }
 
 #[test]
+fn a_large_tensor_that_has_grown_can_be_appended_to_another() {
+    const BYTES: usize = 17 << 20;
+    let nats = Nats::start(1);
+    let node = nats.node(setup(&[]));
+    let tenant = node.tenant();
+    for (name, bytes) in [("large", BYTES), ("small", 1)] {
+        let file = npy::file("|u1", &format!("({bytes},)"), &vec![7; bytes]);
+        tenant.request("PUT", &format!("/v1/tensors/{name}")).body("application/x-npy", file).ok();
+    }
+    tenant.post("/v1/tensors/large/rows", &json!([8])).ok();
+    tenant.post("/v1/tensors/small/rows", &stored("large")).ok();
+    let read = tenant.request("GET", "/v1/tensors/small").header("accept", "application/x-npy");
+    assert!(read.send().body.ends_with(&[vec![7; BYTES + 1], vec![8]].concat()));
+}
+
+#[test]
 fn a_kept_tensor_can_be_used_on_any_node_until_its_own_has_gone() {
     let [a, b, c] = &everywhere(json!({}));
     let keep = |job: &Value| with(job, json!({"keep": {"y": "state"}}));
@@ -61,7 +75,8 @@ fn a_kept_tensor_can_be_used_on_any_node_until_its_own_has_gone() {
     assert_eq!(a.usage("stored_bytes"), 2 << 20);
     assert_eq!(y(a, &unary("ReduceSum", stored("state")))["data"], json!([524288.0]));
     keeper.terminate();
-    b.job(&negate("state")).refused(422, "tensor-lost");
+    // NATS may take a moment to notice.
+    await_reply(|status| status != 503, || b.job(&negate("state"))).refused(422, "tensor-lost");
     c.delete("/v1/tensors/state").ok();
 }
 
@@ -87,7 +102,7 @@ fn a_node_that_has_not_heard_of_a_token_a_name_or_a_version_asks() {
         far.cut();
         let made = change();
         thread::scope(|scope| {
-            let reply = scope.spawn(|| request(&made));
+            let reply = scope.spawn(|| await_reply(|status| status != 503, || request(&made)));
             thread::sleep(Duration::from_millis(150));
             far.heal();
             (reply.join().unwrap().ok(), made.clone())

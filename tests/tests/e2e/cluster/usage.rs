@@ -3,7 +3,6 @@
 use std::time::SystemTime;
 
 use wavegate_store::{Record, Settings, Store};
-use wavegate_tests::eventually;
 
 use super::*;
 
