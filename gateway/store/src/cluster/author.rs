@@ -42,10 +42,9 @@ impl Replica {
         }
         let step = Step::Commit(commit.edit(), places.clone());
         if let Verdict::Taken = self.append(step, commit.then)? {
-            places
-                .iter()
-                .filter_map(|(_, place)| place.upload())
-                .for_each(|it| self.discard_if_spare(it));
+            for upload in places.iter().filter_map(|(_, place)| place.upload()) {
+                self.discard_if_spare(upload);
+            }
             return Ok(());
         }
         for (digest, place) in places {

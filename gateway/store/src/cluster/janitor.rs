@@ -9,7 +9,7 @@ use async_nats::Subscriber;
 use futures_util::StreamExt;
 
 use super::entry::{PLACES, Place, Step};
-use super::link::{unavailable, wait};
+use super::link::unavailable;
 use super::replica::{Replica, Verdict};
 use super::uploads::{Name, now_ms};
 use crate::Result;
@@ -54,9 +54,9 @@ impl Janitor {
             }
         }
         for digests in held.chunks(DIGESTS_AT_ONCE) {
-            let (client, text) = (link.client.clone(), digests.join(" "));
-            wait(&link.runtime, async move {
-                client.publish(HELD, text.into()).await.map_err(unavailable)
+            let text = digests.join(" ");
+            link.run(|link| async move {
+                link.client.publish(HELD, text.into()).await.map_err(unavailable)
             })?;
         }
         Ok(())
@@ -122,11 +122,7 @@ impl Janitor {
             Name::Snapshot { mark: older } => older < mark,
             Name::Data { .. } => name.precedes(horizon_ms) && !used.contains(name),
         };
-        replica
-            .link
-            .uploads()?
-            .into_iter()
-            .filter(is_unused)
-            .try_for_each(|it| replica.link.delete(it))
+        let mut unused = replica.link.uploads()?.into_iter().filter(is_unused);
+        unused.try_for_each(|name| replica.link.delete(name))
     }
 }

@@ -94,6 +94,14 @@ impl Link {
         Ok(link)
     }
 
+    /// Blocks until `work` is done.
+    pub fn run<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(Arc<Self>) -> F,
+    ) -> Result<T> {
+        wait(&self.runtime, work(self.clone()))
+    }
+
     /// Connects anew, to each of the servers in turn.
     pub async fn move_on(&self) {
         self.is_moving.store(true, Relaxed);

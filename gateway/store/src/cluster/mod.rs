@@ -23,6 +23,7 @@ use std::time::Duration;
 
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 pub(crate) use self::cache::Cache;
 pub(crate) use self::entry::PLACES;
@@ -122,13 +123,9 @@ impl Cluster {
         self.replica.link.runtime.spawn(janitor.clone().hear_holders(self.subscribe(HELD.into())?));
         for chore in [Janitor::hold_blobs, Janitor::reclaim_blobs, Janitor::compact] {
             let (janitor, probe) = (janitor.clone(), self.probe.clone());
-            self.spawn("janitor", move |closed| {
+            self.spawn("janitor", move |mut closed| {
                 let (runtime, pause) = (&janitor.replica.link.runtime, grace / CHORES_PER_GRACE);
-                let mut closed = closed;
-                while runtime
-                    .block_on(async { tokio::time::timeout(pause, closed.changed()).await })
-                    .is_err()
-                {
+                while runtime.block_on(async { timeout(pause, closed.changed()).await.is_err() }) {
                     if runtime.block_on(probe.catch_up()).is_err() {
                         janitor.start_over();
                     } else if let Err(error) = chore(&janitor) {
@@ -154,10 +151,8 @@ impl Cluster {
     }
 
     fn subscribe(&self, subject: String) -> Result<async_nats::Subscriber> {
-        let client = self.client().clone();
-        wait(&self.replica.link.runtime, async move {
-            client.subscribe(subject).await.map_err(unavailable)
-        })
+        let link = &self.replica.link;
+        link.run(|link| async move { link.client.subscribe(subject).await.map_err(unavailable) })
     }
 
     pub(crate) fn folder(&self) -> Arc<Folder> {

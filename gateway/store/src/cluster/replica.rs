@@ -57,8 +57,11 @@ impl Replica {
     }
 
     pub fn learn_of(&self, position: u64) {
-        self.known
-            .send_if_modified(|known| std::mem::replace(known, position.max(*known)) < position);
+        self.known.send_if_modified(|known| {
+            let is_news = position > *known;
+            *known = position.max(*known);
+            is_news
+        });
     }
 
     pub fn reach(&self, position: u64) {
@@ -92,7 +95,9 @@ impl Replica {
         }
         *self.latest.lock() = Some((position, blake3::hash(entry)));
         self.reach(position);
-        author.into_iter().zip([verdict]).for_each(|(author, it)| _ = author.verdict.send(it));
+        if let Some(author) = author {
+            _ = author.verdict.send(verdict);
+        }
         Ok(())
     }
 

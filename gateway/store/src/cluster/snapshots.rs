@@ -8,12 +8,25 @@ use std::time::Instant;
 use super::entry::{Entry, PLACES, Step, damaged};
 use super::link::{LOG, Link, PATIENCE, persist, unavailable, wait};
 use super::replica::Replica;
-use super::uploads::Name;
+use super::uploads::{Name, Upload};
 use crate::Result;
 use crate::records::Frozen;
 
 fn subject(mark: impl Display) -> String {
     format!("{LOG}.snapshot.{mark}")
+}
+
+/// The last mark that has one, in a log that begins at `first`.
+async fn last_snapshot(link: Arc<Link>, first: u64) -> Result<(u64, Upload)> {
+    let subjects = Link::subjects(&link.log, subject('*')).await?;
+    let marks = subjects.iter().filter_map(|subject| subject.rsplit('.').next()?.parse().ok());
+    let mark = marks.filter(|&mark| mark >= first).max();
+    let mark = mark.ok_or_else(|| damaged("the log has lost its start, and has no snapshot"))?;
+    let message = link.log.get_last_raw_message_by_subject(&subject(mark)).await;
+    match Entry::decode(&message.map_err(unavailable)?.payload)?.step {
+        Step::Snapshot(upload) => Ok((mark, upload)),
+        _ => Err(damaged("a snapshot has another kind of entry")),
+    }
 }
 
 /// These calls block.
@@ -28,16 +41,15 @@ impl Replica {
         drop(into);
         file.rewind()?;
         let step = Step::Snapshot(self.link.upload(Name::Snapshot { mark }, file)?);
-        let (link, entry) = (self.link.clone(), Entry { id: 0, step }.encode());
-        wait(&self.link.runtime, async move {
+        let entry = Entry { id: 0, step }.encode();
+        self.link.run(|link| async move {
             persist(PATIENCE, || link.publish(subject(mark), entry.clone())).await.map(drop)
         })
     }
 
     /// Deletes the entries before a mark whose snapshot has been saved.
     pub fn cut_log(&self, mark: u64) -> Result<()> {
-        let link = self.link.clone();
-        wait(&self.link.runtime, async move { link.purge_log_before(mark).await })
+        self.link.run(|link| async move { link.purge_log_before(mark).await })
     }
 
     /// If the entry that this node needs next has been cut off, goes on to the last snapshot.
@@ -46,26 +58,7 @@ impl Replica {
         if first <= self.folder.position() + 1 {
             return Ok(false);
         }
-        let link = self.link.clone();
-        let (mark, message) = wait(&self.link.runtime, async move {
-            let subjects = Link::subjects(&link.log, subject('*')).await?;
-            let marks = subjects
-                .iter()
-                .filter_map(|subject| subject.rsplit('.').next()?.parse::<u64>().ok());
-            let mark = marks.filter(|&mark| mark >= first).max();
-            let mark =
-                mark.ok_or_else(|| damaged("the log has lost its start, and has no snapshot"))?;
-            Ok((
-                mark,
-                link.log
-                    .get_last_raw_message_by_subject(&subject(mark))
-                    .await
-                    .map_err(unavailable)?,
-            ))
-        })?;
-        let Step::Snapshot(upload) = Entry::decode(&message.payload)?.step else {
-            return Err(damaged("a snapshot has another kind of entry"));
-        };
+        let (mark, upload) = self.link.run(|link| last_snapshot(link, first))?;
         let mut file = self.folder.blobs.scratch()?;
         self.link.download(&upload, &mut file)?;
         file.rewind()?;

@@ -94,8 +94,7 @@ impl Link {
     }
 
     pub fn delete(self: &Arc<Self>, name: Name) -> Result<()> {
-        let link = self.clone();
-        wait(&self.runtime, async move { link.purge_blob(name.subject()).await })
+        self.run(|link| async move { link.purge_blob(name.subject()).await })
     }
 
     /// Deletes without waiting. What this misses, the janitor finds.
@@ -105,12 +104,8 @@ impl Link {
     }
 
     pub fn uploads(self: &Arc<Self>) -> Result<Vec<Name>> {
-        let link = self.clone();
-        let subjects =
-            wait(
-                &self.runtime,
-                async move { Self::subjects(&link.blobs, format!("{BLOB}.>")).await },
-            )?;
+        let all = format!("{BLOB}.>");
+        let subjects = self.run(|link| async move { Self::subjects(&link.blobs, all).await })?;
         Ok(subjects.iter().filter_map(|subject| Name::of_subject(subject)).collect())
     }
 
