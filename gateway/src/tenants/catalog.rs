@@ -1,7 +1,6 @@
 //! Snapshots of what tenants have stored. A job reads one from start to end, and takes no lock.
 
 use std::borrow::Cow;
-use std::ops::Bound;
 use std::sync::Arc;
 
 use imbl::OrdMap;
@@ -10,6 +9,7 @@ use strum::VariantArray;
 use wavegate_store::Store;
 use wavegate_wave::{Code, Error, Result};
 
+use super::name::page_range;
 use super::thing::{self, Kind, Thing};
 use super::{Action, SHARED, Scope};
 use crate::broker::Tensor;
@@ -50,7 +50,10 @@ impl Catalog {
             None => things.remove(name),
         };
         self.stored_bytes -= old.as_ref().map_or(0, |old| old.stored_bytes());
-        if let Some(old_key) = old.as_ref().and_then(|old| old.idempotency_key()) {
+        // A node that was behind may hear of the key's next job before this one's deletion.
+        if let Some(old_key) = old.as_ref().and_then(|old| old.idempotency_key())
+            && self.job_keys.get(old_key).is_some_and(|holder| holder == name)
+        {
             self.job_keys.remove(old_key);
         }
         self.job_keys.extend(key.map(|key| (key, name.to_owned())));
@@ -163,8 +166,7 @@ impl View {
         prefix: &'a str,
         after: &'a str,
     ) -> impl Iterator<Item = (&'a String, &'a Arc<Thing>)> {
-        let start = if after < prefix { Bound::Included(prefix) } else { Bound::Excluded(after) };
-        let things = self.things(kind, prefix).range::<_, str>((start, Bound::Unbounded));
+        let things = self.things(kind, prefix).range::<_, str>(page_range(prefix, after));
         things
             .take_while(move |(name, _)| name.starts_with(prefix))
             .filter(move |(name, thing)| self.shows(kind, name, thing))
@@ -193,4 +195,25 @@ impl View {
 
 pub fn not_found(kind: Kind, name: &str) -> Error {
     Error::new(Code::NotFound, format!("there is no {kind} named {:?}", Error::excerpt(name)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::tenants::Content;
+
+    #[test]
+    fn a_key_stays_with_its_new_job_when_the_old_ones_deletion_is_heard_later() {
+        let state = json!({"status": "succeeded", "submitted_ms": 0, "idempotency_key": "key"});
+        let job = Thing::new(Content::Job(serde_json::from_value(state).unwrap(), None), 0);
+        let mut catalog = Catalog::default();
+        for (id, thing) in [("old", Some(job.clone())), ("new", Some(job.clone())), ("old", None)] {
+            catalog.set(Kind::Job, id, thing);
+        }
+        assert!(catalog.check_key("third", Some(&job)).is_err());
+        catalog.set(Kind::Job, "new", None);
+        assert!(catalog.check_key("third", Some(&job)).is_ok());
+    }
 }

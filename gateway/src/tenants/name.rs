@@ -1,3 +1,5 @@
+use std::ops::Bound;
+
 use wavegate_wave::{Code, Error, Result, limits};
 
 /// The start of the names that the operator publishes to every tenant.
@@ -11,6 +13,12 @@ pub fn check_name(name: &str) -> Result<()> {
 
 pub fn check_tenant_name(name: &str) -> Result<()> {
     check(name, is_segment(name), "letters, digits, `.`, `_` and `-`")
+}
+
+/// The names from the first that could have a prefix and follow `after`.
+pub fn page_range<'a>(prefix: &'a str, after: &'a str) -> (Bound<&'a str>, Bound<&'a str>) {
+    let start = if after < prefix { Bound::Included(prefix) } else { Bound::Excluded(after) };
+    (start, Bound::Unbounded)
 }
 
 fn is_segment(text: &str) -> bool {
