@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use bytes::Bytes;
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
@@ -14,6 +15,7 @@ use wavegate_wave::limits;
 
 use super::need::stands_in;
 use super::{Card, Device, Node, Peers, State};
+use crate::text::to_json;
 use crate::{Service, Tls};
 
 const SUBJECT: &str = "wavegate.nodes.beat";
@@ -72,10 +74,10 @@ impl Announcer {
     }
 
     async fn speak(&self, owed: &Owed) {
-        let (mut told, mut told_at) = (Vec::new(), Instant::now());
+        let (mut told, mut told_at) = (Bytes::new(), Instant::now());
         loop {
             let card = self.card();
-            let json = serde_json::to_vec(&card).expect("it is plain data");
+            let json = to_json(&card);
             let is_due =
                 owed.card.swap(false, Relaxed) || json != told || told_at.elapsed() > CARD_INTERVAL;
             if is_due {
@@ -118,8 +120,7 @@ impl Announcer {
 
 impl Peers {
     async fn send(&self, beat: &Beat) {
-        let json = serde_json::to_vec(beat).expect("it is plain data");
-        if let Err(error) = self.client.publish(SUBJECT, json.into()).await {
+        if let Err(error) = self.client.publish(SUBJECT, to_json(beat)).await {
             tracing::warn!(%error, "could not tell the other nodes of this one");
         }
     }
@@ -140,8 +141,8 @@ impl Peers {
             tracing::info!(node = id, host = card.host, address = %card.address, "a node has joined");
             self.is_mixed.fetch_or(self.lacks_some_of(&card), Relaxed);
         }
-        let (pool, heard_at) = (before.map(|node| node.pool.clone()), Instant::now());
-        let pool = pool.unwrap_or_default();
+        let pool = before.map(|node| node.pool.clone()).unwrap_or_default();
+        let heard_at = Instant::now();
         nodes.insert(id.clone(), Arc::new(Node { id, card, state, running, heard_at, pool }));
         true
     }

@@ -15,6 +15,7 @@ use super::unended::Entry;
 use crate::job::Job;
 use crate::peers::Peers;
 use crate::tenants::Tenant;
+use crate::text::to_json;
 
 /// After this the job runs where it is, and perhaps there too.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -51,8 +52,7 @@ pub async fn offer(peers: &Peers, tenant: &Tenant, job: &Entry, receipt: &Receip
     };
     let ticket = Ticket { job: job.id.clone(), receipt: Some(receipt.clone()), is_offered: true };
     let offer = Offer { tenant: tenant.name.clone(), ticket, running: peers.count_running() };
-    let json = serde_json::to_vec(&offer).expect("it is plain data");
-    let request = Request::new().payload(json.into()).timeout(Some(PATIENCE));
+    let request = Request::new().payload(to_json(&offer)).timeout(Some(PATIENCE));
     peers.client.send_request(subject(&node.id), request).await.is_ok_and(|it| it.payload == YES)
 }
 

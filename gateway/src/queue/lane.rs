@@ -53,11 +53,8 @@ impl Keeper {
     async fn draw_alone(&self) {
         loop {
             for job in self.undrawn(self.room()) {
-                self.crew.start(
-                    &self.tenant,
-                    &self.lane,
-                    Ticket { job, receipt: None, is_offered: false },
-                );
+                let ticket = Ticket { job, receipt: None, is_offered: false };
+                self.crew.start(&self.tenant, &self.lane, ticket);
             }
             self.lane.changed.notified().await;
         }
@@ -97,9 +94,7 @@ impl Keeper {
 
     /// How many of the lane's jobs the tenant may run at once, over all nodes.
     fn allowed(&self) -> usize {
-        let terms = self.tenant.terms();
-        let allowed = if terms.is_suspended { 0 } else { terms.quota.concurrent_jobs as usize };
-        allowed.min(limits::QUEUED_JOBS)
+        self.tenant.allowed_jobs().min(limits::QUEUED_JOBS)
     }
 
     async fn pull(

@@ -154,8 +154,6 @@ fn replacement(view: &View, job: &Entry, next: Arc<Thing>) -> Vec<Change> {
         ..Change::new(Kind::Job, job.id.clone(), Some(next))
     };
     let parts = journal::checkpoint(view, &job.id).into_iter();
-    [record]
-        .into_iter()
-        .chain(parts.map(|(name, _)| Change::new(Kind::Checkpoint, name, None)))
-        .collect()
+    let deletions = parts.map(|(name, _)| Change::new(Kind::Checkpoint, name, None));
+    [record].into_iter().chain(deletions).collect()
 }

@@ -19,6 +19,7 @@ use super::unended::Entry;
 use crate::Service;
 use crate::peers::Peers;
 use crate::tenants::Tenant;
+use crate::text::to_json;
 
 const SUBJECT: &str = "wavegate.nodes.follow";
 const ASKING_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,7 +34,7 @@ struct Wish {
     tenant: String,
     job: String,
     last_seen: u64,
-    /// Each message to it is a relay's number and then bytes of frames, or none at the end.
+    /// Each message to it is a relay's number and then bytes of frames. Only the last wants no reply.
     inbox: String,
 }
 
@@ -75,8 +76,7 @@ pub async fn follow(
 
 impl Follower {
     async fn ask(&mut self) {
-        let json = serde_json::to_vec(&self.wish).expect("it is plain data");
-        _ = self.peers.client.publish(SUBJECT, json.into()).await;
+        _ = self.peers.client.publish(SUBJECT, to_json(&self.wish)).await;
         self.asked_at = Instant::now();
     }
 
@@ -147,7 +147,14 @@ async fn relay(
         None => service.tenants.catch_up().await.ok().and_then(|()| find())?,
     };
     let mut batches = pin!(feed::follow(job.feed.subscribe(), wish.last_seen));
-    let (number, mut has_sent) = (fastrand::u64(..).to_be_bytes(), false);
+    let number = fastrand::u64(..).to_be_bytes();
+    let send = |chunk: &[u8]| {
+        let request = Request::new().payload([&number, chunk].concat().into());
+        let request = request.timeout(Some(service.limits.client_timeout));
+        peers.client.send_request(wish.inbox.clone(), request)
+    };
+    // The follower then waits for this relay, even if the job's end overtakes its first frames.
+    send(&[]).await.ok()?;
     loop {
         let unwanted = async { while timeout(LEASE, renewal.notified()).await.is_ok() {} };
         let Some(frames) = (tokio::select! {
@@ -157,14 +164,8 @@ async fn relay(
             break;
         };
         for chunk in frames.concat().chunks(CHUNK_BYTES.min(peers.client.max_payload() / 2)) {
-            let request = Request::new().payload([&number, chunk].concat().into());
-            let request = request.timeout(Some(service.limits.client_timeout));
-            peers.client.send_request(wish.inbox.clone(), request).await.ok()?;
-            has_sent = true;
+            send(chunk).await.ok()?;
         }
     }
-    if has_sent {
-        peers.client.publish(wish.inbox, number.to_vec().into()).await.ok()?;
-    }
-    Some(())
+    peers.client.publish(wish.inbox, number.to_vec().into()).await.ok()
 }

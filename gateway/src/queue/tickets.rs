@@ -13,6 +13,7 @@ use wavegate_wave::limits;
 
 use crate::peers::{Need, Peers};
 use crate::tenants::Tenant;
+use crate::text::to_json;
 
 const STREAM: &str = "WAVEGATE_JOBS";
 const SUBJECTS: &str = "wavegate.jobs";
@@ -58,8 +59,7 @@ impl Receipt {
 
 /// A tenant's name is not always fit for a subject.
 pub fn lane_name(tenant: &Tenant, need: &Need) -> String {
-    let json = serde_json::to_vec(&(&tenant.name, need)).expect("it is plain data");
-    blake3::hash(&json).to_hex()[..24].to_owned()
+    blake3::hash(&to_json(&(&tenant.name, need))).to_hex()[..24].to_owned()
 }
 
 fn context(peers: &Peers) -> jetstream::Context {

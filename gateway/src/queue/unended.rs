@@ -169,8 +169,7 @@ impl Queue {
 
     /// For each kind of device, the jobs that wait only for a node to run them.
     pub fn waiting(&self, service: &Service, tenant: &Tenant) -> Vec<(String, usize)> {
-        let terms = tenant.terms();
-        let allowed = if terms.is_suspended { 0 } else { terms.quota.concurrent_jobs as usize };
+        let allowed = tenant.allowed_jobs();
         let count = |lane: Arc<Lane>| {
             let jobs = lane.entries();
             let running = jobs.iter().filter(|job| job.is_running(service)).count();

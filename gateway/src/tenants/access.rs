@@ -1,5 +1,6 @@
 //! From a token to what its bearer may do, for as long as that lasts.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use wavegate_wave::{Code, Error, Result};
 
-use super::{Scope, Tenant, Tenants, token};
+use super::{Scope, Tenant, Tenants};
 use crate::near::Near;
 
 /// Unknown tokens wait for the next multiple of this, so that a flood of them asks little of NATS.
@@ -26,9 +27,16 @@ pub(super) struct Credential {
 pub struct TokenKey(#[serde(with = "hex")] pub [u8; 32]);
 
 impl TokenKey {
+    /// A token has 256 random bits, so a fast hash is as safe to store as a slow one.
     pub fn of(token: &[u8]) -> Self {
-        Self(token::digest(token))
+        Self(blake3::hash(token).into())
     }
+}
+
+pub fn new_token() -> io::Result<String> {
+    let mut secret = [0; 32];
+    getrandom::fill(&mut secret).map_err(|error| io::Error::other(error.to_string()))?;
+    Ok(format!("wg_{}", hex::encode(secret)))
 }
 
 impl Credential {
@@ -64,7 +72,7 @@ impl Tenants {
     /// The names of a token's tenant and of the token, for the log.
     pub fn identify(&self, token: &[u8]) -> Option<(String, String)> {
         let by_token = self.by_token.load();
-        by_token.get(&token::digest(token)).map(|it| (it.tenant.name.clone(), it.id.clone()))
+        by_token.get(&TokenKey::of(token).0).map(|it| (it.tenant.name.clone(), it.id.clone()))
     }
 
     /// Ready once the token has expired or been revoked, its tenant suspended or deleted, or this

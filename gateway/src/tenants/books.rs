@@ -19,7 +19,7 @@ use wavegate_wave::{Result, limits};
 
 use super::meter::Used;
 use super::tenant::Surroundings;
-use super::{OPERATOR, Tenant, Tenants, record, rollup};
+use super::{Tenant, Tenants, record, rollup};
 use crate::blocking;
 
 pub(super) const TOTALS: &str = "used/";
@@ -57,6 +57,10 @@ impl Default for Books {
 
 fn this_minute() -> i64 {
     Timestamp::now().as_second() / MINUTE * MINUTE
+}
+
+pub(super) fn parse(record: &Record) -> Result<Used> {
+    serde_json::from_str(&record.value).map_err(blocking::failed)
 }
 
 impl Account {
@@ -155,9 +159,9 @@ impl Tenants {
 
     /// The same for the tenants of one name, at a cost that does not grow with the others.
     pub fn save_usage_of(&self, name: &str) -> Result<()> {
-        let tenant = if name == OPERATOR { Ok(self.operator.clone()) } else { self.named(name) };
+        let tenant = self.find(name);
         let books = &mut *self.books.lock();
-        self.write_up(books, tenant.ok().as_slice(), books.minute, true)
+        self.write_up(books, tenant.as_slice(), books.minute, true)
     }
 
     /// Saves the use of these tenants, and of those that have been deleted.
@@ -244,7 +248,7 @@ impl Tenants {
         loop {
             let page = self.counted(&keys, &from, limits::PAGE_ITEMS)?;
             for (_, record) in page.iter().take_while(|(key, _)| *key < end) {
-                sum = sum + serde_json::from_str(&record.value).map_err(blocking::failed)?;
+                sum = sum + parse(record)?;
             }
             match page.last() {
                 Some((last, _)) if *last < end => from = format!("{last}\u{1}"),

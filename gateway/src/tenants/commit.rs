@@ -6,14 +6,12 @@ use std::time::Duration;
 
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::sleep;
-use wavegate_store::{Blob, Commit};
+use wavegate_store::Commit;
 use wavegate_wave::{Code, Error, Result, limits};
 
 use super::catalog::Catalog;
-use super::thing::{self, Content, Kind};
-use super::{
-    Action, Change, Held, Precondition, SHARED, Scope, Tenant, Tenants, View, check_name, registry,
-};
+use super::thing::{self, Kind};
+use super::{Action, Change, Held, SHARED, Scope, Tenant, Tenants, View, check_name, registry};
 use crate::blocking;
 
 /// A tenant's commits under way on one node. Each has a thread.
@@ -121,7 +119,9 @@ impl Tenants {
             } else if !tenant.publish(&before, after) {
                 return Ok(Attempt::Conflict);
             }
-            replaced.then(|| readers.forget_stale());
+            if replaced {
+                readers.forget_stale();
+            }
             return Ok(Attempt::Done(replaced));
         }
         drop((before, after));
@@ -148,7 +148,11 @@ impl Tenants {
         let writer = tenant.clone();
         let then = move || writer.apply(changes, &readers);
         let commit = Commit { since, then: Some(Box::new(then)), ..commit };
-        match blocking::run(move || (store.commit(commit), turn, growing).0).await {
+        let write = move || {
+            let _held = (turn, growing);
+            store.commit(commit)
+        };
+        match blocking::run(write).await {
             Ok(()) => Ok(Attempt::Done(replaced)),
             Err(wavegate_store::Error::Conflict) => Ok(Attempt::Conflict),
             Err(error) => Err(blocking::failed(error)),
@@ -164,34 +168,6 @@ impl Tenants {
         let is_shared = names.any(|name| name.starts_with(SHARED));
         let tenants = if is_shared { self.all() } else { vec![owner.clone()] };
         Readers { tenants, operator: self.operator.clone() }
-    }
-
-    /// A module's native code. After an upgrade of the engine it is compiled and saved again.
-    /// So it is on a node whose engine or processor differs, but for that node alone.
-    pub async fn code(&self, tenant: &Arc<Tenant>, view: &View, name: &str) -> Result<Arc<Blob>> {
-        let thing = view.get(Kind::Module, name)?;
-        let Content::Module(module) = &thing.content else {
-            unreachable!("each kind has a map of its own")
-        };
-        if let Some(code) = module.code.get() {
-            return Ok(code.clone());
-        }
-        let owner = if name.starts_with(SHARED) { &self.operator } else { tenant };
-        let compile = || self.compiler.clone().compile(owner.clone(), module.component.clone());
-        let code = module.code.get_or_try_init(compile).await?;
-        if self.store.cluster().is_some() {
-            return Ok(code.clone());
-        }
-        let precondition = Precondition::still(thing);
-        let change = Change {
-            kind: Kind::Module,
-            name: name.to_owned(),
-            thing: Some(thing.clone()),
-            precondition,
-        };
-        // If it has been replaced meanwhile, or cannot be saved, this job can run all the same.
-        _ = self.commit(owner, vec![change]).await;
-        Ok(code.clone())
     }
 }
 
@@ -269,7 +245,9 @@ impl Tenant {
                 is_stale |= catalog.set(*kind, name, thing.clone()).is_some() && *kind != Kind::Job;
             }
         });
-        is_stale.then(|| readers.forget_stale());
+        if is_stale {
+            readers.forget_stale();
+        }
     }
 
     pub(super) fn revise(&self, mut edit: impl FnMut(&mut Catalog)) {

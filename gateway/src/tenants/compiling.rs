@@ -1,12 +1,14 @@
-//! The time that a tenant has the service spend on its components, shaders, waves and plans.
+//! Compiling a tenant's components, shaders, waves and plans, and the quota on the time for that.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use wavegate_store::Blob;
 use wavegate_wave::{Code, Error, Result};
 
-use super::Tenant;
+use super::{Change, Content, Kind, Precondition, SHARED, Tenant, Tenants, View};
 
 const HOUR: Duration = Duration::from_secs(60 * 60);
 
@@ -77,5 +79,30 @@ impl Tenant {
             return Err(Error::new(Code::QuotaExceeded, detail));
         }
         Ok(())
+    }
+}
+
+impl Tenants {
+    /// A module's native code. After an upgrade of the engine it is compiled and saved again.
+    /// So it is on a node whose engine or processor differs, but for that node alone.
+    pub async fn code(&self, tenant: &Arc<Tenant>, view: &View, name: &str) -> Result<Arc<Blob>> {
+        let thing = view.get(Kind::Module, name)?;
+        let Content::Module(module) = &thing.content else {
+            unreachable!("each kind has a map of its own")
+        };
+        if let Some(code) = module.code.get() {
+            return Ok(code.clone());
+        }
+        let owner = if name.starts_with(SHARED) { &self.operator } else { tenant };
+        let compile = || self.compiler.clone().compile(owner.clone(), module.component.clone());
+        let code = module.code.get_or_try_init(compile).await?;
+        if self.store.cluster().is_some() {
+            return Ok(code.clone());
+        }
+        let change = Change::new(Kind::Module, name.to_owned(), Some(thing.clone()));
+        let change = Change { precondition: Precondition::still(thing), ..change };
+        // If it has been replaced meanwhile, or cannot be saved, this job can run all the same.
+        _ = self.commit(owner, vec![change]).await;
+        Ok(code.clone())
     }
 }

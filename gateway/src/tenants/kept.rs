@@ -16,6 +16,7 @@ use wavegate_wave::{Code, Error, Result};
 
 use super::{Held, Kind, Tenants};
 use crate::blocking;
+use crate::text::to_json;
 
 const SUBJECT: &str = "wavegate.kept";
 /// How long a keeper may take to read a tensor from its device, or to send a part of it.
@@ -41,8 +42,8 @@ impl Afar {
     pub async fn fetch(&self, into: &File, bytes: usize) -> Result<()> {
         let inbox = self.client.new_inbox();
         let mut parts = self.client.subscribe(inbox.clone()).await.map_err(blocking::failed)?;
-        let question = serde_json::to_vec(&(&self.which, inbox)).expect("it is plain data");
-        let request = async_nats::Request::new().payload(question.into()).timeout(Some(PATIENCE));
+        let question = to_json(&(&self.which, inbox));
+        let request = async_nats::Request::new().payload(question).timeout(Some(PATIENCE));
         match self.client.send_request(format!("{SUBJECT}.{}", self.node), request).await {
             Ok(answer) => serde_json::from_slice::<Result<()>>(&answer.payload)
                 .map_err(blocking::failed)??,
@@ -86,8 +87,7 @@ impl Tenants {
     async fn lend(self: Arc<Self>, client: Client, question: Message) -> Option<()> {
         let (which, inbox): (Which, String) = serde_json::from_slice(&question.payload).ok()?;
         let found = self.kept_bytes(&which).await;
-        let answer = serde_json::to_vec(&found.as_ref().map(drop)).expect("it is plain data");
-        client.publish(question.reply?, answer.into()).await.ok()?;
+        client.publish(question.reply?, to_json(&found.as_ref().map(drop))).await.ok()?;
         let bytes = found.ok()?;
         for part in bytes.chunks(client.max_payload() / 2) {
             client.request(inbox.clone(), bytes.slice_ref(part)).await.ok()?;

@@ -13,6 +13,7 @@ use wavegate_protocol::DeviceId;
 use wavegate_store::Cluster;
 
 use super::{Tenant, Tenants};
+use crate::text::to_json;
 
 const SUBJECT: &str = "wavegate.load";
 const INTERVAL: Duration = Duration::from_millis(250);
@@ -65,7 +66,9 @@ impl Tenants {
             tokio::select! {
                 biased;
                 Some(message) = reports.next() => {
-                    serde_json::from_slice(&message.payload).into_iter().for_each(|it| neighbours.hear(it));
+                    if let Ok(report) = serde_json::from_slice(&message.payload) {
+                        neighbours.hear(report);
+                    }
                 }
                 _ = ticks.tick() => {
                     neighbours.report();
@@ -90,9 +93,8 @@ impl Neighbours<'_> {
         let loads = Vec::from_iter(loads);
         for part in loads.chunks(TENANTS_AT_ONCE).chain(loads.is_empty().then_some(&[][..])) {
             let report = Report { node: self.cluster.node().to_owned(), tenants: part.to_vec() };
-            let report = serde_json::to_vec(&report).expect("it is plain data");
             // One that has to wait would be out of date.
-            self.cluster.client().publish(SUBJECT, report.into()).now_or_never();
+            self.cluster.client().publish(SUBJECT, to_json(&report)).now_or_never();
         }
     }
 

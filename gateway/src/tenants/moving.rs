@@ -32,12 +32,8 @@ pub fn move_into_cluster(data: &Path, settings: &Settings) -> anyhow::Result<usi
         if cluster.get(operator::KEY)?.is_none() {
             changes.push((operator::KEY.into(), operator::import(data)?));
         }
-        match cluster.commit(Commit {
-            since,
-            clears: vec![STAGED.into()],
-            changes,
-            ..Commit::default()
-        }) {
+        let clears = vec![STAGED.into()];
+        match cluster.commit(Commit { since, clears, changes, ..Commit::default() }) {
             Err(wavegate_store::Error::Conflict) => {}
             outcome => return Ok(outcome.and_then(|()| folder.list(registry::KEYS))?.len()),
         }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use wavegate_store::{Commit, Record, Store};
 
 use super::tokens::Token;
-use super::{Tenants, new_token, record, token};
+use super::{Tenants, TokenKey, new_token, record};
 
 pub(super) const KEY: &str = "operator";
 const FILE: &str = "admin.token";
@@ -24,7 +24,7 @@ struct Saved {
 
 impl Saved {
     fn new(token: String, is_given: bool) -> Self {
-        Self { blake3: token::digest(token.as_bytes()), token: (!is_given).then_some(token) }
+        Self { blake3: TokenKey::of(token.as_bytes()).0, token: (!is_given).then_some(token) }
     }
 
     fn load(store: &Store) -> anyhow::Result<Option<Self>> {
@@ -54,12 +54,8 @@ fn share(store: &Store, own: Saved, prevails: bool) -> anyhow::Result<Saved> {
         if let Some(saved) = Saved::load(store)?.filter(|it| !prevails || it.blake3 == own.blake3) {
             return Ok(saved);
         }
-        match store.commit(Commit {
-            since,
-            changes: vec![(KEY.into(), record(&own))],
-            is_urgent: true,
-            ..Commit::default()
-        }) {
+        let changes = vec![(KEY.into(), record(&own))];
+        match store.commit(Commit { since, changes, is_urgent: true, ..Commit::default() }) {
             Err(wavegate_store::Error::Conflict) => {}
             outcome => outcome?,
         }

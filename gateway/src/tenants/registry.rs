@@ -1,7 +1,6 @@
 //! The list of tenants, and the operator's changes to it. Those block.
 
 use std::collections::HashMap;
-use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -115,9 +114,8 @@ impl Tenants {
 
     /// Up to `limit` of those with the prefix, in order of name.
     pub fn page(&self, prefix: &str, after: &str, limit: usize) -> Vec<Arc<Tenant>> {
-        let start = if after < prefix { Bound::Included(prefix) } else { Bound::Excluded(after) };
         let by_name = self.by_name.load();
-        let following = by_name.range::<_, str>((start, Bound::Unbounded)).take(limit);
+        let following = by_name.range::<_, str>(name::page_range(prefix, after)).take(limit);
         following.take_while(|(name, _)| name.starts_with(prefix)).map(|it| it.1.clone()).collect()
     }
 
@@ -171,6 +169,10 @@ impl Tenants {
         self.save(name, deed, |old| old.map(|_| None).ok_or_else(|| missing(name)))
     }
 
+    pub(super) fn saved(&self, name: &str) -> Option<Saved> {
+        self.registry.lock().get(name).map(|(saved, _)| saved.clone())
+    }
+
     fn terms(&self, saved: &Saved) -> Terms {
         Terms {
             quota: saved.quota.or(self.default_quota).complete(),
@@ -189,18 +191,12 @@ impl Tenants {
         let deed = deed.records(Some(name));
         loop {
             let since = self.store.position();
-            let old = self.registry.lock().get(name).map(|(saved, _)| saved.clone());
-            let saved = next(old)?;
+            let saved = next(self.saved(name))?;
             let clears = if saved.is_none() { thing::prefixes(name) } else { Vec::new() };
             let changes = [&deed[..], &[(key(name), saved.as_ref().and_then(record))]].concat();
             // A full disk must not keep the operator from shutting someone out.
-            match self.store.commit(Commit {
-                since,
-                clears,
-                changes,
-                is_urgent: true,
-                ..Commit::default()
-            }) {
+            let commit = Commit { since, clears, changes, is_urgent: true, ..Commit::default() };
+            match self.store.commit(commit) {
                 Err(wavegate_store::Error::Conflict) => {}
                 outcome => return outcome.map_err(blocking::failed),
             }
@@ -230,10 +226,6 @@ pub(super) fn key(name: &str) -> String {
     format!("{KEYS}{name}")
 }
 
-pub(super) fn find(registry: &Registry, name: &str) -> Result<(Saved, Arc<Tenant>)> {
-    registry.get(name).cloned().ok_or_else(|| missing(name))
-}
-
-fn missing(name: &str) -> Error {
+pub(super) fn missing(name: &str) -> Error {
     Error::new(Code::NotFound, format!("there is no tenant named {:?}", Error::excerpt(name)))
 }

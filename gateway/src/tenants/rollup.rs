@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use wavegate_store::{Commit, Record};
 use wavegate_wave::{Result, limits};
 
-use super::books::HOUR;
+use super::books::{HOUR, parse};
 use super::{Tenants, Used, record};
 use crate::blocking;
 
@@ -33,10 +33,6 @@ fn minute_of(key: &str) -> Option<i64> {
 pub(super) fn is_too_late(key: &str) -> bool {
     let is_old = |minute| minute < Timestamp::now().as_second() - AGE + HOUR;
     key.starts_with("usage/") && minute_of(key).is_some_and(is_old)
-}
-
-fn parse(record: &Record) -> Result<Used> {
-    serde_json::from_str(&record.value).map_err(blocking::failed)
 }
 
 impl Tenants {

@@ -160,6 +160,12 @@ impl Tenant {
         Ok(())
     }
 
+    /// How many jobs it may run at once just now, over all nodes.
+    pub fn allowed_jobs(&self) -> usize {
+        let terms = self.terms();
+        if terms.is_suspended { 0 } else { terms.quota.concurrent_jobs as usize }
+    }
+
     pub fn is_operator(&self) -> bool {
         self.name == OPERATOR
     }
@@ -220,7 +226,10 @@ impl Tenant {
                 true => (Code::MemoryLimit, "the guest's"),
                 false => (Code::QuotaExceeded, "the tenant's running guests'"),
             };
-            Error::new(code, format!("{bytes} more bytes would take {whose} tensors past the `memory_bytes` quota of {limit}"))
+            let detail = format!(
+                "{bytes} more bytes would take {whose} tensors past the `memory_bytes` quota of {limit}"
+            );
+            Error::new(code, detail)
         })
     }
 

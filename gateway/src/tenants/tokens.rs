@@ -11,8 +11,7 @@ use wavegate_wave::{Code, Error, Result, limits};
 
 use super::access::Credential;
 use super::audit::Deed;
-use super::registry::find;
-use super::{Action, Scope, Tenant, Tenants, check_name, new_token, token};
+use super::{Action, Scope, Tenant, Tenants, TokenKey, check_name, new_token, registry};
 use crate::{blocking, time};
 
 /// The id of the token that a tenant is created with.
@@ -75,7 +74,7 @@ impl Token {
     /// Also gives the secret, which is not kept.
     pub fn new_main() -> Result<(Self, String)> {
         let secret = new_token().map_err(blocking::failed)?;
-        Ok((Self::main(token::digest(secret.as_bytes()), Some(Timestamp::now())), secret))
+        Ok((Self::main(TokenKey::of(secret.as_bytes()).0, Some(Timestamp::now())), secret))
     }
 
     pub fn credential(&self, tenant: Arc<Tenant>) -> Credential {
@@ -143,7 +142,7 @@ fn invalid(field: &str, detail: impl Into<String>) -> Error {
 
 impl Tenants {
     pub fn tokens(&self, name: &str) -> Result<Vec<About>> {
-        let (saved, _) = find(&self.registry.lock(), name)?;
+        let saved = self.saved(name).ok_or_else(|| registry::missing(name))?;
         Ok(saved.tokens.iter().map(|token| token.about.clone()).collect())
     }
 

@@ -1,22 +1,19 @@
-//! Links a tenant's waves against what it has stored, and remembers the results.
+//! Remembers the waves that have been linked for a tenant.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use arc_swap::{ArcSwapOption, Guard};
-use bytes::Bytes;
 use hashlink::LinkedHashMap;
 use parking_lot::{Mutex, MutexGuard};
 use wavegate_wave::json::NameOr;
-use wavegate_wave::kernel::{Source, Translation};
-use wavegate_wave::{Code, Error, HostTensor, Input, Library, Resident, Result, Wave, limits};
+use wavegate_wave::{Library, Result, limits};
 
-use super::model::{Model, OpenModel};
-use super::thing::{Content, Kind, Thing};
-use super::{SHARED, Tenant, View};
-use crate::broker::{FINDS_FOR_CHANGE, ReadyWave, Tensor};
+use super::library::{Sources, Stored};
+use super::{Kind, Tenant, View};
+use crate::blocking;
+use crate::broker::{FINDS_FOR_CHANGE, ReadyWave};
 use crate::near::Near;
-use crate::{blocking, translator};
 
 #[derive(Default)]
 #[repr(align(128))]
@@ -54,25 +51,17 @@ pub struct Inline {
 
 struct Entry {
     wave: Arc<ReadyWave>,
-    /// The stored things that it was linked against, and their versions.
-    uses: Vec<(Kind, String, u128)>,
-    /// Those of them that are models, whose weights other waves may share while this lasts.
-    _models: Vec<Arc<OpenModel>>,
+    sources: Sources,
     /// The generations of a view that is known to show those.
     checked_at: (u64, u64),
     /// Since the cache was last swept.
     is_used: bool,
-    /// Its JSON, that of the waves it calls, and its kernels' code.
-    text_bytes: usize,
 }
 
 impl Entry {
     fn fits(&mut self, view: &View) -> bool {
-        let is_shown = |(kind, name, version): &(Kind, String, u128)| {
-            view.find(*kind, name).is_some_and(|thing| thing.version == *version)
-        };
         let is_known = view.scope.is_whole() && self.checked_at == view.generations();
-        let fits = is_known || self.uses.iter().all(is_shown);
+        let fits = is_known || self.sources.are_shown_by(view);
         if fits {
             self.checked_at = view.generations();
         }
@@ -124,9 +113,9 @@ impl WaveCache {
     fn insert(&self, key: Key, entry: Entry) {
         let mut entries = self.edit();
         entries.insert(key, entry);
-        let mut text_bytes: usize = entries.values().map(|entry| entry.text_bytes).sum();
+        let mut text_bytes: usize = entries.values().map(|entry| entry.sources.text_bytes).sum();
         while entries.len() > limits::CACHED_WAVES || text_bytes > limits::CACHED_WAVE_BYTES {
-            text_bytes -= entries.pop_front().map_or(0, |(_, entry)| entry.text_bytes);
+            text_bytes -= entries.pop_front().map_or(0, |(_, entry)| entry.sources.text_bytes);
         }
     }
 
@@ -181,8 +170,7 @@ impl Tenant {
             NameOr::Inline(json) => json.to_string(),
         };
         blocking::run(move || {
-            let (_turn, mut library) = (turn, Stored::new(&view));
-            library.native_kernels = tenant.terms().native_kernels;
+            let (_turn, mut library) = (turn, Stored::new(&view, tenant.terms().native_kernels));
             let (linked, residents) = tenant.compile(|| {
                 let wave = match key {
                     Key::Stored { .. } => library.wave(&text)?,
@@ -190,142 +178,14 @@ impl Tenant {
                 };
                 wave.link(&mut library)
             })?;
-            let constant = |resident| match resident {
-                Resident::Stored(name) => {
-                    library.weight(&name).map_or_else(|| view.tensor(&name), Ok)
-                }
-                Resident::Inline(tensor) => Ok(Arc::new(Tensor::on_heap(
-                    tensor.ty().clone(),
-                    Bytes::from_owner(Owner(tensor)),
-                ))),
-            };
-            let wave = Arc::new(ReadyWave::new(
-                linked,
-                residents.into_iter().map(constant).collect::<Result<_>>()?,
-            ));
-            let Stored { uses, models, text_bytes, .. } = library;
-            tenant.waves.insert(
-                key,
-                Entry {
-                    wave: wave.clone(),
-                    uses,
-                    _models: models,
-                    checked_at: view.generations(),
-                    is_used: true,
-                    text_bytes,
-                },
-            );
+            let constants = residents.into_iter().map(|resident| library.constant(resident));
+            let wave = Arc::new(ReadyWave::new(linked, constants.collect::<Result<_>>()?));
+            let (sources, checked_at) = (library.sources, view.generations());
+            tenant
+                .waves
+                .insert(key, Entry { wave: wave.clone(), sources, checked_at, is_used: true });
             Ok(Near::to(&wave))
         })
         .await
-    }
-}
-
-struct Owner(HostTensor);
-
-impl AsRef<[u8]> for Owner {
-    fn as_ref(&self) -> &[u8] {
-        self.0.bytes()
-    }
-}
-
-impl View {
-    /// Checks a wave that is to be stored as `name`. This blocks.
-    pub fn check_wave(&self, name: &str, json: &str, native_kernels: bool) -> Result<()> {
-        let mut library = Stored { storing: Some(name), native_kernels, ..Stored::new(self) };
-        library.parse(json)?.link(&mut library)?.0.check()
-    }
-
-    /// Checks a model that is to be stored. This blocks.
-    pub fn check_model(&self, model: &Model) -> Result<()> {
-        let (mut library, open) = (Stored::new(self), model.open()?);
-        let linked = library.import(open.clone()).and_then(|wave| wave.link(&mut library));
-        linked.and_then(|(wave, _)| wave.check()).map_err(|error| open.imported.locate(error))
-    }
-}
-
-/// A view as a wave's library. Its calls block.
-struct Stored<'a> {
-    view: &'a View,
-    /// The name that the wave being linked is about to get.
-    storing: Option<&'a str>,
-    /// Whether the tenant has the grant for them.
-    native_kernels: bool,
-    uses: Vec<(Kind, String, u128)>,
-    models: Vec<Arc<OpenModel>>,
-    text_bytes: usize,
-}
-
-impl<'a> Stored<'a> {
-    fn new(view: &'a View) -> Self {
-        Self {
-            view,
-            storing: None,
-            native_kernels: false,
-            uses: Vec::new(),
-            models: Vec::new(),
-            text_bytes: 0,
-        }
-    }
-
-    fn parse(&mut self, json: &str) -> Result<Arc<Wave>> {
-        self.text_bytes += json.len();
-        if self.text_bytes > limits::CACHED_WAVE_BYTES {
-            let detail = format!(
-                "a wave and those that it calls have at most {} bytes of JSON",
-                limits::CACHED_WAVE_BYTES
-            );
-            return Err(Error::new(Code::LimitExceeded, detail));
-        }
-        Wave::parse_granting(json, self.native_kernels).map(Arc::new)
-    }
-
-    fn import(&mut self, model: Arc<OpenModel>) -> Result<Arc<Wave>> {
-        self.models.push(model.clone());
-        self.parse(&model.imported.wave)
-    }
-
-    fn weight(&self, name: &str) -> Option<Arc<Tensor>> {
-        self.models.iter().rev().find_map(|model| model.weight(name)).cloned()
-    }
-
-    fn get(&mut self, kind: Kind, name: &str) -> Result<&'a Thing> {
-        if self.storing.is_some_and(|wave| wave.starts_with(SHARED)) && !name.starts_with(SHARED) {
-            let detail = format!(
-                "tenants cannot read {:?}, so a shared wave cannot use it",
-                Error::excerpt(name)
-            );
-            return Err(Error::new(Code::InvalidName, detail));
-        } else if kind == Kind::Wave && self.storing == Some(name) {
-            return Err(Error::new(Code::Cycle, format!("{name:?} calls itself")));
-        }
-        let thing = self.view.get(kind, name)?;
-        self.uses.push((kind, name.to_owned(), thing.version));
-        Ok(thing)
-    }
-}
-
-impl Library for Stored<'_> {
-    fn tensor(&mut self, name: &str) -> Result<Input> {
-        if let Some(weight) = self.weight(name) {
-            return Ok(Input { ty: weight.ty().clone(), value: None });
-        }
-        self.get(Kind::Tensor, name)?;
-        let tensor = self.view.tensor(name)?;
-        Ok(Input { ty: tensor.ty().clone(), value: blocking::wait(tensor.value())? })
-    }
-
-    fn translate(&mut self, source: &Source) -> Result<Translation> {
-        translator::translate(source).inspect(|kernel| self.text_bytes += kernel.code.len())
-    }
-
-    fn wave(&mut self, name: &str) -> Result<Arc<Wave>> {
-        let thing = self.get(Kind::Wave, name)?;
-        if let Content::Model(model) = &thing.content {
-            return self.import(model.open()?);
-        }
-        let blob = thing.blob().expect("a wave is always saved");
-        let json = blob.read().map_err(blocking::failed)?;
-        self.parse(&crate::decode_text(&json)?)
     }
 }

@@ -7,7 +7,7 @@ use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 use tokio::sync::OnceCell;
-use wavegate_store::{Pieces, Record, Store};
+use wavegate_store::{Blob, Pieces, Record, Store};
 use wavegate_wave::{Dtype, Shape, TensorType};
 
 use super::{Content, Kind, Module, Thing};
@@ -91,76 +91,78 @@ impl Thing {
         record: Record,
         old: Option<&Self>,
     ) -> anyhow::Result<Self> {
-        let (code, pieces) = match kind {
-            Kind::Module => (store.get(&code_key(tenant, name))?, Vec::new()),
-            Kind::Tensor | Kind::Checkpoint => (None, store.list(&pieces_key(tenant, kind, name))?),
-            Kind::Wave | Kind::Job => (None, Vec::new()),
-        };
-        let afar = |node, version| {
-            let which = Which { tenant: tenant.to_owned(), name: name.to_owned(), version };
-            Some(Afar { client: store.cluster()?.client().clone(), node, which })
-        };
-        Self::from_records(kind, record, code, pieces, old, afar)
-            .with_context(|| format!("the record of {tenant}'s {kind} {name} is damaged"))
+        let place = Place { store, tenant, kind, name };
+        let damaged = || format!("the record of {tenant}'s {kind} {name} is damaged");
+        place.thing(record, old).with_context(damaged)
     }
+}
 
-    fn from_records(
-        kind: Kind,
-        record: Record,
-        code: Option<Record>,
-        later_pieces: Vec<(String, Record)>,
-        old: Option<&Self>,
-        afar: impl FnOnce(String, String) -> Option<Afar>,
-    ) -> anyhow::Result<Self> {
+/// Where a thing's records are.
+struct Place<'a> {
+    store: &'a Store,
+    tenant: &'a str,
+    kind: Kind,
+    name: &'a str,
+}
+
+impl Place<'_> {
+    fn thing(&self, record: Record, old: Option<&Thing>) -> anyhow::Result<Thing> {
         let Saved { keeper, version, bytes, tensor, job, onnx, code_bytes, grown_from } =
             serde_json::from_str(&record.value)?;
         let grown_from = grown_from.map(|text| u128::from_str_radix(&text, 16)).transpose()?;
         let blob = record.blob.context("it has no blob");
-        let content = match kind {
-            Kind::Tensor
-                if let Some(afar) = keeper.clone().and_then(|node| afar(node, version.clone())) =>
-            {
-                let ty = TensorType::try_from(tensor.context("it has no type")?)?;
-                Content::Tensor(Arc::new(Tensor::afar(ty, afar)))
-            }
+        let content = match self.kind {
             Kind::Tensor | Kind::Checkpoint => {
                 let ty = TensorType::try_from(tensor.context("it has no type")?)?;
-                let start = |(at, piece): (String, Record)| {
-                    usize::from_str_radix(&at, 16).ok().zip(piece.blob)
+                let shorter = old.filter(|old| grown_from == Some(old.version));
+                let tensor = match keeper.as_ref().and_then(|node| self.afar(node, &version)) {
+                    Some(afar) => Tensor::afar(ty, afar),
+                    None => self.tensor(ty, blob?, shorter)?,
                 };
-                let starts =
-                    [Some((0, blob?))].into_iter().chain(later_pieces.into_iter().map(start));
-                let pieces = starts
-                    .collect::<Option<_>>()
-                    .and_then(|it| Pieces::from_starts(it, ty.bytes()));
-                let pieces = pieces.context("it has stray rows")?;
-                let shorter =
-                    old.filter(|old| grown_from == Some(old.version)).and_then(Self::tensor);
-                Content::Tensor(Arc::new(match shorter {
-                    Some(shorter) => shorter.grown_to(ty, pieces),
-                    None => Tensor::of_pieces(ty, pieces),
-                }))
+                Content::Tensor(Arc::new(tensor))
             }
             Kind::Wave if onnx => Content::Model(Model::new(blob?)),
             Kind::Wave => Content::Wave(blob?),
             Kind::Job => Content::Job(job.context("it has no state")?, blob.ok()),
-            Kind::Module => {
-                let code = code.filter(|code| code.value == wavegate_sandbox::engine_version());
-                Content::Module(Module {
-                    component: blob?,
-                    code: OnceCell::new_with(code.and_then(|code| code.blob)),
-                    code_bytes: code_bytes.unwrap_or(0),
-                })
-            }
+            Kind::Module => Content::Module(Module {
+                component: blob?,
+                code: OnceCell::new_with(self.code()?),
+                code_bytes: code_bytes.unwrap_or(0),
+            }),
         };
-        Ok(Self {
-            version: u128::from_str_radix(&version, 16)?,
-            bytes,
-            content,
-            grown_from,
-            keeper,
-            _held: None,
+        let version = u128::from_str_radix(&version, 16)?;
+        Ok(Thing { version, bytes, content, grown_from, keeper, _held: None })
+    }
+
+    fn afar(&self, node: &str, version: &str) -> Option<Afar> {
+        let (tenant, name) = (self.tenant.to_owned(), self.name.to_owned());
+        let which = Which { tenant, name, version: version.to_owned() };
+        Some(Afar { client: self.store.cluster()?.client().clone(), node: node.to_owned(), which })
+    }
+
+    fn tensor(
+        &self,
+        ty: TensorType,
+        first: Arc<Blob>,
+        shorter: Option<&Thing>,
+    ) -> anyhow::Result<Tensor> {
+        let mut starts = vec![(0, first)];
+        for (start, piece) in self.store.list(&pieces_key(self.tenant, self.kind, self.name))? {
+            let blob = piece.blob.context("a piece has no blob")?;
+            starts.push((usize::from_str_radix(&start, 16)?, blob));
+        }
+        let pieces = Pieces::from_starts(starts, ty.bytes()).context("it has stray rows")?;
+        Ok(match shorter.and_then(Thing::tensor) {
+            Some(shorter) => shorter.grown_to(ty, pieces),
+            None => Tensor::of_pieces(ty, pieces),
         })
+    }
+
+    /// A module's, unless it is for another engine.
+    fn code(&self) -> anyhow::Result<Option<Arc<Blob>>> {
+        let code = self.store.get(&code_key(self.tenant, self.name))?;
+        let code = code.filter(|code| code.value == wavegate_sandbox::engine_version());
+        Ok(code.and_then(|code| code.blob))
     }
 }
 
