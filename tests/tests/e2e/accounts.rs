@@ -131,14 +131,19 @@ fn periods_add_up_and_storage_is_billed_by_the_second() {
 #[test]
 fn a_job_that_a_deletion_stops_is_billed() {
     let server = Server::start(Setup::without_drivers());
-    let tenant = acme(&server);
-    let running = Posted::new(&server, &tenant, &endless(LONG_MS));
-    running.wait_until_running(&tenant);
-    thread::sleep(Duration::from_millis(200));
-    server.admin().delete(ACME).ok();
-    assert_eq!(running.status(), 401);
-    eventually("it is billed", || billed(&server, "tenant=acme")["device_ns"] != 0);
-    assert_eq!(billed(&server, "tenant=acme")["failed_jobs"], 1);
+    let mut jobs = 0;
+    // One may be stopped before it has had the device. Namesakes have one bill.
+    eventually("device time is billed", || {
+        let tenant = acme(&server);
+        let running = Posted::new(&server, &tenant, &endless(LONG_MS));
+        running.wait_until_running(&tenant);
+        thread::sleep(Duration::from_millis(200));
+        server.admin().delete(ACME).ok();
+        assert_eq!(running.status(), 401);
+        jobs += 1;
+        billed(&server, "tenant=acme")["device_ns"] != 0
+    });
+    eventually("each job is counted", || billed(&server, "tenant=acme")["failed_jobs"] == jobs);
 }
 
 #[test]

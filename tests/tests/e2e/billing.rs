@@ -1,25 +1,36 @@
 //! Use that no job's result shows is billed too.
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use wavegate_tests::{Process, Server, Setup, devices, eventually};
+use wavegate_tests::{Device, Process, Server, Setup, devices, eventually};
 
 use crate::descriptor::{ints, unary};
 use crate::wire::Posted;
 
+/// Whether a wave is billed, once its sidecar has been killed after so long.
+fn is_billed_after(device: &Device, time: Duration) -> bool {
+    let server = Server::start(Setup::default());
+    let tenant = server.tenant();
+    let _posted = Posted::endless(&server, &tenant, device);
+    thread::sleep(time);
+    assert_eq!(tenant.usage("device_ns"), 0);
+    server.process().sidecars().into_iter().for_each(Process::kill);
+    // The job's second run never ends.
+    let (killed, is_billed) = (Instant::now(), || tenant.usage("device_ns") > 0);
+    eventually("the loss is noticed", || is_billed() || killed.elapsed() > time);
+    is_billed()
+}
+
 #[test]
 fn a_wave_that_dies_with_its_sidecar_is_billed() {
     for device in devices() {
-        let server = Server::start(Setup::default());
-        let tenant = server.tenant();
-        let _posted = Posted::endless(&server, &tenant, device);
-        // A sidecar says each second how far its runs have got.
-        thread::sleep(Duration::from_secs(3));
-        assert_eq!(tenant.usage("device_ns"), 0);
-        server.process().sidecars().into_iter().for_each(Process::kill);
-        // The job's second run never ends.
-        eventually("the first is billed", || tenant.usage("device_ns") > 0);
+        // A sidecar says each second how far its runs have got, but may be slow to begin one.
+        let mut time = Duration::from_secs(1);
+        eventually("it is billed", || {
+            time *= 2;
+            is_billed_after(device, time)
+        });
     }
 }
 

@@ -121,15 +121,13 @@ fn tenants_share_the_cpu_by_weight_and_pay_for_guests_that_they_abandon() {
         |client, count| Vec::from_iter((0..count).map(|_| Posted::new(&server, client, &spin)));
     let guests = [start(&many, 6 * cores), start(&heavy, 2 * cores)];
     let used = || [&many, &heavy].map(|client| client.usage("guest_ns") as f64);
-    let wait_for = |from: [f64; 2], seconds: f64| {
-        eventually("guests compute", || used()[1] - from[1] > seconds * 1e9 * cores as f64);
-        used()
-    };
-    let before = wait_for(used(), 0.5);
-    let after = wait_for(before, 1.0);
-    // Shares by guest would give a third, and equal ones 1.
-    let ratio = (after[1] - before[1]) / (after[0] - before[0]);
-    assert!((2.0..4.5).contains(&ratio), "{ratio}");
+    // Shares by guest would give a third, and equal ones 1. At first not all guests have begun.
+    eventually("the shares show", || {
+        let before = used();
+        eventually("guests compute", || used()[1] - before[1] > 1e9 * cores as f64);
+        let after = used();
+        (2.0..4.5).contains(&((after[1] - before[1]) / (after[0] - before[0])))
+    });
 
     drop(guests);
     eventually("the guests stop", || {

@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use serde_json::{Value, json};
 use wavegate_tests::{Client, PATIENCE, Reply, Server, Setup, devices, eventually};
 
+use crate::checkpoints::lines;
 use crate::descriptor::{binary, endless, ints, stored, unary, with};
 use crate::events::events;
 use crate::modules::{component, probe, tenant, upload};
@@ -51,7 +52,9 @@ fn a_bad_descriptor_is_refused_at_once_and_a_failure_is_kept() {
     let tenant = Server::shared().tenant();
     post(&tenant, &unary("Nag", ints(&[1])), None).refused(422, "unknown-operator");
     let path = submit(&tenant, &endless(20));
-    assert_eq!(await_status(&tenant, &path, "failed")["error"]["code"], "deadline-exceeded");
+    let (name, problem) = events(tenant.get(&format!("{path}/events"))).pop().unwrap();
+    assert_eq!((&*name, &problem["code"]), ("error", &json!("deadline-exceeded")));
+    assert_eq!(await_status(&tenant, &path, "failed")["error"], problem);
     assert_eq!(tenant.get("/v1/jobs").json()["jobs"].as_array().unwrap().len(), 1);
 }
 
@@ -94,11 +97,13 @@ fn cancelling_stops_a_running_job_and_a_queued_one() {
 fn a_late_follower_is_shown_what_was_emitted() {
     let Some(tenant) = tenant() else { return };
     let job = probe(json!({"do": "emit", "json": "5", "count": 2, "then": {"do": "loop"}}));
-    let path = submit(&tenant, &with(&job, json!({"limits": {"timeout_ms": 3000}})));
-    let mut all = events(tenant.get(&format!("{path}/events")));
+    let path = submit(&tenant, &with(&job, json!({"limits": {"timeout_ms": LONG_MS}})));
+    assert!(lines(Server::shared(), &tenant, &path).any(|line| line == "id: 2"));
+    let follow = tenant.request("GET", &format!("{path}/events"));
+    let mut all = events(follow.send_then(|| drop(tenant.delete(&path).ok())));
     all.retain(|(name, _)| name != "progress");
     assert_eq!(all[..2], [("emit".into(), json!(5)), ("emit".into(), json!(5))]);
-    assert_eq!((&*all[2].0, &all[2].1["code"]), ("error", &json!("deadline-exceeded")));
+    assert_eq!((&*all[2].0, &all[2].1["status"]), ("status", &json!("cancelled")));
 }
 
 #[test]

@@ -212,8 +212,12 @@ fn a_tokens_async_jobs_end_with_it_even_after_a_restart() {
     await_status(&spared, &by_main, "running");
     server.admin().post(&format!("{ACME}/token"), &json!({})).ok();
     await_status(&spared, &by_main, "cancelled");
-    let (brief, _) = issue(&server, json!({"expires_in_seconds": 2}));
-    await_status(&spared, &submit(&brief, &endless(LONG_MS)), "cancelled");
+    let mut by_brief = None;
+    eventually("a job is submitted before its token expires", || {
+        let (brief, _) = issue(&server, json!({"expires_in_seconds": 2}));
+        by_brief.insert(post(&brief, &endless(LONG_MS), None)).status == 202
+    });
+    await_status(&spared, by_brief.unwrap().header("location"), "cancelled");
     await_status(&spared, &by_spared, "running");
     eventually("each is counted once", || spared.usage("failed_jobs") == 19);
 }
@@ -221,8 +225,8 @@ fn a_tokens_async_jobs_end_with_it_even_after_a_restart() {
 #[test]
 fn an_expiry_ends_a_running_job() {
     let (server, _) = service();
-    let (brief, _) = issue(&server, json!({"expires_in_seconds": 2}));
     let (lasting, _) = issue(&server, json!({"expires": "2999-01-01"}));
+    let (brief, _) = issue(&server, json!({"expires_in_seconds": 2}));
     brief.job(&endless(LONG_MS)).refused(401, "unauthorized").naming("expired");
     brief.get("/v1/devices").refused(401, "unauthorized").naming("expired");
     lasting.run(&unary("Neg", ints(&[1])));

@@ -8,7 +8,7 @@ use std::{env, thread};
 use serde_json::{Value, json};
 use wavegate_tests::{Client, Nats, Node, PATIENCE, eventually};
 
-use super::{acme, metric, nodes, small};
+use super::{acme, nodes, small};
 use crate::descriptor::{binary, ints, stored, unary, with, y};
 use crate::queue::{await_status, submit};
 
@@ -99,19 +99,20 @@ fn no_acknowledged_job_is_lost_or_takes_effect_twice() {
             inflict(round % 5, &mut nats, &mut nodes[victim]);
             gates.write().unwrap()[victim] = nodes[victim].client(None);
         });
-        let unended = metric(&nodes[0], "wavegate_async_jobs");
-        println!("{:.0?}: {end} jobs acknowledged, {unended} not ended", started.elapsed());
+        println!("{:.0?}: {end} jobs acknowledged", started.elapsed());
     }
 
     for (place, tenant) in tenants.iter().enumerate() {
         let client = nodes[place % 3].as_(tenant);
         let expected = Vec::from_iter((place..jobs).step_by(TENANTS));
         let is_over = |status: &Value| status != "queued" && status != "running";
+        let mut seen = Vec::new();
         eventually("its jobs end", || {
             thread::sleep(Duration::from_millis(100));
-            statuses(&client).iter().filter(|status| is_over(status)).count() >= expected.len()
+            seen = statuses(&client);
+            seen.iter().filter(|status| is_over(status)).count() >= expected.len()
         });
-        assert_eq!(statuses(&client), vec!["succeeded"; expected.len()]);
+        assert_eq!(seen, vec!["succeeded"; expected.len()]);
         let rows = client.get("/v1/tensors/rows").expect(200).json()["data"].take();
         let mut rows: Vec<usize> = serde_json::from_value(rows).unwrap();
         rows.sort_unstable();

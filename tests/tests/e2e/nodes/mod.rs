@@ -3,6 +3,7 @@
 mod faults;
 mod forwarding;
 mod queues;
+mod shares;
 
 use serde_json::Value;
 use wavegate_tests::{Client, Nats, Node, Setup, eventually};
