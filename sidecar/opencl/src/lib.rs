@@ -12,6 +12,7 @@ mod loader;
 mod memory;
 mod native;
 mod runner;
+mod stack;
 mod stop;
 
 use std::path::Path;
@@ -35,6 +36,8 @@ pub fn describe() -> Result<Vec<DeviceInfo>, String> {
 
 /// Opens one of the described devices. Compiled kernels are kept under `cache`.
 pub fn open(ordinal: usize, cache: &Path) -> Result<Arc<dyn Device>, String> {
+    // A driver starts its threads when its devices are first listed.
+    stack::enlarge().map_err(|error| format!("cannot size the driver's stacks: {error}"))?;
     let adapter = Adapter::numbered(ordinal)?;
     let provider = provider(ordinal, adapter, cache)?;
     // A CPU device would compile on the cores that run waves, so it builds what it comes to need.

@@ -281,6 +281,20 @@ fn kernels_just_inside_the_limits_run() {
     }
 }
 
+#[test]
+fn the_largest_arrays_fit_whatever_the_services_stack_limit() {
+    let wrapper = vec!["sh", "-c", "ulimit -S -s 2048 && exec \"$@\"", "sh"];
+    let server = Server::start(Setup { wrapper, ..Setup::default() });
+    let body = "var own: array<u32, 2048>;
+        own[x[0]] = item;
+        workgroupBarrier();
+        if item == 255 { y[0] = own[2047]; }";
+    let job = job(&shader("", body).replace("size(64)", "size(256)"), &[2047], 1, json!({}));
+    for device in devices() {
+        assert_eq!(y(&server.tenant(), &device.pin(&job)), vector(&[255]));
+    }
+}
+
 /// Oclgrind runs real barriers, checks each access and each barrier, and only logs what it finds.
 #[test]
 fn oclgrind_finds_nothing_wrong() {
