@@ -43,6 +43,9 @@ impl<'s> Front<'s> {
             return Err(problem.unwrap_or_else(|| unparsed(&error, text)));
         }
         let module = parse(whole).map_err(|error| unparsed(&error, text))?;
+        if !source.children.is_empty() {
+            queue::check_declarations(&module).map_err(|problem| problem.locate(text))?;
+        }
         let info = Validator::new(ValidationFlags::all(), CAPABILITIES).validate(&module);
         Ok(Self { source, info: info.map_err(|error| invalid(&error, &source.text))?, module })
     }

@@ -4,7 +4,7 @@
 //! for all three flags. Each entry point has a list of records in the queue, and a block of
 //! counters among the status words. A tenant's code can name neither.
 
-use naga::Span;
+use naga::{Module, Span};
 use wavegate_compiler::ir::{Atomic, Pointer, Val};
 use wavegate_compiler::shader::{Entry, Parameter, RECORD_WORDS, Storage};
 use wavegate_wave::kernel::Fault;
@@ -14,7 +14,7 @@ use wavegate_wave::{Code, Dtype, Error, limits};
 use crate::draft::{self, Draft};
 use crate::entry::coordinates;
 use crate::function::{Data, Item};
-use crate::problem::Result;
+use crate::problem::{Problem, Result};
 use crate::unit::{Launch, Unit};
 
 const ENQUEUE_PREFIX: &str = "enqueue_";
@@ -60,6 +60,18 @@ pub fn declarations(children: &[String]) -> wavegate_wave::Result<String> {
         );
     }
     Ok(text)
+}
+
+/// WGSL lets a shader give the name `u32` to another type, and the [`declarations`] would then
+/// promise other values than [`call`] takes and gives.
+pub fn check_declarations(module: &Module) -> Result<()> {
+    let mut functions = module.functions.iter().map(|(_, function)| function);
+    let declared = functions.find(|function| function.name.as_deref() == Some("launch_args"));
+    let result = declared.and_then(|function| function.result.as_ref());
+    match result.and_then(|result| module.types[result.ty].inner.scalar()) {
+        Some(naga::Scalar::U32) => Ok(()),
+        _ => Err(Problem::new(Span::UNDEFINED, "a kernel with `enqueue` cannot redefine `u32`")),
+    }
 }
 
 /// What a function returns, if it is one of the [`declarations`].

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use wavegate_tests::{Server, devices};
 
-use super::{job, vector};
+use super::{SOURCE, job, vector};
 use crate::descriptor::{assert_unharmed, y};
 
 const BINDINGS: &str = "@group(0) @binding(0) var<storage> x: array<u32>;
@@ -164,5 +164,20 @@ fn the_queue_is_part_of_the_reservation() {
     for device in devices() {
         assert_eq!(y(&tenant, &device.pin(&tree(1, 1, 1 << 10, 1))), vector(&[2]));
         tenant.job(&device.pin(&tree(1, 1, 1 << 20, 1))).refused(422, "memory-limit");
+    }
+}
+
+#[test]
+fn the_type_of_a_launchs_arguments_cannot_be_redefined() {
+    let tenant = Server::shared().tenant();
+    for (ty, body) in
+        [("f64", "y[0] = launch_args().x;"), ("i32", "enqueue_main(0, vec3(1), vec4(0));")]
+    {
+        let source = format!(
+            "alias u32 = {ty}; @group(0) @binding(1) var<storage, read_write> y: array<u32>;
+            @compute @workgroup_size(1) fn main() {{ {body} }}"
+        );
+        let reply = tenant.job(&job(&source, &[0], 2, json!({"enqueue": {"entries": ["main"]}})));
+        reply.refused(422, "invalid-kernel").at(SOURCE).naming("cannot redefine `u32`");
     }
 }
