@@ -7,7 +7,7 @@ use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::IntoResponse;
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryFutureExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use wavegate_wave::{Code, Error, Result, limits};
@@ -78,7 +78,7 @@ pub async fn list(caller: Caller, uri: Uri) -> Reply {
 pub async fn read(caller: Caller, Named { name: id, .. }: Named) -> Reply {
     let thing = caller.view().get(Kind::Job, &id)?.clone();
     let summary = Summary::new(&caller, &id, &thing);
-    Ok(match (summary.status, outcome(&caller, &thing).await?) {
+    Ok(match (summary.status, outcome(&caller, &thing).await?.1) {
         (Status::Succeeded, Some(result)) => typed("application/json", result),
         (_, Some(problem)) => json(Summary {
             error: Some(serde_json::from_slice(&problem).map_err(blocking::failed)?),
@@ -88,13 +88,16 @@ pub async fn read(caller: Caller, Named { name: id, .. }: Named) -> Reply {
     })
 }
 
-/// The result or the problem of a job that has one.
-async fn outcome(caller: &Caller, thing: &Thing) -> Result<Option<Bytes>> {
-    match thing.blob() {
-        _ if thing.job().status == Status::Queued => Ok(None),
-        Some(blob) => caller.read(blob.clone(), thing.bytes).await.map(Some),
-        None => Ok(thing.job().text()),
-    }
+/// The events that a job has left, and its result or problem if it has one.
+async fn outcome(caller: &Caller, thing: &Thing) -> Result<(Bytes, Option<Bytes>)> {
+    let state = thing.job();
+    let mut text = match thing.blob() {
+        _ if state.status == Status::Queued => None,
+        Some(blob) => Some(caller.read(blob.clone(), thing.bytes).await?),
+        None => state.text(),
+    };
+    let events = text.as_mut().zip(state.event_bytes).map(|(text, at)| text.split_to(at.get()));
+    Ok((events.unwrap_or_default(), text))
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -130,22 +133,33 @@ pub async fn follow(caller: Caller, Named { name: id, .. }: Named, headers: Head
         }
     };
     caller.view().get(Kind::Job, &id)?;
-    let events = queue::follow(&caller.worker.service, &caller.tenant, &id, last_seen).await;
-    let last = stream::once(async move {
-        last_frame(&caller, &id)
-            .await
-            .unwrap_or_else(|error| frame("error", &super::Failure::from(error).into_problem().1))
+    let live = queue::follow(&caller.worker.service, &caller.tenant, &id, last_seen).await;
+    let frames = stream::once(live.fuse().into_future()).flat_map(move |(first, rest)| {
+        // A follower that has heard nothing came too late.
+        let last = last_frames(caller.clone(), id.clone(), first.is_none().then_some(last_seen));
+        let last = last.unwrap_or_else(|error| {
+            vec![frame("error", &super::Failure::from(error).into_problem().1).into()]
+        });
+        stream::iter(first).chain(rest).chain(stream::once(last).flat_map(stream::iter))
     });
-    let frames = events.chain(last.map(Bytes::from)).take_until(dismissed);
+    let frames = frames.take_until(dismissed);
     Ok(super::stream::reply(Body::from_stream(frames.map(Ok::<_, Infallible>))))
 }
 
-async fn last_frame(caller: &Caller, id: &str) -> Result<Vec<u8>> {
-    let thing = caller.view().get(Kind::Job, id)?.clone();
-    let summary = Summary::new(caller, id, &thing);
-    Ok(match (summary.status, outcome(caller, &thing).await?) {
+/// How a job has ended. With `last_seen`, its events after that value come first.
+async fn last_frames(
+    caller: Arc<Caller>,
+    id: String,
+    last_seen: Option<u64>,
+) -> Result<Vec<Bytes>> {
+    let thing = caller.view().get(Kind::Job, &id)?.clone();
+    let summary = Summary::new(&caller, &id, &thing);
+    let (events, outcome) = outcome(&caller, &thing).await?;
+    let end = match (summary.status, outcome) {
         (Status::Succeeded, Some(result)) => frame("result", &result),
         (_, Some(problem)) => frame("error", &problem),
         (_, None) => frame("status", &serde_json::to_vec(&summary).expect("it is plain data")),
-    })
+    };
+    let events = last_seen.into_iter().flat_map(|last_seen| queue::replay(&events, last_seen));
+    Ok(events.chain([end.into()]).collect())
 }

@@ -47,6 +47,16 @@ impl Feed {
         }
     }
 
+    /// All that a follower who came now would be shown.
+    pub fn transcript(&self) -> Vec<u8> {
+        self.since(&mut 0, 0).concat()
+    }
+
+    /// A transcript that says only how much there was.
+    pub fn omission(&self) -> Vec<u8> {
+        gap(self.first + self.frames.len())
+    }
+
     /// The frames from the `next`th on, led by a `gap` if some of them have been let go.
     fn since(&self, next: &mut usize, last_seen: u64) -> Vec<Bytes> {
         let seen = |(number, _): &(Option<u64>, _)| *number == Some(last_seen);
@@ -56,13 +66,27 @@ impl Feed {
             *next = self.first + at + 1;
         }
         let missed = self.first.saturating_sub(*next);
-        let gap = (missed > 0)
-            .then(|| frame("gap", format!(r#"{{"missed":{missed}}}"#).as_bytes()).into());
+        let gap = (missed > 0).then(|| gap(missed).into());
         let frames = self.frames.range(*next + missed - self.first..);
         let frames = frames.filter(|(number, _)| number.is_none_or(|number| number > last_seen));
         *next = self.first + self.frames.len();
         gap.into_iter().chain(frames.map(|(_, frame)| frame.clone())).collect()
     }
+}
+
+fn gap(missed: usize) -> Vec<u8> {
+    frame("gap", format!(r#"{{"missed":{missed}}}"#).as_bytes())
+}
+
+/// The frames of a transcript that come after the value numbered `last_seen`.
+pub fn replay(transcript: &Bytes, last_seen: u64) -> Vec<Bytes> {
+    let (mut feed, mut start) = (Feed::default(), 0);
+    for end in (2..=transcript.len()).filter(|&end| transcript[..end].ends_with(b"\n\n")) {
+        let frame = transcript.slice(start..end);
+        feed.frames.push_back((number(&frame), frame));
+        start = end;
+    }
+    feed.since(&mut 0, last_seen)
 }
 
 /// Every frame that is still held, and those to come, after the value numbered `last_seen`, as

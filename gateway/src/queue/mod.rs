@@ -25,6 +25,7 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use wavegate_wave::{Code, Result};
 
+pub use self::feed::replay;
 pub use self::journal::Journal;
 pub use self::state::{JobState, Status};
 pub use self::tend::{Crew, tend};

@@ -1,3 +1,4 @@
+use std::num::NonZero;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -39,6 +40,9 @@ pub struct JobState {
     /// In a cluster, stands for the largest stored thing that it loads, if that is large.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub load: Option<u64>,
+    /// The length of its events, which come in front of its result or problem.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub event_bytes: Option<NonZero<usize>>,
     /// Its descriptor, result or problem, if that is so short that a file would cost far more.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     text: Option<Arc<str>>,
@@ -59,6 +63,7 @@ impl JobState {
             token,
             need: Need::default(),
             load: None,
+            event_bytes: None,
             text: None,
         }
     }

@@ -1,5 +1,6 @@
 //! The task that takes one async job from its ticket to its end.
 
+use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use super::{Journal, Status, cancel, conclude, handover};
 use crate::blocking;
 use crate::job::{self, Failure, Form, Job, Listener, Parts, Protocol, Success};
 use crate::peers::Peers;
-use crate::tenants::{Change, Tenant};
+use crate::tenants::{Change, Tenant, Thing};
 use crate::worker::Worker;
 
 /// How soon a job asks again for a place in its tenant's quota, for NATS, or for the disk.
@@ -183,7 +184,7 @@ impl Journal {
             }
         };
         let Success { reply: Parts { head: json, .. }, writes } = self.while_wanted(run).await?;
-        let end = || self.end(Status::Succeeded, json.clone(), json.len(), writes.clone());
+        let end = || self.end(Status::Succeeded, &json, json.len(), &writes);
         while let Err(error) = end().await {
             if error.code != Code::StorageFull {
                 return Err(error.into());
@@ -229,11 +230,11 @@ impl Journal {
         let problem = |failure: Failure| Bytes::from(failure.into_problem().1);
         let brief = problem(Error::new(error.code, Error::excerpt(&error.detail)).into());
         let whole = problem(Failure { error, log });
-        if self.end(Status::Failed, whole.clone(), whole.len(), Vec::new()).await.is_ok() {
+        if self.end(Status::Failed, &whole, whole.len(), &[]).await.is_ok() {
             return;
         }
         let bytes = brief.len().min(self.job.queued.bytes as usize);
-        let record = || self.end(Status::Failed, brief.clone(), bytes, Vec::new());
+        let record = || self.end(Status::Failed, &brief, bytes, &[]);
         while record().await.is_err_and(is_passing) && !self.job.has_ended() {
             sleep(STORAGE_INTERVAL).await;
         }
@@ -261,17 +262,42 @@ impl Journal {
         job::attempt(&Arc::new(job), &self.job.id, &Some(listener)).await
     }
 
+    /// Its events are kept with its outcome, since a quick job ends before its follower comes.
+    /// They are the first thing to go when the quota is short.
     async fn end(
         &self,
         status: Status,
-        json: Bytes,
+        json: &Bytes,
         bytes: usize,
-        writes: Vec<Change>,
+        writes: &[Change],
     ) -> Result<()> {
-        let store = &self.worker.service.tenants.store;
-        let ended = self.job.state().ended(status).with(json, bytes, store).await?;
+        let events = self.job.feed.borrow().transcript();
+        let whole = self.ended(status, &events, json, bytes + events.len()).await?;
+        match self.commit_end(&whole, writes).await {
+            Err(error) if error.code == Code::QuotaExceeded && !events.is_empty() => {
+                let omission = self.job.feed.borrow().omission();
+                self.commit_end(&self.ended(status, &omission, json, bytes).await?, writes).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn ended(
+        &self,
+        status: Status,
+        events: &[u8],
+        json: &Bytes,
+        bytes: usize,
+    ) -> Result<Arc<Thing>> {
+        let mut state = self.job.state().ended(status);
+        state.event_bytes = NonZero::new(events.len());
+        let text = if events.is_empty() { json.clone() } else { [events, json].concat().into() };
+        state.with(text, bytes, &self.worker.service.tenants.store).await
+    }
+
+    async fn commit_end(&self, ended: &Arc<Thing>, writes: &[Change]) -> Result<()> {
         loop {
-            match conclude(&self.worker, &self.tenant, &self.job, &ended, writes.clone()).await {
+            match conclude(&self.worker, &self.tenant, &self.job, ended, writes.to_vec()).await {
                 // NATS is out of reach, and the run's work is worth keeping until it is back.
                 Err(error) if error.code == Code::StorageFailed && self.peers().is_some() => {
                     sleep(CLUSTER_INTERVAL).await;

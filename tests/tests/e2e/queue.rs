@@ -106,6 +106,50 @@ fn a_late_follower_is_shown_what_was_emitted() {
     assert_eq!((&*all[2].0, &all[2].1["status"]), ("status", &json!("cancelled")));
 }
 
+/// The values that a follower is shown, and the names of its other events but `progress`.
+pub fn heard(client: &Client, path: &str, last_seen: &str) -> Vec<String> {
+    let follow = client.request("GET", &format!("{path}/events"));
+    let all = events(follow.header("last-event-id", last_seen).send()).into_iter();
+    let shown = all.map(|(name, data)| if name == "emit" { data.to_string() } else { name });
+    shown.filter(|name| name != "progress").collect()
+}
+
+#[test]
+fn a_job_that_has_ended_keeps_its_events() {
+    let Some(component) = component() else { return };
+    let mut server = Server::start(Setup::without_drivers());
+    upload(&server.admin(), "shared/probe", &component).ok();
+    let (tenant, poor) = (server.tenant(), server.tenant_with(json!({"stored_bytes": 50_000})));
+    let emit = |client: &Client, json: &str, count: u32, then: &str, status: &str| {
+        let then = json!({"do": then, "value": 7});
+        let job = probe(json!({"do": "emit", "json": json, "count": count, "then": then}));
+        let path = submit(client, &job);
+        await_status(client, &path, status);
+        path
+    };
+    let long = format!("\"{}\"", "x".repeat(20_000));
+    let short = emit(&tenant, "5", 3, "echo", "succeeded");
+    let failed = emit(&tenant, "5", 1, "panic", "failed");
+    let filed = emit(&tenant, &long, 2, "echo", "succeeded");
+    let many = emit(&tenant, &long, 60, "echo", "succeeded");
+    let dropped = emit(&poor, &long, 3, "echo", "succeeded");
+
+    server.kill();
+    server.restart();
+    let [tenant, poor] = [tenant, poor].map(|it| server.client(Some(it.token())));
+    assert_eq!(heard(&tenant, &short, "0"), ["5", "5", "5", "result"]);
+    assert_eq!(heard(&tenant, &short, "2"), ["5", "result"]);
+    assert_eq!(heard(&tenant, &filed, "0"), [&long, &long, "result"]);
+    let failure = heard(&tenant, &failed, "0");
+    assert_eq!([&failure[0], failure.last().unwrap()], ["5", "error"]);
+    assert_eq!(heard(&tenant, &many, "0")[..2], ["gap", &long]);
+    assert_eq!(heard(&tenant, &many, "59"), [&long, "result"]);
+    assert_eq!(heard(&poor, &dropped, "0"), ["gap", "result"]);
+    for (client, path) in [(&tenant, short), (&tenant, filed), (&poor, dropped)] {
+        assert_eq!(client.get(&path).json()["result"], 7);
+    }
+}
+
 #[test]
 fn every_acknowledged_job_takes_effect_once_across_crashes() {
     const JOBS: i64 = 60;

@@ -69,6 +69,9 @@ fn followers_on_every_node_get_every_event_of_a_short_job() {
         let (emitted, progress): (Vec<_>, _) = all.into_iter().partition(|it| it.0 == "emit");
         assert_eq!(Vec::from_iter(emitted.iter().map(|it| it.1.to_string())), [json; 3]);
         assert!(!progress.is_empty());
+        for late in &nodes {
+            assert_eq!(crate::queue::heard(&late.as_(&tenant), &path, "3"), [json, "result"]);
+        }
     }
 }
 
