@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 
 use naga::Span;
-use wavegate_compiler::ir::{Binding, Builder, Pointer, Statement, Val, Value, Variable};
+use wavegate_compiler::ir::{self, Binding, Builder, Pointer, Statement, Val, Value, Variable};
 use wavegate_compiler::plan::BufferId;
 use wavegate_compiler::shader::{Entry, Parameter, Storage};
 use wavegate_wave::{Dtype, Scalar};
@@ -24,6 +24,8 @@ pub struct Draft<'b> {
     pub steady: RefCell<HashSet<Value>>,
     /// The factors of each product of floats.
     pub products: RefCell<HashMap<Value, [Val<'b>; 2]>>,
+    /// The variables that [unbroken](Self::unbroken) loops carry.
+    unbroken: RefCell<HashSet<Variable>>,
     /// For each scope, how many statements leave it.
     exits: RefCell<Vec<usize>>,
     steps: Cell<usize>,
@@ -42,6 +44,7 @@ impl<'b> Draft<'b> {
             barriers: RefCell::default(),
             steady: RefCell::default(),
             products: RefCell::default(),
+            unbroken: RefCell::default(),
             exits: RefCell::default(),
             steps: Cell::new(0),
         }
@@ -82,6 +85,24 @@ impl<'b> Draft<'b> {
     /// Vouches that no work-item can write what was loaded while another reads it.
     pub fn note_steady(&self, loaded: &[Val]) {
         self.steady.borrow_mut().extend(loaded.iter().map(|value| value.value()));
+    }
+
+    /// Adds what `body` builds, whose counted loops a work-item must not leave early and go on.
+    pub fn unbroken<T>(&self, body: impl FnOnce() -> T) -> T {
+        let (statements, result) = self.builder.block(body);
+        ir::walk(&statements, &mut |statement, _| {
+            if let Statement::Assign(carried, _) = statement {
+                self.unbroken.borrow_mut().insert(*carried);
+            }
+        });
+        self.builder.push_all(statements);
+        result
+    }
+
+    /// A turn of a counted loop ends by assigning to what it carries.
+    pub fn is_unbroken(&self, turn: &[Statement]) -> bool {
+        let unbroken = self.unbroken.borrow();
+        matches!(turn.last(), Some(Statement::Assign(carried, _)) if unbroken.contains(carried))
     }
 
     pub fn label(&self) -> u32 {

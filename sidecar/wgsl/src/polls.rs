@@ -6,7 +6,8 @@
 //! - Where the workgroup is together, one work-item polls for all before a barrier, and all end
 //!   after it. That barrier is never in a branch, which CPU drivers compile badly.
 //! - Elsewhere it only leaves the loop. All that such a loop computes already counts as varying,
-//!   so the barriers ahead are still reached together.
+//!   so the barriers ahead are still reached together. A loop that zeroes memory, or that a
+//!   subgroup runs together, cannot be left so, and runs to its end.
 
 use std::cell::OnceCell;
 
@@ -126,7 +127,8 @@ impl<'b> Polls<'_, 'b> {
         self.has_barrier_ahead = outer;
 
         let whole = turns.map(|turns| turns.saturating_mul(turn).saturating_add(before));
-        if let Some(whole) = whole.filter(|&whole| whole <= FUEL) {
+        let must_finish = has_barrier_ahead && !is_together && self.draft.is_unbroken(body);
+        if let Some(whole) = whole.filter(|&whole| whole <= FUEL || must_finish) {
             self.cost = whole;
             return;
         }

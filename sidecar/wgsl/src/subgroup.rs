@@ -33,7 +33,8 @@ pub fn operation<'b>(frame: &Frame<'_, 'b>, statement: &Statement) -> Result<Vec
         }
         Statement::SubgroupCollectiveOperation { op, collective_op, argument, .. } => {
             let values = frame.widened(argument)?.into_iter();
-            values.map(|value| lanes.collect(op, collective_op, value)).collect()
+            let results = values.map(|value| lanes.collect(op, collective_op, value));
+            frame.unit.draft.unbroken(|| results.collect())
         }
         _ => unreachable!("{statement:?} is no subgroup operation"),
     })

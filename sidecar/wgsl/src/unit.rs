@@ -106,9 +106,9 @@ impl<'b> Unit<'_, 'b> {
             draft.barrier(Span::UNDEFINED);
         }
         for &(memory, vectors) in shared {
-            builder.each((builder.item(), builder.word(vectors), builder.workgroup()), |vector| {
-                memory.store_vector(vector * 4, &[builder.word(0); 4]);
-            });
+            let own = (builder.item(), builder.word(vectors), builder.workgroup());
+            let clear = |vector: Val<'b>| memory.store_vector(vector * 4, &[builder.word(0); 4]);
+            draft.unbroken(|| builder.each(own, clear));
         }
         draft.barrier(Span::UNDEFINED);
     }
@@ -123,7 +123,7 @@ impl<'b> Unit<'_, 'b> {
             return Ok(Place::variables(self.draft, &self.types, ty));
         }
         let place = self.array(owner, handle);
-        place.clear(self.draft, &self.types, ty);
+        self.draft.unbroken(|| place.clear(self.draft, &self.types, ty));
         Ok(place)
     }
 

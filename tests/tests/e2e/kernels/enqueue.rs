@@ -181,3 +181,30 @@ fn the_type_of_a_launchs_arguments_cannot_be_redefined() {
         reply.refused(422, "invalid-kernel").at(SOURCE).naming("cannot redefine `u32`");
     }
 }
+
+/// A refused launch stops the kernel, whose error can still tell what it has read since.
+#[test]
+fn a_kernel_that_is_stopping_still_finds_zeros_in_its_arrays() {
+    let source = format!(
+        "{BINDINGS} fn look() -> u32 {{
+            var own: array<u32, 2048>;
+            let seen = own[x[0]];
+            own[x[0]] = 1;
+            return seen;
+        }}
+        @compute @workgroup_size(4) fn main(@builtin(local_invocation_index) item: u32) {{
+            if item == 0 {{
+                enqueue_main(NO_WAIT, vec3(1), vec4(0));
+                enqueue_main(NO_WAIT, vec3(1), vec4(0));
+                if ({}) != 0 {{ enqueue_main(9, vec3(1), vec4(0)); }}
+            }}
+            workgroupBarrier();
+        }}",
+        ["look()"; 8].join(" | ")
+    );
+    let job = job(&source, &[2047], 1, json!({"enqueue": {"entries": ["main"], "capacity": 1}}));
+    let tenant = Server::shared().tenant();
+    for device in devices() {
+        tenant.job(&device.pin(&job)).refused(422, "enqueue-overflow").naming("capacity");
+    }
+}
