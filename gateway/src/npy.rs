@@ -66,7 +66,11 @@ impl<R: BufRead> Reader<R> {
         })
     }
 
-    /// Only a column-major file is held in memory.
+    /// What `copy_to` holds in memory, beyond a chunk: all of a column-major file.
+    pub fn held_bytes(&self) -> usize {
+        if self.is_column_major { self.ty.bytes() } else { 0 }
+    }
+
     pub fn copy_to(mut self, into: &mut impl Write) -> Result<()> {
         let bytes = self.ty.bytes();
         if self.is_column_major {

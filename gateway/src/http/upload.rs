@@ -107,6 +107,8 @@ impl Upload {
         let file = npy::Reader::new(body)?;
         let ty = file.ty.clone();
         self.check_tensor(&ty)?;
+        let mut held = None;
+        self.tenant.hold_memory(&mut held, file.held_bytes(), "a file in Fortran order")?;
         let mut blob = self.store.create_blob().map_err(blocking::failed)?;
         file.copy_to(&mut blob)?;
         Ok(Thing::of_tensor(Arc::new(Tensor::stored(ty, blob.finish().map_err(blocking::failed)?))))

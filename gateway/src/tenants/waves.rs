@@ -52,6 +52,8 @@ pub struct Inline {
 struct Entry {
     wave: Arc<ReadyWave>,
     sources: Sources,
+    /// Its texts and its small constants.
+    bytes: usize,
     /// The generations of a view that is known to show those.
     checked_at: (u64, u64),
     /// Since the cache was last swept.
@@ -113,9 +115,9 @@ impl WaveCache {
     fn insert(&self, key: Key, entry: Entry) {
         let mut entries = self.edit();
         entries.insert(key, entry);
-        let mut text_bytes: usize = entries.values().map(|entry| entry.sources.text_bytes).sum();
-        while entries.len() > limits::CACHED_WAVES || text_bytes > limits::CACHED_WAVE_BYTES {
-            text_bytes -= entries.pop_front().map_or(0, |(_, entry)| entry.sources.text_bytes);
+        let mut bytes: usize = entries.values().map(|entry| entry.bytes).sum();
+        while entries.len() > limits::CACHED_WAVES || bytes > limits::CACHED_WAVE_BYTES {
+            bytes -= entries.pop_front().map_or(0, |(_, entry)| entry.bytes);
         }
     }
 
@@ -181,9 +183,9 @@ impl Tenant {
             let constants = residents.into_iter().map(|resident| library.constant(resident));
             let wave = Arc::new(ReadyWave::new(linked, constants.collect::<Result<_>>()?));
             let (sources, checked_at) = (library.sources, view.generations());
-            tenant
-                .waves
-                .insert(key, Entry { wave: wave.clone(), sources, checked_at, is_used: true });
+            let bytes = sources.text_bytes + wave.linked.literal_bytes();
+            let entry = Entry { wave: wave.clone(), sources, bytes, checked_at, is_used: true };
+            tenant.waves.insert(key, entry);
             Ok(Near::to(&wave))
         })
         .await

@@ -236,6 +236,15 @@ pub fn inside_callee(name: &str, error: Error) -> Error {
 }
 
 impl LinkedWave {
+    /// Its small constants, of which each sidecar that runs it has a copy.
+    pub fn literal_bytes(&self) -> usize {
+        let bytes = |constant: &Constant| match constant {
+            Constant::Literal(tensor) => tensor.bytes().len(),
+            Constant::Resident(_) => 0,
+        };
+        self.units.iter().flat_map(|unit| &unit.constants).map(bytes).sum()
+    }
+
     pub(crate) fn main(&self) -> &Unit {
         &self.units[self.units.len() - 1]
     }

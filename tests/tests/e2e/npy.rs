@@ -102,6 +102,15 @@ fn either_byte_order_and_either_axis_order_is_converted() {
 }
 
 #[test]
+fn only_a_file_in_fortran_order_needs_the_gateways_memory() {
+    let tenant = Server::shared().tenant_with(json!({"host_memory_bytes": 100_000}));
+    let data = vec![0; 400 * 400];
+    upload(&tenant, &file("|u1", "(400, 400)", &data)).ok();
+    let by_columns = "{'descr': '|u1', 'fortran_order': True, 'shape': (400, 400)}";
+    upload(&tenant, &with_header(by_columns, &data)).naming("Fortran order needs 160000 bytes");
+}
+
+#[test]
 fn a_damaged_file_is_refused_and_stores_nothing() {
     let tenant = Server::shared().tenant();
     let sound = file("<f4", "(2,)", &[0; 8]);
