@@ -46,15 +46,20 @@ pub struct Seat {
     pub plan: Near<Plan>,
     /// Keeps the sidecar for long work running, if the plan is there.
     annex: Option<Arc<Annex>>,
-    may_move: bool,
+    /// Keeps what a wave needs to be moved as long work, if it may be.
+    movable: Option<Near<Variant>>,
 }
 
 impl Seat {
     /// The plan in a device's main sidecar, if it is there and the wave is not long work.
-    pub(super) fn ready(variant: &Variant, device: &Device) -> Option<Self> {
+    pub(super) fn ready(variant: &Arc<Variant>, device: &Device) -> Option<Self> {
         let plan = variant.used_in(device.running().as_ref()?)?;
-        let may_move = variant.spec.in_place.is_empty();
-        (!variant.is_long_work(&plan)).then_some(Self { plan, annex: None, may_move })
+        (!variant.is_long_work(&plan)).then(|| Self::in_main(plan, variant))
+    }
+
+    fn in_main(plan: Near<Plan>, variant: &Arc<Variant>) -> Self {
+        let movable = variant.spec.in_place.is_empty().then(|| Near::to(variant));
+        Self { plan, annex: None, movable }
     }
 }
 
@@ -92,7 +97,7 @@ impl Pending {
     }
 
     pub fn complete(self, Completion { device_time, is_long_work, outcome, .. }: Completion) {
-        let Seat { plan, annex, may_move } = &self.seat;
+        let Seat { plan, annex, movable } = &self.seat;
         if device_time.ns > 0 {
             plan.health.clear();
         }
@@ -100,15 +105,17 @@ impl Pending {
             claim.end(device_time);
         }
         let has_verdict = is_long_work || annex.is_some() && outcome.is_ok();
-        let variant = has_verdict.then(|| plan.variant.upgrade()).flatten();
-        variant.iter().for_each(|variant| variant.set_long_work(is_long_work));
-        let outcome = match (outcome, variant) {
+        if has_verdict && let Some(variant) = plan.variant.upgrade() {
+            variant.set_long_work(is_long_work);
+        }
+        let outcome = match (outcome, movable) {
             (Ok(report), _) => {
                 plan.record(report.run_ns);
                 Outcome::Ended(Ok((self.outputs, report)))
             }
-            (Err(_), Some(variant)) if *may_move => {
-                Outcome::Moved(Box::new((self.errand, variant, self.reserved.meter().clone())))
+            (Err(_), Some(variant)) if is_long_work => {
+                let meter = self.reserved.meter().clone();
+                Outcome::Moved(Box::new((self.errand, Arc::clone(variant), meter)))
             }
             (Err(error), _) => Outcome::Ended(Err(error)),
         };
@@ -214,12 +221,11 @@ impl Drop for Flight {
 impl Broker {
     /// The plan in a device's main sidecar, or in its other one if the wave is long work.
     pub(super) async fn seat(&self, variant: &Arc<Variant>, main: &Arc<Sidecar>) -> Result<Seat> {
-        let plan = variant.plan(main).await?;
-        let may_move = variant.spec.in_place.is_empty();
-        if may_move && variant.is_long_work(&plan) {
-            return Box::pin(self.seat_long_work(variant, plan.clone())).await;
+        let seat = Seat::in_main(variant.plan(main).await?, variant);
+        if seat.movable.is_some() && variant.is_long_work(&seat.plan) {
+            return Box::pin(self.seat_long_work(variant, seat.plan.clone())).await;
         }
-        Ok(Seat { plan, annex: None, may_move })
+        Ok(seat)
     }
 
     /// A wave for which the device has no room beside a second context stays where it is.
@@ -227,11 +233,11 @@ impl Broker {
         let seat = async {
             let annex = self.device_of(&main).long_work_annex(main.share.tenant)?;
             let plan = variant.plan(&annex.sidecar().await?).await?;
-            Result::<_>::Ok(Seat { plan, annex: Some(annex), may_move: false })
+            Result::<_>::Ok(Seat { plan, annex: Some(annex), movable: None })
         };
         match seat.await {
             Err(error) if error.code == Code::MemoryLimit => {
-                Ok(Seat { plan: Near::to(&main), annex: None, may_move: false })
+                Ok(Seat { plan: Near::to(&main), annex: None, movable: None })
             }
             seat => seat,
         }
@@ -288,7 +294,7 @@ impl Broker {
             outputs: slots,
             explain: errand.explain,
             patience_us: (errand.deadline - Instant::now()).as_micros() as u64,
-            may_move: seat.may_move,
+            may_move: seat.movable.is_some(),
         };
         let (reserved, (sender, reply)) = (meter.reserve(plan.reserved_bytes), oneshot::channel());
         let (_leave, progress) = (leave.map(Box::new), DeviceTime::default());

@@ -31,7 +31,7 @@ impl Watch {
             DeviceKind::Cpu => (run <= SPIN_TIME).then_some(SPIN_TIME)?,
             // Nothing says when it will end, and the device has work meanwhile.
             _ if run >= BRIEF_RUN && backlog() >= SHORT_RUN => return None,
-            DeviceKind::Cuda | DeviceKind::Opencl => limits::lateness(run),
+            _ => limits::lateness(run),
         };
         let now = Instant::now();
         let begins = (run >= POLLED_RUN).then(|| now + run - HEAD_START);
