@@ -40,13 +40,18 @@ impl<B: Backend> KernelCache<B> {
             let cores = thread::available_parallelism().map_or(1, NonZero::get);
             let next = AtomicUsize::new(0);
             let take = || kernels.get(next.fetch_add(1, Ordering::Relaxed));
-            // A kernel that fails here fails again below, where the error is returned.
-            let work = || while take().is_some_and(|kernel| self.get(backend, kernel).is_ok()) {};
+            let failure = OnceLock::new();
+            let work = || {
+                while let Some(kernel) = take().filter(|_| failure.get().is_none()) {
+                    _ = self.get(backend, kernel).map_err(|error| failure.set(error));
+                }
+            };
             thread::scope(|scope| {
                 for _ in 0..missing.min(cores).min(COMPILER_THREADS) {
                     scope.spawn(work);
                 }
             });
+            failure.into_inner().map_or(Ok(()), Err)?;
         }
         kernels.iter().map(|kernel| self.get(backend, kernel)).collect()
     }
