@@ -103,6 +103,9 @@ def check_arithmetic() -> None:
     same(m.sum(0), [3, 5, 7])
     same(m.mean(1, keepdims=True), [[1.0], [4.0]])
     same((m > 1).sum(), 4)
+    same(wg.tensor([200, 200], "u8").sum(), 400)
+    same(wg.tensor([-128, -128], "i8").sum(), -256)
+    same(wg.tensor([-128, 127], "i8") // 3, [-43, 42])
     same(m.argmax(), 5)
     same(m.argmin(1) + m.min(1) + m.max(), [5, 8])
     same(wg.where(m[0] > 0, 0.5, wg.ones(3, "f64")), [1.0, 0.5, 0.5])
@@ -169,6 +172,7 @@ def check_errors() -> None:
     x = wg.tensor([1, 2])
     failures: list[tuple[Callable[[], object], type[Exception], str]] = [
         (lambda: x + wg.zeros(2), wg.WavegateError, "dtype-mismatch"),
+        (lambda: x[[True, False]], IndexError, "mask"),
         (lambda: x * 0.5, wg.WavegateError, "i64 cannot hold 0.5"),
         (lambda: x[wg.tensor([2])].tolist(), wg.WavegateError, "index-out-of-range"),
         (lambda: x[wg.tensor(2)].item(), wg.WavegateError, "index-out-of-range"),

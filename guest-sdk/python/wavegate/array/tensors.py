@@ -14,6 +14,10 @@ Operand: TypeAlias = "Tensor | float | Sequence[float]"
 Index: TypeAlias = "int | slice | Tensor | Sequence[int] | EllipsisType | None"
 Axes: TypeAlias = int | Sequence[int] | None
 FLOATS = ("f16", "bf16", "f32", "f64")
+WIDENED: dict[str, Dtype] = {
+    **dict.fromkeys(("bool", "i8", "i16", "i32"), "i64"),
+    **dict.fromkeys(("u8", "u16", "u32"), "u64"),
+}
 
 
 def apply(
@@ -134,7 +138,8 @@ class Tensor:
         return one("Transpose", self, perm=axes or None)
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        addends = self.astype("i64") if self.dtype == "bool" else self
+        """As in NumPy, bools and narrow integers are added in 64 bits."""
+        addends = self.astype(wide) if (wide := WIDENED.get(self.dtype)) else self
         return one("ReduceSum", addends, _listed(axis), keepdims=keepdims)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
