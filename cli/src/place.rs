@@ -35,6 +35,8 @@ pub struct Place {
     cache: Option<PathBuf>,
     #[command(flatten)]
     pub settings: Settings,
+    #[arg(skip)]
+    adds: bool,
 }
 
 // A command that has actions. A doc comment here would become its help.
@@ -61,6 +63,11 @@ impl Place {
         Self { token: self.token.or_else(|| variable("WAVEGATE_ADMIN_TOKEN")), ..self }
     }
 
+    /// Only a command that adds something makes a data folder. For any other, its name is a slip.
+    pub fn adding(self, adds: bool) -> Self {
+        Self { adds, ..self }
+    }
+
     fn url(&self) -> Option<String> {
         self.url.clone().or_else(|| variable("WAVEGATE_URL")).filter(|_| self.data.is_none())
     }
@@ -82,7 +89,8 @@ impl Place {
             return work(&client);
         }
         let advice = "name a service with --url or WAVEGATE_URL, or a data folder with --data";
-        ensure!(self.data.is_some(), advice);
+        let data = self.data.as_deref().context(advice)?;
+        ensure!(self.adds || data.exists(), "there is no data folder {}", data.display());
         self.enter_private("auto", work)
     }
 

@@ -93,6 +93,7 @@ fn field(text: &str) -> Result<(String, Value), &'static str> {
 }
 
 pub fn manage(Arguments { action, place }: Arguments, output: Output) -> anyhow::Result<()> {
+    let place = place.adding(matches!(action, Action::Create { .. }));
     place.for_operator().enter_lasting(move |client| {
         let path = |name: &str| format!("{TENANTS}/{}", escape(name));
         let amend = |name: &str, change| client.send_json(Method::PATCH, &path(name), &change);

@@ -92,6 +92,7 @@ pub fn manage_tensors(arguments: TensorArguments, output: Output) -> anyhow::Res
 
 pub fn manage(kind: Kind, arguments: Arguments, output: Output) -> anyhow::Result<()> {
     let Arguments { action, place } = arguments;
+    let place = place.adding(matches!(action, Action::Put { .. }));
     place.enter_lasting(move |client| match action {
         Action::Put { name, file, pad, math } => {
             let query = query([("pad", &pad), ("math", &math)]);

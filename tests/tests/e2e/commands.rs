@@ -210,6 +210,7 @@ fn a_data_folder_serves_with_no_service() {
         json!({"wave": declared("Neg"), "inputs": {"x": stored("x")}}).to_string(),
     );
     assert_fails(&mut user.types("tensors put x x.json"), "--data");
+    assert_fails(&mut user.types("tensors list --data data"), "there is no data folder data");
     printed(&mut user.types("tensors put x x.json --data data"));
     assert_eq!(result(&mut user.types("run job.json --data data"))["outputs"]["y"], ints(&[-4]));
 }
