@@ -61,7 +61,7 @@ pub async fn run(mut caller: Caller, mut request: Request<Body>) -> Reply {
 
 /// A synchronous job that is not followed.
 pub async fn answer(caller: &Caller, body: Body, protocol: Protocol) -> Result<Parts, Failure> {
-    let turn = Turn::take(&caller.tenant.shard(caller.worker.index).turns).await;
+    let turn = caller.tenant.shard(caller.worker.index).turns.take().await;
     let _admitted = caller.tenant.admit_job()?;
     // In a box, the job has the memory that the last one left in the cache, and not its connection's.
     caller.unless_dismissed(Box::pin(count(caller, body, protocol, None, turn))).await

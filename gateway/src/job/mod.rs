@@ -32,7 +32,7 @@ pub use self::form::{Form, Parts};
 use self::host::JobHost;
 pub use self::reading::read;
 pub use self::result::JobResult;
-pub use self::turn::Turn;
+pub use self::turn::{Turn, Turns};
 use crate::tenants::Change;
 
 /// An error, and what the job's guest had logged by then.

@@ -9,13 +9,14 @@ use tokio::sync::{Notify, Semaphore};
 use wavegate_wave::{Code, Error, Result, limits};
 
 use super::{Meter, Tenant};
+use crate::job::Turns;
 
 #[repr(align(128))]
 pub struct Shard {
     pub(super) meter: Arc<Meter>,
     pub(super) sandboxes: Arc<Semaphore>,
     /// For its quick jobs.
-    pub turns: Semaphore,
+    pub turns: Turns,
     /// Notified when the operator changes the tenant or its tokens.
     pub(super) changed: Notify,
     /// Requests that the tenant's rate has already allowed.
@@ -27,8 +28,7 @@ pub struct Shard {
 impl Default for Shard {
     fn default() -> Self {
         let sandboxes = Arc::new(Semaphore::new(limits::TENANT_SANDBOXES));
-        let (meter, changed, permits, requests) = Default::default();
-        let turns = Semaphore::new(limits::QUICK_JOBS);
+        let (meter, turns, changed, permits, requests) = Default::default();
         Self { meter, sandboxes, turns, changed, permits, requests }
     }
 }

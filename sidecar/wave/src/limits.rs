@@ -85,7 +85,7 @@ pub const USAGE_INTERVAL: Duration = Duration::from_secs(5);
 pub const WAVE_IDLE_TIME: Duration = Duration::from_secs(600);
 /// Tensors, waves and modules that one tenant can store.
 pub const STORED_NAMES: usize = 100_000;
-/// Linked waves kept for one tenant, and the JSON that they may add up to.
+/// Linked waves kept for one tenant, and the JSON and small constants that they may add up to.
 pub const CACHED_WAVES: usize = 256;
 pub const CACHED_WAVE_BYTES: usize = 256 * MIB;
 /// Signatures kept for one wave.
@@ -109,7 +109,7 @@ pub const QUEUED_JOBS: usize = 10_000;
 pub const RUNNING_ASYNC_JOBS: usize = 16;
 /// How long an outcome is kept.
 pub const RESULT_TIME: Duration = Duration::from_secs(7 * 24 * 60 * 60);
-/// The latest events of a running job, which a late follower is shown.
+/// The latest events of an async job, which a late follower is shown.
 pub const FEED_BYTES: usize = MIB;
 /// How often a job may lose its sidecar, with no checkpoint between, before it fails.
 pub const ASYNC_LOSSES: usize = 8;
@@ -169,6 +169,8 @@ pub const WORKER_SANDBOXES: usize = 256;
 pub const TENANT_SANDBOXES: usize = 96;
 /// One tenant's jobs that a worker runs at once, of waves that take a device under `QUICK_RUN`.
 pub const QUICK_JOBS: usize = 8;
+/// Requests wait for those places while one comes free at least this often.
+pub const SLOWEST_TURN: Duration = Duration::from_micros(250);
 pub const QUICK_RUN: Duration = Duration::from_micros(30);
 /// Tenants' components that one worker keeps mapped.
 pub const WORKER_MODULES: usize = 128;
