@@ -2,6 +2,7 @@
 # `--target cpu` leaves out NVIDIA's libraries. docs/deploy.md has the rest.
 
 FROM rust:1.95-slim-bookworm AS build
+RUN apt-get update && apt-get install --yes --no-install-recommends make
 WORKDIR /source
 COPY . .
 RUN cargo install --locked --path cli --root /built

@@ -1,6 +1,7 @@
 //! The one binary: the commands that users run, and the roles that the gateway starts it in.
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
+mod allocator;
 mod backup;
 mod client;
 mod cluster;
@@ -32,9 +33,6 @@ use clap::{CommandFactory, Parser};
 use self::output::Output;
 use self::place::Place;
 use self::things::Kind;
-
-#[global_allocator]
-static ALLOCATOR: wavegate_gateway::Allocator = wavegate_gateway::Allocator;
 
 /// GPU compute as a service that strangers can safely share.
 #[derive(Parser)]

@@ -6,7 +6,6 @@
 //! `translate` (see [`serve_translator`]).
 #![deny(unsafe_code)]
 
-mod allocator;
 mod blocking;
 mod broker;
 mod compiler;
@@ -29,7 +28,6 @@ mod translator;
 mod upkeep;
 mod worker;
 
-pub use allocator::Allocator;
 pub use broker::{Inventory, Unavailable};
 pub use compiler::serve_compiler;
 pub use config::Config;

@@ -20,7 +20,7 @@ pub use self::tls::{Tls, TlsFiles, crypto};
 use crate::peers::Announcer;
 use crate::queue::Crew;
 use crate::worker::Worker;
-use crate::{Allocator, Service, http, queue};
+use crate::{Service, http, queue};
 
 /// Connections that the kernel holds until they are accepted, and each worker until it serves them.
 const BACKLOG: u32 = 4096;
@@ -63,7 +63,6 @@ impl Server {
             let (sender, connections) = mpsc::channel(DEALT);
             let thread =
                 std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
-                    Allocator::enter_worker();
                     runtime.block_on(work(worker, tls, connections));
                     runtime.shutdown_background();
                 })?;
