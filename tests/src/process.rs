@@ -91,7 +91,9 @@ impl Process {
     }
 
     pub(crate) fn signal(self, signal: Signal) {
-        kill_process(Pid::from_raw(self.0.cast_signed()).unwrap(), signal).unwrap();
+        // It may have ended by itself since it was found.
+        let sent = kill_process(Pid::from_raw(self.0.cast_signed()).unwrap(), signal);
+        assert!(matches!(sent, Ok(()) | Err(rustix::io::Errno::SRCH)), "{sent:?}");
     }
 
     /// `None` once it has ended, whether or not it has been reaped.
