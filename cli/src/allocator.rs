@@ -12,3 +12,10 @@ static ALLOCATOR: Jemalloc = Jemalloc;
 // SAFETY: jemalloc declares this as a pointer to a C string, and only reads it.
 #[unsafe(export_name = "_rjem_malloc_conf")]
 static SETTINGS: &u8 = &c"oversize_threshold:33554432,retain:false".to_bytes_with_nul()[0];
+
+/// Otherwise only a busy process gives freed memory back. It starts threads, so it is not for a
+/// process that has yet to enter a jail.
+pub fn release_when_idle() -> anyhow::Result<()> {
+    tikv_jemalloc_ctl::background_thread::write(true)
+        .map_err(|error| anyhow::anyhow!("cannot start the allocator's threads: {error}"))
+}

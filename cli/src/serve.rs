@@ -42,6 +42,7 @@ pub async fn serve(
 ) -> anyhow::Result<()> {
     // With this handled, a write past a limit on files' size fails instead of ending the process.
     drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
+    crate::allocator::release_when_idle()?;
     let mut config = cluster.load(&settings)?;
     config.workers = workers.or(config.workers);
     let unusable = || format!("cannot listen on {listen:?}: an address is like 127.0.0.1:8470");
