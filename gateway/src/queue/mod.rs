@@ -72,7 +72,7 @@ pub async fn submit(
     Ok(id)
 }
 
-/// In a cluster, also notes in `state` which nodes the job suits.
+/// Also notes in `state` which nodes the job suits. A single node's jobs may move into a cluster.
 async fn check(
     worker: &Arc<Worker>,
     tenant: &Arc<Tenant>,
@@ -80,18 +80,16 @@ async fn check(
     body: Bytes,
 ) -> Result<Job> {
     let (scope, mut protocol) = (&state.scope, Protocol::Own(Form::Json));
-    let Some(peers) = &worker.service.peers else {
-        return job::read(worker, tenant, scope, body, protocol).await;
-    };
-    let need = Need::of_body(body.clone()).await;
-    if peers.is_met_only_elsewhere(&need) {
+    let (peers, need) = (worker.service.peers.as_deref(), Need::of_body(body.clone()).await);
+    if peers.is_some_and(|peers| peers.is_met_only_elsewhere(&need)) {
         protocol = Protocol::Unplaced;
     }
     let job = job::read(worker, tenant, scope, body, protocol).await?;
     // If no node can run its kernels, any can say so.
     let whole = need.clone().with_kernels_of(&job);
-    let is_met = peers.is_met_here(&whole) || peers.is_met_only_elsewhere(&whole);
-    (state.need, state.load) = (if is_met { whole } else { need }, handover::load(&job));
+    let is_met = peers.is_none_or(|it| it.is_met_here(&whole) || it.is_met_only_elsewhere(&whole));
+    state.need = if is_met { whole } else { need };
+    state.load = peers.and_then(|_| handover::load(&job));
     Ok(job)
 }
 

@@ -34,7 +34,7 @@ pub struct JobState {
     /// That token itself, until the job ends. The job runs only while it is good.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<TokenKey>,
-    /// In a cluster, which nodes can run it.
+    /// Which nodes can run it.
     #[serde(default, skip_serializing_if = "Need::is_none")]
     pub need: Need,
     /// In a cluster, stands for the largest stored thing that it loads, if that is large.

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 use tempfile::tempdir;
-use wavegate_tests::{Device, Nats, Node, Setup, devices, eventually, skip, wavegate};
+use wavegate_tests::{Device, Nats, Node, Server, Setup, devices, eventually, skip, wavegate};
 
 use super::{acme, await_roster, metric, small};
 use crate::cli::printed;
@@ -29,6 +29,28 @@ fn equipped() -> Setup {
 
 fn waves_on(node: &Node, device: &Device) -> f64 {
     metric(node, &format!("wavegate_waves_total{{device=\"{}\"}}", device.id))
+}
+
+#[test]
+fn a_queued_job_that_moves_into_a_cluster_waits_for_its_device() {
+    let Some(device) = scarce() else { return };
+    let mut single = Server::start(equipped());
+    let (tenant, job) =
+        (single.tenant_with(json!({"concurrent_jobs": 0})), unary("Neg", ints(&[4])));
+    let [pinned, free] = [device.pin(&job), job].map(|job| submit(&tenant, &job));
+    let name = single.admin().get("/v1/admin/tenants").json()["tenants"][0]["name"].take();
+    single.terminate();
+
+    let nats = Nats::start(1);
+    printed(wavegate().args(["migrate", "--cluster", &nats.urls(), "--data"]).arg(single.data()));
+    let front = nats.node(small());
+    let path = format!("/v1/admin/tenants/{}", name.as_str().unwrap());
+    front.admin().request("PATCH", &path).json(&json!({"quota": {"concurrent_jobs": 1}})).ok();
+    let tenant = front.as_(&tenant);
+    await_status(&tenant, &free, "succeeded");
+    assert_eq!(tenant.get(&pinned).json()["status"], "queued");
+    let _back = nats.node(equipped());
+    assert_eq!(await_status(&tenant, &pinned, "succeeded")["outputs"]["y"], ints(&[-4]));
 }
 
 #[test]
