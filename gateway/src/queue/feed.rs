@@ -47,9 +47,15 @@ impl Feed {
         }
     }
 
-    /// All that a follower who came now would be shown.
+    /// The frames that are held, led by a `gap` for those that have been let go, and for the values
+    /// that another process had emitted before its checkpoint.
     pub fn transcript(&self) -> Vec<u8> {
-        self.since(&mut 0, 0).concat()
+        let first_held = self.frames.iter().find_map(|(number, _)| *number);
+        let earlier_values = first_held.map_or(self.emitted, |number| number - 1);
+        let missed = self.first.max(earlier_values as usize);
+        let mut transcript = if missed > 0 { gap(missed) } else { Vec::new() };
+        self.frames.iter().for_each(|(_, frame)| transcript.extend_from_slice(frame));
+        transcript
     }
 
     /// A transcript that says only how much there was.

@@ -89,6 +89,7 @@ fn a_job_and_its_follower_resume_after_the_server_is_killed() {
     let emitted = events(reply).into_iter().filter(|(name, _)| name == "emit");
     assert_eq!(Vec::from_iter(emitted.map(|(_, value)| value)), [5, 6]);
     assert_resumed(&tenant, &path);
+    assert_eq!(crate::queue::heard(&tenant, &path, "1")[0], "gap");
 }
 
 #[test]

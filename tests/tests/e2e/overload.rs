@@ -101,11 +101,27 @@ fn a_kept_failures_log_counts_as_stored_or_is_dropped() {
     let chatty = probe(json!({"do": "emit", "json": "1", "count": 0, "then": {"do": "panic"}}));
     for spare_bytes in [MIB, chatty.to_string().len()] {
         let tenant = Server::shared().tenant_with(json!({"stored_bytes": spare_bytes}));
-        let error = await_status(&tenant, &submit(&tenant, &chatty), "failed")["error"].take();
+        let path = submit(&tenant, &chatty);
+        let error = await_status(&tenant, &path, "failed")["error"].take();
+        let stream = String::from_utf8(tenant.get(&format!("{path}/events")).body).unwrap();
+        let event_bytes = stream.rfind("event: error").unwrap();
         let counted = tenant.usage("stored_bytes") as usize;
         assert_eq!(error["log"].is_string(), spare_bytes == MIB, "{error}");
-        assert_eq!(counted, error.to_string().len().min(spare_bytes));
+        assert_eq!(counted, (event_bytes + error.to_string().len()).min(spare_bytes));
     }
+}
+
+#[test]
+fn an_idle_gateway_gives_back_the_memory_of_large_bodies() {
+    let server = limited("");
+    let (tenant, gateway) = (server.tenant(), server.process());
+    let before = gateway.resident_bytes();
+    let bodies = Vec::from_iter(
+        (0..8).map(|_| Posted::partly(&server, &tenant, 13 * MIB, &" ".repeat(12 * MIB))),
+    );
+    eventually("the bodies are in", || gateway.resident_bytes() > before + 80 * MIB);
+    drop(bodies);
+    eventually("their memory is back", || gateway.resident_bytes() < before + 32 * MIB);
 }
 
 #[test]
