@@ -68,7 +68,7 @@ impl Admitted {
     }
 
     fn check_limits(&self, features: &Features) -> Result<(), String> {
-        let Schedule { kernels, work, .. } = &self.schedule;
+        let Schedule { kernels, heaviest, .. } = &self.schedule;
         if kernels.len() > ROUTE_KERNELS {
             let kernels = kernels.len();
             return Err(format!("it needs {kernels} kernels, and the limit is {ROUTE_KERNELS}"));
@@ -78,9 +78,8 @@ impl Admitted {
             return Err(format!("it needs {bytes} bytes in one piece, and the limit is {limit}"));
         }
         // Only its sidecar's exit stops such a kernel, and other tenants' long work ends with that.
-        let step =
-            features.rates.busy(*work, self.calls, false).div_f64(work.launches.max(1) as f64);
-        if step > STOP_TIME / 2 && !kernels.iter().any(|kernel| kernel.polls) {
+        let step = features.rates.busy(*heaviest, self.calls.min(1), false);
+        if step > STOP_TIME / 2 {
             return Err(format!("one kernel would hold it for about {step:.0?}: split the work"));
         }
         Ok(())

@@ -32,6 +32,7 @@ pub fn place(
     drafts: Vec<Draft>,
     kernels: Vec<Arc<Kernel>>,
     work: Work,
+    heaviest: Work,
 ) -> Schedule {
     let mut placer = Placer::default();
     for buffer in buffers {
@@ -55,8 +56,8 @@ pub fn place(
     };
     let places: Vec<_> = buffers.iter().zip(placement.offsets).map(place).collect();
     let commands = commands(drafts, &places);
-    let products = products.finish();
-    Schedule { kernels, commands, scratch_bytes: placement.peak_bytes, literals, work, products }
+    let (scratch_bytes, products) = (placement.peak_bytes, products.finish());
+    Schedule { kernels, commands, scratch_bytes, literals, work, heaviest, products }
 }
 
 fn trace(placer: &mut Placer, products: &mut Products, drafts: &[Draft]) {

@@ -39,6 +39,7 @@ pub struct Scheduler<'p> {
     /// The flags of the open loops.
     pub loops: Vec<BufferId>,
     pub work: Work,
+    pub heaviest: Work,
     /// The position in `kernels` of the ready-built kernel that runs programs.
     pub machine: Option<usize>,
     kernels: HashMap<Arc<Kernel>, usize>,
@@ -70,6 +71,7 @@ impl<'p> Scheduler<'p> {
             first_written: HashMap::default(),
             loops: Vec::new(),
             work: Work::default(),
+            heaviest: Work { launches: 1, ..Work::default() },
             machine: None,
             kernels: HashMap::default(),
             drafts: Vec::new(),
@@ -87,7 +89,7 @@ impl<'p> Scheduler<'p> {
         let mut kernels: Vec<_> = self.kernels.into_iter().collect();
         kernels.sort_unstable_by_key(|&(_, position)| position);
         let kernels = kernels.into_iter().map(|(kernel, _)| kernel).collect();
-        Ok(place::place(&self.buffers, self.drafts, kernels, self.work))
+        Ok(place::place(&self.buffers, self.drafts, kernels, self.work, self.heaviest))
     }
 
     pub fn refuse(&mut self, reason: String) {

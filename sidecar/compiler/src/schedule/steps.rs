@@ -6,8 +6,8 @@ use super::overlap::Overlap;
 use super::place::Draft;
 use super::scheduler::Scheduler;
 use super::{
-    Command, Dense, LibraryConv, Place, Tier, fourier, matmul, nest, ready, scan, scatter, shader,
-    sort, winograd,
+    Command, Dense, LibraryConv, Place, Tier, Work, fourier, matmul, nest, ready, scan, scatter,
+    shader, sort, winograd,
 };
 use crate::plan::{Access, BufferId, Conv, MatMul, Repeat, Step};
 
@@ -22,7 +22,9 @@ impl Scheduler<'_> {
     pub fn steps(&mut self, steps: &[Step]) {
         let mut steps = steps.iter();
         while let Some(step) = steps.next() {
+            let before = self.work;
             if let Some(taken) = self.attention(step, steps.as_slice()) {
+                self.weigh_since(before);
                 steps.nth(taken - 1);
                 continue;
             }
@@ -47,7 +49,19 @@ impl Scheduler<'_> {
                 Step::Repeat(step) => self.repeat(step),
                 Step::Kernel(step) => shader::schedule(self, step),
             }
+            if !matches!(step, Step::Repeat(_) | Step::Kernel(_)) {
+                self.weigh_since(before);
+            }
         }
+    }
+
+    /// Takes a step's launches to be equal.
+    fn weigh_since(&mut self, before: Work) {
+        let (work, heaviest) = (self.work, &mut self.heaviest);
+        let each =
+            |now: u64, then| now.saturating_sub(then) / (work.launches - before.launches).max(1);
+        heaviest.bytes = heaviest.bytes.max(each(work.bytes, before.bytes));
+        heaviest.operations = heaviest.operations.max(each(work.operations, before.operations));
     }
 
     /// Schedules a step and two later ones as one kernel, after those that make its mask. Gives how
