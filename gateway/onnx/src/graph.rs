@@ -30,13 +30,17 @@ pub struct Importer<'a> {
 
 /// The model's top level, or one call of a function.
 #[derive(Default)]
-pub struct Scope<'a> {
+pub struct Scope<'a, 'outer> {
     pub opset: i64,
     /// Sets a call's own names apart.
     prefix: String,
     arguments: HashMap<&'a str, String>,
-    attributes: HashMap<&'a str, &'a proto::Attribute>,
+    defaults: HashMap<&'a str, &'a proto::Attribute>,
+    passed: HashMap<&'a str, Written<'a, 'outer>>,
 }
+
+/// An attribute, and the scope whose names a graph in it uses.
+pub type Written<'a, 's> = (&'a proto::Attribute, &'s Scope<'a, 's>);
 
 /// The graph that is being written.
 #[derive(Default)]
@@ -46,15 +50,19 @@ pub struct Body {
     origins: Vec<String>,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> Scope<'a, '_> {
     /// A node's attributes by name, with those that a function takes from its caller filled in.
     pub fn attributes(
         &self,
         node: &'a proto::Node,
-    ) -> impl Iterator<Item = (&'a str, &'a proto::Attribute)> {
-        node.attributes.iter().filter_map(|attribute| match &*attribute.reference {
-            "" => Some((&*attribute.name, attribute)),
-            reference => Some((&*attribute.name, *self.attributes.get(reference)?)),
+    ) -> impl Iterator<Item = (&'a str, Written<'a, '_>)> {
+        node.attributes.iter().filter_map(move |attribute| {
+            let written = match &*attribute.reference {
+                "" => (attribute, self),
+                reference if let Some(&passed) = self.passed.get(reference) => passed,
+                reference => (*self.defaults.get(reference)?, self),
+            };
+            Some((&*attribute.name, written))
         })
     }
 
@@ -150,7 +158,7 @@ impl<'a> Importer<'a> {
     pub fn graph(
         &mut self,
         graph: &'a proto::Graph,
-        scope: &Scope<'a>,
+        scope: &Scope<'a, '_>,
     ) -> Result<(Value, Vec<String>)> {
         if graph.sparse_initializer.is_some() {
             self.supported::<()>(Err("sparse tensors".into()));
@@ -174,7 +182,7 @@ impl<'a> Importer<'a> {
     fn nodes(
         &mut self,
         nodes: &'a [proto::Node],
-        scope: &Scope<'a>,
+        scope: &Scope<'a, '_>,
         body: &mut Body,
     ) -> Result<()> {
         self.depth += 1;
@@ -202,7 +210,7 @@ impl<'a> Importer<'a> {
         &mut self,
         function: &'a proto::Function,
         node: &'a proto::Node,
-        outer: &Scope<'a>,
+        outer: &Scope<'a, '_>,
         body: &mut Body,
     ) -> Result<()> {
         let names = function.inputs.iter().chain(function.defaults.iter().map(|it| &it.name));
@@ -210,12 +218,12 @@ impl<'a> Importer<'a> {
         self.budget.spend(function.opsets.len())?;
         let given =
             self.names(&node.inputs, outer)?.into_iter().chain(std::iter::repeat(String::new()));
-        let defaults = function.defaults.iter().map(|attribute| (&*attribute.name, attribute));
         let scope = Scope {
             opset: standard_opset(&function.opsets).unwrap_or(outer.opset),
             prefix: self.fresh_name(),
             arguments: function.inputs.iter().map(String::as_str).zip(given).collect(),
-            attributes: defaults.chain(outer.attributes(node)).collect(),
+            defaults: function.defaults.iter().map(|it| (&*it.name, it)).collect(),
+            passed: outer.attributes(node).collect(),
         };
         self.nodes(&function.nodes, &scope, body)?;
         let results = self.names(&function.outputs, &scope)?;

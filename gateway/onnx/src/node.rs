@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 use wavegate_wave::operators::{self, Kind};
 use wavegate_wave::{Error, Result};
 
-use crate::graph::{Body, Importer, NODE_BYTES, Scope};
+use crate::graph::{Body, Importer, NODE_BYTES, Scope, Written};
 use crate::proto::{self, Held};
 use crate::tensor;
 
@@ -42,12 +42,12 @@ impl<'a> Importer<'a> {
     pub fn node(
         &mut self,
         node: &'a proto::Node,
-        scope: &Scope<'a>,
+        scope: &Scope<'a, '_>,
         body: &mut Body,
     ) -> Result<()> {
         let mut attrs = Map::new();
-        for (name, attribute) in scope.attributes(node) {
-            attrs.insert(name.into(), self.attribute(attribute, scope)?);
+        for (name, written) in scope.attributes(node) {
+            attrs.insert(name.into(), self.attribute(written)?);
         }
         let (inputs, outputs) =
             (self.names(&node.inputs, scope)?, self.names(&node.outputs, scope)?);
@@ -68,7 +68,7 @@ impl<'a> Importer<'a> {
         Ok(())
     }
 
-    fn attribute(&mut self, attribute: &'a proto::Attribute, scope: &Scope<'a>) -> Result<Value> {
+    fn attribute(&mut self, (attribute, scope): Written<'a, '_>) -> Result<Value> {
         let proto::Attribute { text, floats, ints, texts, .. } = attribute;
         let values = floats.len() + ints.len() + texts.len();
         let text_bytes = text.len() + texts.iter().map(String::len).sum::<usize>();

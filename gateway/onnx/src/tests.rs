@@ -115,6 +115,25 @@ fn functions_and_loops_are_imported() {
 }
 
 #[test]
+fn a_graph_that_is_passed_to_a_function_keeps_its_callers_names() {
+    let nodes = vec![node("z Concat x x", vec![int("axis", 0)])];
+    let graph = Some(Graph { nodes, outputs: vec![port("z", &[])], ..Graph::default() }.into());
+    let branch = |name| Attribute { reference: "branch".into(), ..int(name, 0) };
+    let function = Function {
+        name: "Either".into(),
+        inputs: vec!["x".into()],
+        outputs: vec!["y".into()],
+        nodes: vec![node("y If x", vec![branch("then_branch"), branch("else_branch")])],
+        ..Function::default()
+    };
+    let passed = Attribute { graph, held: Held::Graph.into(), ..int("branch", 0) };
+    let yes = Tensor { name: "yes".into(), dtype: 9, raw: vec![1].into(), ..Tensor::default() };
+    let caller = model(vec![node("y Either yes", vec![passed])], vec![yes]);
+    let file = Model { functions: vec![function], ..caller }.encode_to_vec();
+    assert_eq!(outputs(file).unwrap()[0].shape(), [6, 2000]);
+}
+
+#[test]
 fn a_dropout_loads_unless_it_trains() {
     let file = |trains: u8| {
         let mode =
