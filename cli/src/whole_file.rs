@@ -19,8 +19,12 @@ pub fn write<T>(
     };
     let path = fs::canonicalize(path).or_else(|_| path::absolute(path))?;
     let folder = path.with_file_name("");
-    let mut partial =
-        tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(&folder)?;
+    // Ctrl-C leaves it behind, so it is not hidden.
+    let mut partial = tempfile::Builder::new()
+        .prefix("wavegate-")
+        .suffix(".partial")
+        .permissions(Permissions::from_mode(mode))
+        .tempfile_in(&folder)?;
     let value = fill(partial.as_file_mut())?;
     partial.persist(path)?;
     Ok(value)
