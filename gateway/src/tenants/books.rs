@@ -2,8 +2,8 @@
 //! counts nothing twice, and a reader adds up the records that it finds:
 //!
 //! - `usage/TENANT/MINUTE/WRITER`: one process's count for one minute. A cluster sums old ones.
-//! - `used/TENANT/CREATED/NODE`: one node's count since that tenant of the name was created. In a
-//!   cluster each start of a process is a new node.
+//! - `used/TENANT/CREATED/local`: a single node's count since that tenant of the name was created.
+//! - `used/TENANT/CREATED/DAY_END/NODE`: the same for one process of a cluster, on one day.
 
 use std::collections::{BTreeMap, HashMap};
 use std::mem::{replace, take};
@@ -25,18 +25,19 @@ use crate::blocking;
 pub(super) const TOTALS: &str = "used/";
 const MINUTE: i64 = 60;
 pub(super) const HOUR: i64 = 60 * MINUTE;
+pub(super) const DAY: i64 = 24 * HOUR;
+const SINGLE_NODE: &str = "local";
 
 /// One tenant's use, as far as it has been gathered from the workers.
 pub(super) struct Account {
     /// The start of the keys of its totals.
     totals_key: String,
-    total_key: String,
-    /// Other nodes' totals, by their keys.
-    elsewhere: HashMap<String, Used>,
+    node: Option<String>,
+    /// By their keys. This node's own may be ahead of the store.
+    totals: HashMap<String, Used>,
     counts_storage: Arc<AtomicBool>,
     writer: u32,
     sampled_at: Instant,
-    total: Used,
     /// The latest minute that has a record, and its sum.
     minute: (i64, Used),
     unsaved: Used,
@@ -68,16 +69,30 @@ impl Account {
         let totals_key =
             format!("{TOTALS}{tenant}/{}/", created.map_or(0, Timestamp::as_microsecond));
         Self {
-            total_key: format!("{totals_key}{}", surroundings.node.as_deref().unwrap_or("local")),
             totals_key,
-            elsewhere: HashMap::new(),
+            node: surroundings.node.clone(),
+            totals: HashMap::new(),
             counts_storage: surroundings.counts_storage.clone(),
             writer: fastrand::u32(..),
             sampled_at: Instant::now(),
-            total: Used::default(),
             minute: Default::default(),
             unsaved: Used::default(),
         }
+    }
+
+    fn total_key(&self, minute: i64) -> String {
+        match &self.node {
+            Some(node) => format!("{}{:012}/{node}", self.totals_key, (minute / DAY + 1) * DAY),
+            None => format!("{}{SINGLE_NODE}", self.totals_key),
+        }
+    }
+
+    fn learn(&mut self, key: String, record: &Record) -> serde_json::Result<()> {
+        let is_own = key.rsplit('/').next() == Some(self.node.as_deref().unwrap_or(SINGLE_NODE));
+        if !(is_own && self.totals.contains_key(&key)) {
+            self.totals.insert(key, serde_json::from_str(&record.value)?);
+        }
+        Ok(())
     }
 }
 
@@ -85,21 +100,23 @@ impl Tenant {
     /// Reads what earlier runs and other nodes have counted.
     pub(super) fn load_totals(&self, store: &Store) -> anyhow::Result<()> {
         let account = &mut *self.account.lock();
-        for (node, record) in store.list(&account.totals_key)? {
-            let key = format!("{}{node}", account.totals_key);
-            account.elsewhere.insert(key, serde_json::from_str(&record.value)?);
+        let listed = store.list(&account.totals_key)?;
+        account.totals.retain(|key, _| !rollup::is_too_late(key));
+        for (rest, record) in listed {
+            account.learn(format!("{}{rest}", account.totals_key), &record)?;
         }
-        account.total = account.elsewhere.remove(&account.total_key).unwrap_or_default();
         Ok(())
     }
 
     pub(super) fn reload_total(&self, store: &Store, key: &str) -> anyhow::Result<()> {
+        if rollup::is_sum(key) {
+            return self.load_totals(store);
+        }
         let account = &mut *self.account.lock();
         if key.starts_with(&account.totals_key)
-            && key != account.total_key
             && let Some(record) = store.get(key)?
         {
-            account.elsewhere.insert(key.to_owned(), serde_json::from_str(&record.value)?);
+            account.learn(key.to_owned(), &record)?;
         }
         Ok(())
     }
@@ -107,7 +124,7 @@ impl Tenant {
     /// Its use since it was created: up to this moment here, and as other nodes last saved it.
     pub(super) fn used(&self) -> Used {
         let account = self.gather();
-        account.elsewhere.values().fold(account.total + account.unsaved, |sum, &used| sum + used)
+        account.totals.values().fold(account.unsaved, |sum, &used| sum + used)
     }
 
     fn gather(&self) -> parking_lot::MutexGuard<'_, Account> {
@@ -133,10 +150,12 @@ impl Tenant {
         } else if minute > account.minute.0 {
             account.minute = (minute, Used::default());
         }
-        let (used, (minute, sum)) = (take(&mut account.unsaved), &mut account.minute);
-        (*sum, account.total) = (*sum + used, account.total + used);
+        let (used, total_key) = (take(&mut account.unsaved), account.total_key(account.minute.0));
+        let ((minute, sum), total) =
+            (&mut account.minute, account.totals.entry(total_key.clone()).or_default());
+        (*sum, *total) = (*sum + used, *total + used);
         let key = format!("usage/{}/{minute:012}/{:08x}", self.name, account.writer);
-        Some([(key, record(sum)), (account.total_key.clone(), record(&account.total))])
+        Some([(key, record(sum)), (total_key, record(total))])
     }
 }
 
