@@ -14,6 +14,8 @@ MEASURE_SECONDS = 0.15
 LEAST_CALLS = 5
 # For each of a hundred cases.
 BRIEF_SECONDS = 0.05
+# A kept output takes turns between two blocks, and the first write to each is slow.
+BRIEF_CALLS = 4
 SLOW_SECONDS = 1
 
 Array = NDArray[np.floating]
@@ -64,7 +66,7 @@ def briefly(call: Callable[[], float]) -> list[float]:
     if time.perf_counter() - began > SLOW_SECONDS:
         return times
     end = time.perf_counter() + BRIEF_SECONDS
-    while len(times) < 2 or time.perf_counter() < end:
+    while len(times) < BRIEF_CALLS or time.perf_counter() < end:
         times.append(call())
     return times[len(times) // 2 :]
 
