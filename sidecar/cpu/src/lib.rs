@@ -4,6 +4,8 @@
 //! others run what fusion makes of it. They share one kind of frame, and the work in `lines`.
 
 mod ahead;
+#[cfg(target_arch = "x86_64")]
+mod f16c;
 mod folds;
 mod frame;
 mod host;

@@ -21,6 +21,23 @@ type MapLoop = dyn Fn(Span, [Span; 3], usize) + Send + Sync;
 
 impl Map {
     pub fn new(op: Op, argument: Dtype, result: Dtype) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if op == Op::Cast && crate::simd::has_f16c() {
+            // SAFETY: the CPU has F16C, which implies AVX. The rest is as `Map::call` requires.
+            match (argument, result) {
+                (Dtype::F16, Dtype::F32) => {
+                    return Self(Box::new(|to, [a, ..], count| unsafe {
+                        crate::f16c::widen(to.write(0..count), a.read(0..count))
+                    }));
+                }
+                (Dtype::F32, Dtype::F16) => {
+                    return Self(Box::new(|to, [a, ..], count| unsafe {
+                        crate::f16c::narrow(to.write(0..count), a.read(0..count))
+                    }));
+                }
+                _ => {}
+            }
+        }
         Self(arithmetic::visit(op, argument, result, Looping))
     }
 

@@ -47,7 +47,7 @@ impl<S: Simd, F> Floats<S, F> {
 }
 
 /// Every CPU with AVX2 has it, but a hypervisor might hide it.
-fn has_f16c() -> bool {
+pub fn has_f16c() -> bool {
     #[cfg(target_arch = "x86_64")]
     return is_x86_feature_detected!("f16c");
     #[cfg(not(target_arch = "x86_64"))]

@@ -1,5 +1,5 @@
 //! Conversions between `f32` and the bits of the 16-bit floats, with no branch. Narrowing rounds
-//! to the nearest, and ties to even.
+//! to the nearest, and ties to even. A NaN comes out quiet, with as much of its payload as fits.
 
 const SIGN: u16 = 0x8000;
 /// The fraction bits that `f32` has and `f16` lacks.
@@ -15,7 +15,8 @@ pub fn widen_f16(bits: u16) -> f32 {
     let subnormal = (size as i32 as f32 * (F16_MIN_NORMAL / 1024.0)).to_bits();
     let finite = if size < 0x0400 { subnormal } else { normal };
     let wide = if size >= 0x7c00 { normal + REBIAS } else { finite };
-    f32::from_bits(wide | u32::from(bits & SIGN) << 16)
+    let quiet = if size > 0x7c00 { 0x0040_0000 } else { 0 };
+    f32::from_bits(wide | quiet | u32::from(bits & SIGN) << 16)
 }
 
 #[inline(always)]
@@ -25,7 +26,8 @@ pub fn narrow_f16(value: f32) -> u16 {
     // The spacing of `f32` at one half is that of the subnormals, so the addition rounds.
     let subnormal = (size + 0.5).to_bits().wrapping_sub(0.5f32.to_bits());
     let number = if size < F16_MIN_NORMAL { subnormal } else { normal };
-    let narrow = if value.is_nan() { 0x7e00 } else { number };
+    let quiet = size.to_bits() >> EXTRA_BITS & 0x01ff | 0x7e00;
+    let narrow = if value.is_nan() { quiet } else { number };
     narrow as u16 | (value.to_bits() >> 16) as u16 & SIGN
 }
 
