@@ -230,7 +230,8 @@ struct Upcoming {
 
 impl Upcoming {
     fn follow(&mut self, moved: Span, bytes: usize, is_written: bool) {
-        if bytes < LEAST_STREAM_BYTES {
+        // A lone loop goes straight on into the next tile, which the processor foresees.
+        if bytes < LEAST_STREAM_BYTES || self.loops == 1 {
             return;
         }
         let (address, each) =

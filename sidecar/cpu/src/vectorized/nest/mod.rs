@@ -24,7 +24,7 @@ use crate::lines::top::Top;
 use crate::run::{Outcome, TASK_NS, piece, split};
 use crate::span::Span;
 
-/// The most points in a tile, and half of that for a nest with few terms.
+/// The most points in a tile, and a quarter of that for a nest with few terms.
 const TILE: usize = 1024;
 const FEW_TERMS: usize = 3;
 /// With fewer groups of rows than this, long rows are cut into parts to make up the number.
@@ -46,7 +46,7 @@ impl Tiling {
     }
 
     fn of(nest: &Nest) -> Self {
-        let tile = if nest.terms.len() <= FEW_TERMS { 2 * TILE } else { TILE };
+        let tile = if nest.terms.len() <= FEW_TERMS { 4 * TILE } else { TILE };
         let (rows, columns) = (nest.row_count(), nest.column_count());
         let cost_ns = |by_column: bool| {
             let stores = nest.stores.iter().map(|store| &store.to.index);
@@ -68,13 +68,14 @@ impl Tiling {
             };
             moves + overhead
         };
+        let is_passed_again = nest.stages().iter().any(|it| it.varies && it.reductions > 0);
         if columns == 1 || cost_ns(true) < cost_ns(false) {
-            // Smaller tiles leave more of them to share out, where each has many columns to go.
-            let most = if columns >= TILE { TILE / 4 } else { tile };
+            // Smaller tiles leave more of them to share out, where each has many columns to go
+            // and they cannot be cut into parts.
+            let most = if columns >= TILE && is_passed_again { TILE / 4 } else { tile };
             let columns = if rows <= FEW_ROWS { columns.min(TILE / rows) } else { 1 };
             return Self { rows: rows.min(most), columns, by_column: true };
         }
-        let is_passed_again = nest.stages().iter().any(|it| it.varies && it.reductions > 0);
         let most = if is_passed_again && columns <= KEPT_ROW { KEPT_ROW } else { tile };
         Self { rows: (tile / columns).clamp(1, rows), columns: columns.min(most), by_column: false }
     }
