@@ -1,7 +1,8 @@
 //! A tensor, wherever its bytes are, and its copies on devices.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -286,8 +287,9 @@ pub fn copy_ns(bytes: usize, sidecar: &Sidecar) -> u64 {
 
 /// A new file with some of another's bytes.
 pub fn copy_of_part(file: &File, offset: u64, bytes: usize) -> io::Result<File> {
-    let (copy, read) = Frozen::fill(bytes, |into| file.read_exact_at(into, offset))?;
-    read.map(|()| copy)
+    let copy = Region::unmapped(bytes)?;
+    Frozen::fill_part(copy.as_fd(), 0, bytes, |into| file.read_exact_at(into, offset))??;
+    Ok(copy)
 }
 
 impl Source {
@@ -297,20 +299,16 @@ impl Source {
             Self::Stored(pieces) => {
                 let open = move || match pieces.single() {
                     Some(blob) => blob.open(),
-                    None => {
-                        let (file, copied) =
-                            Frozen::fill(bytes, |mut into| pieces.copy_to(&mut into))?;
-                        copied.map(|()| file)
-                    }
+                    None => Frozen::write(bytes, |into| pieces.copy_to(into)),
                 };
                 blocking::run(open).await.map_err(blocking::failed)
             }
             Self::Heap(source) => {
-                let copy = move || Frozen::fill(bytes, |into| into.copy_from_slice(&source));
-                Ok(blocking::run_sized(bytes, copy).await.map_err(blocking::failed)?.0)
+                let copy = move || Frozen::write(bytes, |into| into.write_all(&source));
+                blocking::run_sized(bytes, copy).await.map_err(blocking::failed)
             }
             Self::Afar(afar) => {
-                let (_, file) = Region::create(bytes).map_err(blocking::failed)?;
+                let file = Region::unmapped(bytes).map_err(blocking::failed)?;
                 Box::pin(afar.fetch(&file, bytes)).await.map(|()| file)
             }
             Self::Device(resident) => {
@@ -325,7 +323,7 @@ impl Source {
                     );
                     return Err(Error::new(Code::TensorLost, detail));
                 }
-                let (_, file) = Region::create(bytes).map_err(blocking::failed)?;
+                let file = Region::unmapped(bytes).map_err(blocking::failed)?;
                 let shared = file.try_clone().map_err(blocking::failed)?;
                 sidecar.ask(Request::Read(resident.id), Some(shared.into()), resident).await?;
                 Ok(file)

@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io;
+use std::io::{self, Seek};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use memmap2::{MmapOptions, MmapRaw};
@@ -14,12 +14,18 @@ pub struct Region {
 impl Region {
     /// A new zeroed memfd of a fixed size, and its mapping.
     pub fn create(bytes: usize) -> io::Result<(Self, File)> {
+        let file = Self::unmapped(bytes)?;
+        Ok((Self::open(file.as_fd())?, file))
+    }
+
+    /// The memfd alone.
+    pub fn unmapped(bytes: usize) -> io::Result<File> {
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
         let file = File::from(rustix::fs::memfd_create("wavegate", flags)?);
         file.set_len(bytes as u64)?;
         // A peer that could shrink the file could make this process fault.
         rustix::fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-        Ok((Self::open(file.as_fd())?, file))
+        Ok(file)
     }
 
     /// Maps a whole file for reading and writing.
@@ -95,11 +101,14 @@ impl Frozen {
         Ok(fill(unsafe { region.slice_mut(0, bytes) }))
     }
 
-    /// A new memfd with what `fill` writes over its zeros.
-    pub fn fill<T>(bytes: usize, fill: impl FnOnce(&mut [u8]) -> T) -> io::Result<(File, T)> {
-        let (region, file) = Region::create(bytes)?;
-        // SAFETY: nothing else has the file yet.
-        Ok((file, fill(unsafe { region.slice_mut(0, bytes) })))
+    /// A new memfd with what `write` gives it. Through a mapping, each page would cost a fault.
+    pub fn write(
+        bytes: usize,
+        write: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> io::Result<File> {
+        let mut file = Region::unmapped(bytes)?;
+        write(&mut file)?;
+        file.rewind().map(|()| file)
     }
 
     /// Fills a memfd that the peer has made for the purpose, and does not read until told.

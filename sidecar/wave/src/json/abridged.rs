@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 
+use memchr::memchr;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use smallvec::SmallVec;
@@ -134,8 +135,8 @@ fn place_of(wave: &str, text: &str) -> Option<Range<usize>> {
 fn plain_array(text: &str) -> Option<&str> {
     let items = text.strip_prefix('[')?;
     let end = match items.starts_with('[') {
-        true => items[..items.find('"').unwrap_or(items.len())].rfind(']')?,
-        false => items.find(']')?,
+        true => items[..memchr(b'"', items.as_bytes()).unwrap_or(items.len())].rfind(']')?,
+        false => memchr(b']', items.as_bytes())?,
     };
     // With no early exit, this takes many bytes at a time.
     let is_odd = |odd, byte| odd | (byte < b' ') | (byte == b'"') | (byte == b'}');
