@@ -20,7 +20,7 @@ pub struct Feed {
     shown: u64,
     /// Sidecars that have died under the job since its last checkpoint.
     pub losses: usize,
-    /// Each with its number, if it is an emitted value.
+    /// Each with its number, if it is an emitted value or stands for some.
     frames: VecDeque<(Option<u64>, Bytes)>,
     /// How many frames have been let go.
     first: usize,
@@ -29,16 +29,31 @@ pub struct Feed {
 
 impl Feed {
     pub fn push(&mut self, event: &Event) {
-        let (mut frame, mut number) = (event.frame(), None);
-        if let Event::Emit(_) = event {
-            self.emitted += 1;
-            if self.emitted <= self.shown {
-                return;
-            }
-            (self.shown, number) = (self.emitted, Some(self.emitted));
-            frame.pop();
-            frame.extend(format!("id: {}\n\n", self.emitted).bytes());
+        if !matches!(event, Event::Emit(_)) {
+            return self.hold(None, event.frame());
         }
+        self.emitted += 1;
+        if self.emitted > self.shown {
+            self.show(event.frame());
+        }
+    }
+
+    /// Goes on from a checkpoint. A `gap` stands for the values that only another process had.
+    pub fn resume(&mut self, emitted: u64) {
+        self.emitted = self.emitted.max(emitted);
+        if self.emitted > self.shown {
+            self.show(gap((self.emitted - self.shown) as usize));
+        }
+    }
+
+    fn show(&mut self, mut frame: Vec<u8>) {
+        self.shown = self.emitted;
+        frame.pop();
+        frame.extend(format!("id: {}\n\n", self.shown).bytes());
+        self.hold(Some(self.shown), frame);
+    }
+
+    fn hold(&mut self, number: Option<u64>, frame: Vec<u8>) {
         self.bytes += frame.len();
         self.frames.push_back((number, frame.into()));
         while self.bytes > limits::FEED_BYTES && self.frames.len() > 1 {
@@ -47,15 +62,9 @@ impl Feed {
         }
     }
 
-    /// The frames that are held, led by a `gap` for those that have been let go, and for the values
-    /// that another process had emitted before its checkpoint.
+    /// All that a follower who came now would be shown.
     pub fn transcript(&self) -> Vec<u8> {
-        let first_held = self.frames.iter().find_map(|(number, _)| *number);
-        let earlier_values = first_held.map_or(self.emitted, |number| number - 1);
-        let missed = self.first.max(earlier_values as usize);
-        let mut transcript = if missed > 0 { gap(missed) } else { Vec::new() };
-        self.frames.iter().for_each(|(_, frame)| transcript.extend_from_slice(frame));
-        transcript
+        self.since(&mut 0, 0).concat()
     }
 
     /// A transcript that says only how much there was.
@@ -109,7 +118,7 @@ pub fn follow(mut feed: watch::Receiver<Feed>, last_seen: u64) -> impl Stream<It
     })
 }
 
-/// The number of the value that a frame emits, if it does.
+/// The number of the last value that a frame emits or stands for.
 pub fn number(frame: &[u8]) -> Option<u64> {
     let last_line = frame.trim_ascii_end().rsplit(|&byte| byte == b'\n').next()?;
     str::from_utf8(last_line.strip_prefix(b"id: ")?).ok()?.parse().ok()

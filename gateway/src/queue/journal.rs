@@ -63,9 +63,7 @@ impl Journal {
         let Some((_, state)) = parts.next() else { return Ok(None) };
         let state = state.bytes().await?;
         let (state, emitted) = state.split_last_chunk().expect("`save` put a number there");
-        self.job
-            .feed
-            .send_modify(|feed| feed.emitted = feed.emitted.max(u64::from_le_bytes(*emitted)));
+        self.job.feed.send_modify(|feed| feed.resume(u64::from_le_bytes(*emitted)));
         Ok(Some((state.to_vec(), parts.collect())))
     }
 }

@@ -89,7 +89,9 @@ fn a_job_and_its_follower_resume_after_the_server_is_killed() {
     let emitted = events(reply).into_iter().filter(|(name, _)| name == "emit");
     assert_eq!(Vec::from_iter(emitted.map(|(_, value)| value)), [5, 6]);
     assert_resumed(&tenant, &path);
-    assert_eq!(crate::queue::heard(&tenant, &path, "1")[0], "gap");
+    let has_gap =
+        |last_seen| crate::queue::heard(&tenant, &path, last_seen).contains(&"gap".into());
+    assert_eq!(["1", "3", "4", "5"].map(has_gap), [true, true, false, false]);
 }
 
 #[test]
