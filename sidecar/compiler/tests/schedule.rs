@@ -134,6 +134,16 @@ fn a_product_on_matrix_units_counts_as_less_work() {
     assert!(2 * operations(F32) < operations(F64));
 }
 
+#[test]
+fn small_steps_do_not_hide_the_heaviest() {
+    let wave = r#"{"nodes": [{"op": "CumSum", "in": ["a", "axis"], "out": ["x"]},
+        {"op": "MatMul", "in": ["b", "b"], "out": ["y"]}],
+        "constants": {"axis": {"dtype": "i64", "data": 0}}, "outputs": ["x", "y"]}"#;
+    let schedule = on_cuda(wave, F64, &[&[8], &[8192, 8192]]);
+    assert_eq!(schedule.work.launches, 2);
+    assert_eq!(schedule.heaviest.operations, 2 * 8192u64.pow(3));
+}
+
 /// They are scheduled before their memory is refused, so no count may overflow on the way.
 #[test]
 fn the_largest_shapes_keep_their_true_size() {

@@ -19,7 +19,7 @@ pub struct Schedule {
     /// The contents of [`Base::Literals`], which no command writes.
     pub literals: Vec<u8>,
     pub work: Work,
-    /// A bound on the work of one launch or call, tenants' kernels aside.
+    /// About the most work in one launch or call, tenants' kernels aside.
     pub heaviest: Work,
     /// The values that each launch and call stores, with loops opened up.
     pub products: Vec<Vec<Value>>,

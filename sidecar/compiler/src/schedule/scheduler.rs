@@ -92,6 +92,11 @@ impl<'p> Scheduler<'p> {
         Ok(place::place(&self.buffers, self.drafts, kernels, self.work, self.heaviest))
     }
 
+    /// With the chain that has yet to be launched.
+    pub fn work_so_far(&self) -> Work {
+        Work { launches: self.work.launches + u64::from(self.chain.is_some()), ..self.work }
+    }
+
     pub fn refuse(&mut self, reason: String) {
         self.refusal = Some(reason);
     }

@@ -22,7 +22,7 @@ impl Scheduler<'_> {
     pub fn steps(&mut self, steps: &[Step]) {
         let mut steps = steps.iter();
         while let Some(step) = steps.next() {
-            let before = self.work;
+            let before = self.work_so_far();
             if let Some(taken) = self.attention(step, steps.as_slice()) {
                 self.weigh_since(before);
                 steps.nth(taken - 1);
@@ -57,7 +57,7 @@ impl Scheduler<'_> {
 
     /// Takes a step's launches to be equal.
     fn weigh_since(&mut self, before: Work) {
-        let (work, heaviest) = (self.work, &mut self.heaviest);
+        let (work, heaviest) = (self.work_so_far(), &mut self.heaviest);
         let each =
             |now: u64, then| now.saturating_sub(then) / (work.launches - before.launches).max(1);
         heaviest.bytes = heaviest.bytes.max(each(work.bytes, before.bytes));
