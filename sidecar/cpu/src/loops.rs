@@ -23,14 +23,15 @@ impl Map {
     pub fn new(op: Op, argument: Dtype, result: Dtype) -> Self {
         #[cfg(target_arch = "x86_64")]
         if op == Op::Cast && crate::simd::has_f16c() {
-            // SAFETY: the CPU has F16C, which implies AVX. The rest is as `Map::call` requires.
             match (argument, result) {
                 (Dtype::F16, Dtype::F32) => {
+                    // SAFETY: the CPU has F16C, and so AVX. The rest is as `Map::call` requires.
                     return Self(Box::new(|to, [a, ..], count| unsafe {
                         crate::f16c::widen(to.write(0..count), a.read(0..count))
                     }));
                 }
                 (Dtype::F32, Dtype::F16) => {
+                    // SAFETY: as above.
                     return Self(Box::new(|to, [a, ..], count| unsafe {
                         crate::f16c::narrow(to.write(0..count), a.read(0..count))
                     }));
